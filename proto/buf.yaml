@@ -1,0 +1,5 @@
+version: v2
+lint:
+  use: [STANDARD, COMMENT_SERVICE, COMMENT_RPC]
+breaking:
+  use: [FILE]

@@ -1,0 +1,20 @@
+//! Checked values. Nothing here does I/O, and a value that exists is valid.
+
+mod address;
+mod credentials;
+mod error;
+mod features;
+mod image;
+pub mod ini;
+mod monitors;
+mod names;
+pub mod size;
+
+pub use address::Address;
+pub use credentials::{Credentials, Key, User};
+pub use error::{Error, Reason, Result};
+pub use features::Features;
+pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, TrashEntry, Watcher};
+pub use monitors::{Host, Monitor, Monitors};
+pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName};
+pub use size::Size;
