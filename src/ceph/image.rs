@@ -1,0 +1,190 @@
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use jiff::Timestamp;
+
+use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
+use super::{IoCtx, sys};
+use crate::model::{Features, Layout, Parent, Watcher};
+
+/// An open image.
+pub struct Image<'io> {
+    raw: sys::rbd_image_t,
+    io: &'io IoCtx<'io>,
+}
+
+/// The holder of an image's exclusive lock.
+pub struct LockOwner {
+    pub address: String,
+    /// Such as `client.4242`.
+    pub client: String,
+    /// `auto N` if librbd or the kernel took the lock for its watch N; else a user's own text.
+    pub cookie: String,
+}
+
+impl<'io> Image<'io> {
+    /// Registers no watch, so nobody sees the image as in use.
+    pub fn open_read_only(io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
+        Self::open_with(sys::rbd_open_read_only, io, name)
+    }
+
+    /// Makes us a watcher until the image is dropped.
+    pub fn open(io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
+        Self::open_with(sys::rbd_open, io, name)
+    }
+
+    fn open_with(
+        open: unsafe extern "C" fn(
+            *mut c_void,
+            *const libc::c_char,
+            *mut *mut c_void,
+            *const libc::c_char,
+        ) -> c_int,
+        io: &'io IoCtx<'io>,
+        name: &str,
+    ) -> Result<Self> {
+        let (name, mut raw) = (c_string(name)?, ptr::null_mut());
+        // SAFETY: the ioctx is live, `name` is a C string, `raw` is valid for a write, and a null
+        // snapshot means the image itself.
+        check(unsafe { open(io.raw, name.as_ptr(), &mut raw, ptr::null()) })?;
+        if raw.is_null() { Err(Errno::INVALID) } else { Ok(Self { raw, io }) }
+    }
+
+    /// Empty for format 1, which has no ids.
+    pub fn id(&self) -> Result<String> {
+        // SAFETY: the image is open and the size is the buffer's.
+        match fill_buffer(64, |id: *mut u8, size| unsafe { sys::rbd_get_id(self.raw, id.cast(), *size) }) {
+            Err(Errno::INVALID) => Ok(String::new()),
+            id => Ok(text_in(&id?)),
+        }
+    }
+
+    pub fn layout(&self) -> Result<Layout> {
+        let (mut info, mut features, mut old) = (sys::rbd_image_info_t::default(), 0, 0);
+        // SAFETY: the image is open and each pointer is valid for a write of its type.
+        let data_pool_id = unsafe {
+            check(sys::rbd_stat(self.raw, &mut info, size_of_val(&info)))?;
+            check(sys::rbd_get_features(self.raw, &mut features))?;
+            check(sys::rbd_get_old_format(self.raw, &mut old))?;
+            Features(features).contains(Features::DATA_POOL).then(|| sys::rbd_get_data_pool_id(self.raw))
+        };
+        // ENOENT must not escape from here: the image is there, even if its data is not.
+        let pool_name =
+            |id| optional(self.io.rados.pool_name(id)).map(|name| name.unwrap_or_else(|| "(deleted)".into()));
+        Ok(Layout {
+            size: info.size,
+            format: if old == 0 { 2 } else { 1 },
+            features: Features(features),
+            object_size: info.obj_size,
+            data_pool: data_pool_id.map(pool_name).transpose()?,
+        })
+    }
+
+    pub fn created(&self) -> Result<Option<Timestamp>> {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the image is open and `time` is valid for a write.
+        check(unsafe { sys::rbd_get_create_timestamp(self.raw, &mut time) })?;
+        Ok(Timestamp::from_second(time.tv_sec).ok().filter(|_| time.tv_sec != 0))
+    }
+
+    pub fn parent(&self) -> Result<Option<Parent>> {
+        let (mut image, mut snapshot) = Default::default();
+        // SAFETY: the image is open and both pointers are valid for writes.
+        let found = optional(check(unsafe { sys::rbd_get_parent(self.raw, &mut image, &mut snapshot) }))?;
+        // SAFETY: on success librbd filled both with C strings, which are freed once, after the copy.
+        Ok(found.map(|_| unsafe {
+            let parent = Parent {
+                pool: copy_string(image.pool_name),
+                namespace: copy_string(image.pool_namespace),
+                image: copy_string(image.image_name),
+                snapshot: copy_string(snapshot.name),
+            };
+            sys::rbd_linked_image_spec_cleanup(&mut image);
+            sys::rbd_snap_spec_cleanup(&mut snapshot);
+            parent
+        }))
+    }
+
+    pub fn snapshots(&self) -> Result<Vec<String>> {
+        let mut snapshots = fill_buffer(16, |snapshots, length| {
+            let mut count = c_int::try_from(*length).unwrap_or(0);
+            // SAFETY: the image is open and the count is at most the buffer's.
+            let code = unsafe { sys::rbd_snap_list(self.raw, snapshots, &mut count) };
+            // The list ends with an entry that has no name, and the clean-up needs that entry.
+            *length = check(code).or(check(count)).map_or(0, |count| count + 1);
+            code
+        })?;
+        // SAFETY: librbd filled the entries up to the end mark with C strings, freed once, after the copy.
+        unsafe {
+            let named = snapshots.iter().take_while(|snapshot| !snapshot.name.is_null());
+            let names = named.map(|snapshot| copy_string(snapshot.name)).collect();
+            sys::rbd_snap_list_end(snapshots.as_mut_ptr());
+            Ok(names)
+        }
+    }
+
+    pub fn watchers(&self) -> Result<Vec<Watcher>> {
+        // SAFETY: the image is open and the count is the buffer's.
+        let mut raw =
+            fill_buffer(16, |watchers, count| unsafe { sys::rbd_watchers_list(self.raw, watchers, count) })?;
+        // SAFETY: librbd filled these entries with C strings, which are freed once, after the copy.
+        unsafe {
+            let copy = |watcher: &sys::rbd_image_watcher_t| Watcher {
+                address: copy_string(watcher.addr),
+                client_id: watcher.id,
+                cookie: watcher.cookie,
+            };
+            let watchers = raw.iter().map(copy).collect();
+            sys::rbd_watchers_list_cleanup(raw.as_mut_ptr(), raw.len());
+            Ok(watchers)
+        }
+    }
+
+    #[doc(alias = "rbd_list_lockers")]
+    pub fn lock_owner(&self) -> Result<Option<LockOwner>> {
+        let mut buffers = [[0_u8; 4096]; 4];
+        let mut sizes = buffers.each_ref().map(|buffer| buffer.len());
+        let [tag, clients, cookies, addresses] = buffers.each_mut().map(|buffer| buffer.as_mut_ptr().cast());
+        let [tag_size, clients_size, cookies_size, addresses_size] = &mut sizes;
+        let mut exclusive = 0;
+        // SAFETY: the image is open and each size is its buffer's.
+        let count = unsafe {
+            sys::rbd_list_lockers(
+                self.raw,
+                &mut exclusive,
+                tag,
+                tag_size,
+                clients,
+                clients_size,
+                cookies,
+                cookies_size,
+                addresses,
+                addresses_size,
+            )
+        };
+        let count = check(c_int::try_from(count).unwrap_or(-libc::ERANGE))?;
+        let [_, client, cookie, address] = buffers.each_ref().map(|buffer| text_in(buffer));
+        Ok((count > 0).then_some(LockOwner { address, client, cookie }))
+    }
+
+    /// EROFS: the lock's owner will not give it up. EINVAL: a refused shrink, or too many objects
+    /// for the object map.
+    #[doc(alias = "rbd_resize2")]
+    pub fn resize(&mut self, size: u64, allow_shrink: bool) -> Result<()> {
+        // librbd calls this without checking for null.
+        extern "C" fn ignore_progress(_done: u64, _total: u64, _data: *mut c_void) -> c_int {
+            0
+        }
+        // SAFETY: the image is open, and the callback neither unwinds nor reads its data.
+        check(unsafe { sys::rbd_resize2(self.raw, size, allow_shrink, ignore_progress, ptr::null_mut()) })
+            .map(drop)
+    }
+}
+
+impl Drop for Image<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the only owner closes the image once. librbd frees it even when it reports an
+        // error, and we have written no data that a failed flush could lose.
+        unsafe { sys::rbd_close(self.raw) };
+    }
+}

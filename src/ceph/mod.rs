@@ -1,0 +1,30 @@
+//! Safe, blocking handles on librados and librbd, and the only `unsafe` in the project.
+//!
+//! Each handle borrows its parent (`Rados`, then `IoCtx`, then `Image`), so closing them in the
+//! wrong order does not compile. Errors are plain errnos: what one means depends on the operation,
+//! which only the caller knows.
+#![allow(unsafe_code)]
+
+mod ffi;
+mod image;
+mod objects;
+mod pool;
+pub mod process;
+mod rados;
+mod sys;
+mod trash;
+
+pub use ffi::Errno;
+pub use image::Image;
+pub use objects::LockMode;
+pub use pool::IoCtx;
+pub use rados::{Config, Rados};
+pub use trash::{TrashSource, Trashed};
+
+/// The version of librbd's interface, which is not the Ceph release.
+pub fn librbd_version() -> String {
+    let (mut major, mut minor, mut extra) = (0, 0, 0);
+    // SAFETY: the three pointers are valid for writes.
+    unsafe { sys::rbd_version(&mut major, &mut minor, &mut extra) };
+    format!("{major}.{minor}.{extra}")
+}

@@ -1,0 +1,132 @@
+use std::ptr;
+
+use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
+use super::{Rados, sys};
+use crate::model::Layout;
+
+/// A pool and a namespace in it.
+pub struct IoCtx<'rados> {
+    pub(super) raw: sys::rados_ioctx_t,
+    pub(super) rados: &'rados Rados,
+}
+
+// SAFETY: only changing an ioctx's settings is unsafe to share, and `open` is alone in doing so.
+unsafe impl Sync for IoCtx<'_> {}
+
+impl<'rados> IoCtx<'rados> {
+    /// ENOENT: no such pool. The namespace is not checked.
+    pub fn open(rados: &'rados Rados, pool: &str, namespace: &str) -> Result<Self> {
+        let (pool, namespace, mut raw) = (c_string(pool)?, c_string(namespace)?, ptr::null_mut());
+        // SAFETY: the cluster is connected, `pool` is a C string and `raw` is valid for a write.
+        check(unsafe { sys::rados_ioctx_create(rados.raw(), pool.as_ptr(), &mut raw) })?;
+        if raw.is_null() {
+            return Err(Errno::INVALID);
+        }
+        // SAFETY: the ioctx is live and no other thread has seen it.
+        unsafe {
+            sys::rados_ioctx_set_namespace(raw, namespace.as_ptr());
+            // Otherwise a write to a full pool waits in silence instead of failing.
+            sys::rados_set_pool_full_try(raw);
+        }
+        Ok(Self { raw, rados })
+    }
+
+    pub fn pool_id(&self) -> i64 {
+        // SAFETY: the ioctx is live.
+        unsafe { sys::rados_ioctx_get_id(self.raw) }
+    }
+
+    /// EEXIST: the name is taken. ENOENT: no such namespace or data pool.
+    #[doc(alias = "rbd_create4")]
+    pub fn create_image(&self, name: &str, layout: &Layout) -> Result<()> {
+        let (name, options) = (c_string(name)?, Options::new()?);
+        for (option, value) in [
+            (sys::RBD_IMAGE_OPTION_FORMAT, layout.format.into()),
+            (sys::RBD_IMAGE_OPTION_FEATURES, layout.features.chosen().0),
+            (sys::RBD_IMAGE_OPTION_ORDER, layout.object_size.trailing_zeros().into()),
+        ] {
+            // SAFETY: the options are live.
+            check(unsafe { sys::rbd_image_options_set_uint64(options.0, option, value) })?;
+        }
+        if let Some(pool) = layout.data_pool.as_deref().map(c_string).transpose()? {
+            // SAFETY: the options are live and copy the C string.
+            check(unsafe {
+                sys::rbd_image_options_set_string(options.0, sys::RBD_IMAGE_OPTION_DATA_POOL, pool.as_ptr())
+            })?;
+        }
+        // SAFETY: the ioctx and the options are live, and `name` is a C string.
+        check(unsafe { sys::rbd_create4(self.raw, name.as_ptr(), layout.size, options.0) }).map(drop)
+    }
+
+    /// Also finishes an interrupted removal. EBUSY: watchers. ENOTEMPTY: snapshots. EMLINK: in a group.
+    #[doc(alias = "rbd_remove")]
+    pub fn remove_image(&self, name: &str) -> Result<()> {
+        let name = c_string(name)?;
+        // SAFETY: the ioctx is live and `name` is a C string.
+        check(unsafe { sys::rbd_remove(self.raw, name.as_ptr()) }).map(drop)
+    }
+
+    /// The name and id of every image.
+    #[doc(alias = "rbd_list2")]
+    pub fn images(&self) -> Result<Vec<(String, String)>> {
+        // SAFETY: the ioctx is live and the count is the buffer's.
+        let mut specs =
+            fill_buffer(16 << 10, |specs, count| unsafe { sys::rbd_list2(self.raw, specs, count) })?;
+        // SAFETY: librbd filled these entries with C strings, which are freed once, after the copy.
+        unsafe {
+            let images = specs.iter().map(|spec| (copy_string(spec.name), copy_string(spec.id))).collect();
+            sys::rbd_image_spec_list_cleanup(specs.as_mut_ptr(), specs.len());
+            Ok(images)
+        }
+    }
+
+    pub fn has_namespace(&self, name: &str) -> Result<bool> {
+        let (name, mut exists) = (c_string(name)?, false);
+        // SAFETY: the ioctx is live, `name` is a C string and `exists` is valid for a write.
+        check(unsafe { sys::rbd_namespace_exists(self.raw, name.as_ptr(), &mut exists) })?;
+        Ok(exists)
+    }
+
+    pub fn namespaces(&self) -> Result<Vec<String>> {
+        let names = fill_buffer(4096, |names: *mut u8, size| {
+            // SAFETY: the ioctx is live and the size is the buffer's.
+            unsafe { sys::rbd_namespace_list(self.raw, names.cast(), size) }
+        })?;
+        Ok(names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(text_in).collect())
+    }
+
+    /// An `rbd_*` option as librbd sees it here: the pool's own setting, else the client's.
+    pub fn rbd_option(&self, option: &str) -> Result<String> {
+        let key = c_string(format!("conf_{option}"))?;
+        let value = optional(fill_buffer(256, |value: *mut u8, size| {
+            // SAFETY: the ioctx is live, `key` is a C string and the size is the buffer's.
+            unsafe { sys::rbd_pool_metadata_get(self.raw, key.as_ptr(), value.cast(), size) }
+        }))?;
+        value.map_or_else(|| self.rados.config().get(option), |value| Ok(text_in(&value)))
+    }
+}
+
+impl Drop for IoCtx<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the only owner frees the ioctx once, and every Image borrowed from it is closed.
+        unsafe { sys::rados_ioctx_destroy(self.raw) }
+    }
+}
+
+struct Options(sys::rbd_image_options_t);
+
+impl Options {
+    fn new() -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is valid for a write.
+        unsafe { sys::rbd_image_options_create(&mut raw) };
+        if raw.is_null() { Err(Errno::INVALID) } else { Ok(Self(raw)) }
+    }
+}
+
+impl Drop for Options {
+    fn drop(&mut self) {
+        // SAFETY: the only owner frees the options once.
+        unsafe { sys::rbd_image_options_destroy(self.0) }
+    }
+}

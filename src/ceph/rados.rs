@@ -1,0 +1,97 @@
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+
+use super::ffi::{Errno, Result, c_string, check, fill_buffer, text_in};
+use super::sys;
+
+/// A client that is not connected yet. Cluster calls on one can crash, so it has none.
+pub struct Config(sys::rados_t);
+
+// SAFETY: a rados_t has no thread affinity and guards its own state; librados.h singles out only
+// an ioctx's settings as unsafe to share.
+unsafe impl Send for Config {}
+// SAFETY: as for Send.
+unsafe impl Sync for Config {}
+
+impl Config {
+    pub fn new(user_id: &str) -> Result<Self> {
+        let (name, mut handle) = (c_string(format!("client.{user_id}"))?, ptr::null_mut());
+        // Without a cluster name librados stores options but does not act on changes to them, so its
+        // log could not be turned off.
+        // SAFETY: `handle` is valid for a write and both names are C strings.
+        check(unsafe { sys::rados_create2(&mut handle, c"ceph".as_ptr(), name.as_ptr(), 0) })?;
+        if handle.is_null() { Err(Errno::INVALID) } else { Ok(Self(handle)) }
+    }
+
+    /// With no path, searches `CEPH_CONF` and Ceph's default locations.
+    pub fn read_file(&mut self, path: Option<&Path>) -> Result<()> {
+        let path = path.map(|path| c_string(path.as_os_str().as_bytes())).transpose()?;
+        let pointer = path.as_ref().map_or(ptr::null(), |path| path.as_ptr());
+        // SAFETY: the handle is live, and the path is null or a C string.
+        check(unsafe { sys::rados_conf_read_file(self.0, pointer) }).map(drop)
+    }
+
+    pub fn set(&mut self, option: &str, value: &str) -> Result<()> {
+        let (option, value) = (c_string(option)?, c_string(value)?);
+        // SAFETY: the handle is live and both are C strings.
+        check(unsafe { sys::rados_conf_set(self.0, option.as_ptr(), value.as_ptr()) }).map(drop)
+    }
+
+    pub fn get(&self, option: &str) -> Result<String> {
+        let (option, mut value) = (c_string(option)?, vec![0_u8; 16 << 10]);
+        // SAFETY: the handle is live and the length is the buffer's.
+        check(unsafe {
+            sys::rados_conf_get(self.0, option.as_ptr(), value.as_mut_ptr().cast(), value.len())
+        })?;
+        Ok(text_in(&value))
+    }
+
+    /// Consumes the handle, because one that failed to connect must not try again.
+    pub fn connect(self) -> Result<Rados> {
+        // SAFETY: the handle is live and has never connected.
+        check(unsafe { sys::rados_connect(self.0) })?;
+        Ok(Rados(self))
+    }
+}
+
+impl Drop for Config {
+    fn drop(&mut self) {
+        // SAFETY: the only owner frees the handle once, and every IoCtx borrowed from it is gone.
+        unsafe { sys::rados_shutdown(self.0) }
+    }
+}
+
+/// A connected client. Dropping it blocks while its threads end.
+pub struct Rados(Config);
+
+impl Rados {
+    pub(super) fn raw(&self) -> sys::rados_t {
+        self.0.0
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0
+    }
+
+    pub fn fsid(&self) -> Result<String> {
+        let mut fsid = [0_u8; 64];
+        // SAFETY: the handle is connected and the length is the buffer's.
+        check(unsafe { sys::rados_cluster_fsid(self.raw(), fsid.as_mut_ptr().cast(), fsid.len()) })?;
+        Ok(text_in(&fsid))
+    }
+
+    /// The number in `client.4242`.
+    pub fn client_id(&self) -> i64 {
+        // SAFETY: the handle is connected.
+        unsafe { sys::rados_get_instance_id(self.raw()) }.cast_signed()
+    }
+
+    pub fn pool_name(&self, id: i64) -> Result<String> {
+        let name = fill_buffer(256, |buffer: *mut u8, length| {
+            // SAFETY: the handle is connected and the length is the buffer's.
+            unsafe { sys::rados_pool_reverse_lookup(self.raw(), id, buffer.cast(), *length) }
+        })?;
+        Ok(text_in(&name))
+    }
+}
