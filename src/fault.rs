@@ -1,0 +1,19 @@
+//! Lets the system tests stop a debug build at an exact step. A release build has none of this.
+
+fn is_requested(fault: &str) -> bool {
+    cfg!(debug_assertions)
+        && std::env::var_os("RBD_SIDECAR_TEST_FAULT").is_some_and(|requested| requested == fault)
+}
+
+/// Blocks the thread, as a hung C call would, until standard input is closed.
+pub fn hold_at(step: &str) {
+    if is_requested(step) {
+        tracing::warn!(step, "holding for a test");
+        let _ = std::io::stdin().read_line(&mut String::new());
+    }
+}
+
+/// For the test that shows the race which the lease prevents.
+pub fn skips_lease() -> bool {
+    is_requested("no-lease")
+}

@@ -1,0 +1,184 @@
+//! Warm connections, one per monitors, user and key.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use super::connect::connect;
+use super::runner::blocking;
+use super::{MAX_CALLS_PER_CONNECTION, QUICK_THREADS, REMOVAL_THREADS, Settings};
+use crate::ceph::Rados;
+use crate::model::{Credentials, Error, Reason, Result};
+use crate::telemetry::{ConnectionState, Metrics};
+
+pub struct Connection {
+    pub rados: Rados,
+    pub fsid: String,
+    /// Declared after `rados`, so it is returned only once the client's threads are gone.
+    _client: OwnedSemaphorePermit,
+}
+
+/// A share in a connection. Shutting one down blocks, so the last share does it on a thread for that.
+#[derive(Clone)]
+pub struct Handle(Option<Arc<Connection>>);
+
+impl std::ops::Deref for Handle {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.0.as_ref().expect("emptied only by drop")
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Some(connection) = self.0.take().and_then(Arc::into_inner)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn_blocking(move || drop(connection));
+        }
+    }
+}
+
+/// Everyone who arrives during an attempt to connect shares its result.
+type Attempt = Shared<BoxFuture<'static, Result<Handle>>>;
+
+/// The place of one set of credentials. It outlives their connections, so that its limits also
+/// count calls that hang on a connection which has been replaced.
+pub struct Slot {
+    credentials: Option<Credentials>,
+    settings: Arc<Settings>,
+    clients: Arc<Semaphore>,
+    attempt: Mutex<Option<Attempt>>,
+    last_used: Mutex<Instant>,
+    pub admission: Semaphore,
+    pub quick_threads: Semaphore,
+    pub removal_threads: Semaphore,
+}
+
+impl Slot {
+    pub async fn connection(self: &Arc<Self>) -> Result<Handle> {
+        let attempt = {
+            let mut current = self.attempt.lock();
+            current.take_if(|attempt| matches!(attempt.peek(), Some(Err(_))));
+            current.get_or_insert_with(|| self.start_connecting()).clone()
+        };
+        attempt.await
+    }
+
+    fn start_connecting(self: &Arc<Self>) -> Attempt {
+        let slot = self.clone();
+        let connecting = async move {
+            let client = slot.clients.clone().acquire_owned().await.map_err(internal)?;
+            blocking(move || {
+                let rados = connect(&slot.settings, slot.credentials.as_ref())?;
+                let fsid = rados.fsid().map_err(internal)?;
+                tracing::info!(fsid, client = rados.client_id(), "connected to Ceph");
+                Ok(Handle(Some(Arc::new(Connection { rados, fsid, _client: client }))))
+            })
+            .await
+        };
+        let attempt = connecting.boxed().shared();
+        // Finishes even if every caller leaves, so that the next one finds no stale failure.
+        tokio::spawn(attempt.clone());
+        attempt
+    }
+
+    /// Makes the next call connect anew, unless another call has already seen to that.
+    pub fn discard(&self, connection: &Connection) {
+        let is_current = |attempt: &mut Attempt| matches!(attempt.peek(), Some(Ok(handle)) if std::ptr::eq(&**handle, connection));
+        self.attempt.lock().take_if(is_current);
+    }
+
+    fn state(&self) -> ConnectionState {
+        match self.attempt.lock().as_ref().map(Shared::peek) {
+            Some(None) => ConnectionState::Connecting,
+            Some(Some(Ok(_))) => ConnectionState::Connected,
+            Some(Some(Err(_))) | None => ConnectionState::Failed,
+        }
+    }
+
+    fn is_busy(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+    }
+}
+
+pub struct Connections {
+    settings: Arc<Settings>,
+    metrics: Arc<Metrics>,
+    slots: Mutex<HashMap<Option<Credentials>, Arc<Slot>>>,
+    /// librados clients alive: those in slots, and replaced ones that are still winding down.
+    clients: Arc<Semaphore>,
+}
+
+impl Connections {
+    pub fn new(settings: Arc<Settings>, metrics: Arc<Metrics>) -> Self {
+        let clients =
+            Arc::new(Semaphore::new(settings.max_connections + settings.max_connections.div_ceil(2)));
+        Self { settings, metrics, slots: Mutex::default(), clients }
+    }
+
+    pub fn slot(&self, credentials: &Option<Credentials>) -> Result<Arc<Slot>> {
+        let mut slots = self.slots.lock();
+        if let Some(slot) = slots.get(credentials) {
+            *slot.last_used.lock() = Instant::now();
+            return Ok(slot.clone());
+        }
+        let limit = self.settings.max_connections;
+        let overloaded = |what| {
+            Error::new(
+                Reason::Overloaded,
+                format!("{what} of the {limit} Ceph connections; try again, or raise --max-connections"),
+            )
+        };
+        // Many users of one dead cluster must not crowd out the other clusters.
+        let monitors =
+            |credentials: &Option<Credentials>| credentials.as_ref().map(|given| given.monitors.clone());
+        let stalled =
+            slots.values().filter(|slot| slot.is_busy() && slot.state() != ConnectionState::Connected);
+        if stalled.filter(|slot| monitors(&slot.credentials) == monitors(credentials)).count()
+            >= limit - limit / 4
+        {
+            return Err(overloaded("attempts to reach these monitors already hold most"));
+        }
+        if slots.len() >= limit {
+            let unused = slots.values().filter(|slot| !slot.is_busy());
+            let least_useful = unused
+                .min_by_key(|slot| (slot.state() == ConnectionState::Connected, *slot.last_used.lock()));
+            let key = least_useful.ok_or_else(|| overloaded("calls are using all"))?.credentials.clone();
+            slots.remove(&key);
+        }
+        let slot = Arc::new(Slot {
+            credentials: credentials.clone(),
+            settings: self.settings.clone(),
+            clients: self.clients.clone(),
+            attempt: Mutex::default(),
+            last_used: Mutex::new(Instant::now()),
+            admission: Semaphore::new(MAX_CALLS_PER_CONNECTION),
+            quick_threads: Semaphore::new(QUICK_THREADS),
+            removal_threads: Semaphore::new(REMOVAL_THREADS),
+        });
+        slots.insert(credentials.clone(), slot.clone());
+        Ok(slot)
+    }
+
+    pub fn close_idle(&self) {
+        let mut slots = self.slots.lock();
+        slots.retain(|_, slot| {
+            // Having no cluster of one's own is no failure to report.
+            let unconfigured = |attempt: &Attempt| matches!(attempt.peek(), Some(Err(error)) if error.reason == Reason::ClusterNotConfigured);
+            let wanted = slot.last_used.lock().elapsed() < self.settings.idle_time && !slot.attempt.lock().as_ref().is_some_and(unconfigured);
+            wanted || slot.is_busy()
+        });
+        self.metrics.set_connections(&slots.values().map(|slot| slot.state()).collect::<Vec<_>>());
+    }
+}
+
+fn internal(error: impl std::fmt::Display) -> Error {
+    Error::new(Reason::Internal, format!("cannot open a Ceph connection: {error}"))
+}

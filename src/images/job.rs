@@ -1,0 +1,73 @@
+use strum::{EnumIter, IntoStaticStr};
+use tokio_util::sync::CancellationToken;
+
+use super::errors::Outcome;
+use super::{Policy, Settings};
+use crate::ceph::{IoCtx, Rados};
+use crate::model::{Pool, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, EnumIter, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Operation {
+    Create,
+    Info,
+    Resize,
+    Delete,
+    Restore,
+    List,
+    Identify,
+    ScanTrash,
+    Purge,
+}
+
+impl Operation {
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Create | Self::Resize | Self::Delete | Self::Restore | Self::Purge)
+    }
+
+    pub fn is_removal(self) -> bool {
+        matches!(self, Self::Delete | Self::Purge)
+    }
+}
+
+/// One operation. `run` blocks, and must be safe to repeat after a failure at any point.
+pub trait Job: Send + Sync + 'static {
+    type Output: Send + 'static;
+    const OPERATION: Operation;
+
+    /// The pool, and the image if the job is about one.
+    fn subject(&self) -> (&Pool, Option<&str>);
+
+    /// Refuses what can be refused without asking Ceph.
+    fn check(&self, _policy: &Policy) -> Result<()> {
+        Ok(())
+    }
+
+    fn run(&self, site: &Site) -> Outcome<Self::Output>;
+
+    fn requested_size(&self) -> Option<u64> {
+        None
+    }
+
+    /// What the log says of a change.
+    fn summary(_output: &Self::Output) -> Summary {
+        Summary::default()
+    }
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub outcome: &'static str,
+    pub size_before: Option<u64>,
+    pub size_after: Option<u64>,
+}
+
+/// What a job works with.
+pub struct Site<'a> {
+    pub rados: &'a Rados,
+    pub fsid: &'a str,
+    pub io: &'a IoCtx<'a>,
+    pub settings: &'a Settings,
+    /// Cancelled when the caller has stopped waiting.
+    pub abandoned: &'a CancellationToken,
+}

@@ -1,0 +1,95 @@
+//! Checks that librbd leaves to its caller.
+
+use std::time::Duration;
+
+use super::header_object;
+use crate::ceph::Image;
+use crate::images::errors::{Outcome, refuse};
+use crate::images::job::Site;
+use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
+
+/// As long as librbd itself waits for an answer to a notification.
+const OWNER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Reads an image that is about to be changed, and refuses the wrong one.
+pub fn identify(site: &Site, image: &Image, expected_id: Option<&ImageId>) -> Outcome<ImageInfo> {
+    let info = ImageInfo { id: image.id()?, layout: image.layout()?, details: Details::default() };
+    if let Some(expected) = expected_id.filter(|expected| expected.as_str() != info.id) {
+        let message = format!(
+            "the image of this name has id {:?}, not {expected}; it was replaced, so look at it again",
+            info.id
+        );
+        return Err(Error::new(Reason::ImageIdMismatch, message).with("id", &info.id).into());
+    }
+    info.layout.data_pool.iter().try_for_each(|pool| site.settings.policy.check_pool(pool))?;
+    Ok(info)
+}
+
+pub fn check_unused(site: &Site, image: &Image) -> Outcome<()> {
+    let ours = site.rados.client_id();
+    let others = image.watchers()?.into_iter().filter(|watcher| watcher.client_id != ours);
+    let names: Vec<String> =
+        others.map(|watcher| format!("{} (client.{})", watcher.address, watcher.client_id)).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    let message =
+        format!("in use by {}; unmap or close it first (a dead client counts for 30 s)", some_of(&names));
+    Err(Error::new(Reason::ImageInUse, message).with("watchers", some_of(&names)).into())
+}
+
+pub fn check_no_snapshots(image: &Image) -> Outcome<()> {
+    let names: Vec<String> = image.snapshots()?.iter().map(|name| format!("{name:?}")).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "it has snapshots {}; remove them and their clones first (`rbd snap ls --all`)",
+        some_of(&names)
+    );
+    Err(Error::new(Reason::ImageHasSnapshots, message).with("snapshots", some_of(&names)).into())
+}
+
+/// librbd would break the lock of an owner that is gone and blocklist its node, which may only be
+/// cut off. A listed watch proves nothing: librbd would wait for it to lapse, and then do the same.
+/// So the owner has to answer.
+pub fn check_lock_owner(site: &Site, image: &Image, info: &ImageInfo) -> Outcome<()> {
+    if !info.layout.features.contains(Features::EXCLUSIVE_LOCK) {
+        return Ok(());
+    }
+    let Some(owner) = image.lock_owner()? else { return Ok(()) };
+    if !owner.cookie.starts_with("auto ") {
+        let message = format!("{} holds the lock {:?} on it; see `rbd lock ls`", owner.address, owner.cookie);
+        return refuse(Reason::ImageInUse, message);
+    }
+    if site.settings.policy.allow_lock_break {
+        return Ok(());
+    }
+    let patience = OWNER_PATIENCE.min(site.settings.ceph_timeout / 2);
+    let answered = site.io.ping_watchers(&header_object(&info.id), patience)?;
+    let still_owns = || Outcome::Ok(image.lock_owner()?.is_some_and(|now| now.client == owner.client));
+    if answered.iter().any(|id| owner.client == format!("client.{id}")) || !still_owns()? {
+        return Ok(());
+    }
+    let message = format!(
+        "its lock is held by {} ({}), which does not answer, and going on would blocklist that client; \
+         bring it back, or if it is dead remove the lock with `rbd lock rm` or run with --allow-lock-break",
+        owner.address, owner.client
+    );
+    Err(Error::new(Reason::LockOwnerUnresponsive, message).with("owner", &owner.address).into())
+}
+
+/// gRPC carries errors in headers, which clients limit to a few KiB.
+fn some_of(names: &[String]) -> String {
+    const BUDGET: usize = 500;
+    let mut used = 0;
+    let fits = |name: &&String| {
+        used += name.len();
+        used <= BUDGET
+    };
+    let shown: Vec<&str> = names.iter().take_while(fits).map(String::as_str).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,45 @@
+use crate::ceph::Image;
+use crate::images::errors::Outcome;
+use crate::images::job::{Job, Operation, Site};
+use crate::model::{Details, ImageInfo, ImageRef, Pool};
+
+pub struct Inspect(pub ImageRef);
+
+impl Job for Inspect {
+    type Output = ImageInfo;
+    const OPERATION: Operation = Operation::Info;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0.pool, Some(self.0.name.as_str()))
+    }
+
+    fn run(&self, site: &Site) -> Outcome<ImageInfo> {
+        describe(&Image::open_read_only(site.io, self.0.name.as_str())?)
+    }
+}
+
+pub fn describe(image: &Image) -> Outcome<ImageInfo> {
+    let details = Details {
+        parent: image.parent()?,
+        snapshots: image.snapshots()?,
+        created: image.created()?,
+        watchers: image.watchers()?,
+    };
+    Ok(ImageInfo { id: image.id()?, layout: image.layout()?, details })
+}
+
+/// The fsid of the cluster that has this pool.
+pub struct Identify(pub Pool);
+
+impl Job for Identify {
+    type Output = String;
+    const OPERATION: Operation = Operation::Identify;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0, None)
+    }
+
+    fn run(&self, site: &Site) -> Outcome<String> {
+        Ok(site.fsid.to_owned())
+    }
+}

@@ -1,0 +1,77 @@
+use jiff::Timestamp;
+
+use super::trash_mark;
+use crate::ceph::{Errno, Trashed};
+use crate::images::errors::{Outcome, refuse};
+use crate::images::job::{Job, Operation, Site, Summary};
+use crate::images::lease::{IfPoolIsFull, with_lease};
+use crate::model::{Pool, Reason};
+
+/// The trash entries that are ours and expired.
+pub struct ScanTrash(pub Pool);
+
+impl Job for ScanTrash {
+    type Output = Vec<Trashed>;
+    const OPERATION: Operation = Operation::ScanTrash;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0, None)
+    }
+
+    fn run(&self, site: &Site) -> Outcome<Vec<Trashed>> {
+        site.io.trash_list()?.into_iter().filter_map(|entry| if_due(site, entry).transpose()).collect()
+    }
+}
+
+pub struct Purge {
+    pool: Pool,
+    id: String,
+    /// `NAME@ID`, which no image can be called: a new image of the same name need not wait for us.
+    label: String,
+}
+
+impl Purge {
+    pub fn new(pool: Pool, entry: Trashed) -> Self {
+        Self { pool, label: format!("{}@{}", entry.name, entry.id), id: entry.id }
+    }
+}
+
+impl Job for Purge {
+    /// Whether the entry was still due.
+    type Output = bool;
+    const OPERATION: Operation = Operation::Purge;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.pool, Some(&self.label))
+    }
+
+    fn run(&self, site: &Site) -> Outcome<bool> {
+        with_lease(site, &self.label, IfPoolIsFull::GoAhead, |lease| {
+            // Since the scan it may have been restored, and even trashed again.
+            if site.io.trash_get(&self.id)?.map(|entry| if_due(site, entry)).transpose()?.flatten().is_none()
+            {
+                return Ok(false);
+            }
+            lease.confirm()?;
+            match site.io.trash_remove(&self.id, false) {
+                Err(Errno::BUSY) => {
+                    refuse(Reason::ImageInUse, "a client has it open, so it stays in the trash")
+                }
+                Err(Errno(libc::ENOTEMPTY)) => {
+                    refuse(Reason::ImageHasSnapshots, "it has snapshots, so it stays in the trash")
+                }
+                removed => Ok(removed.map(|()| true)?),
+            }
+        })
+    }
+
+    fn summary(purged: &bool) -> Summary {
+        Summary { outcome: if *purged { "purged" } else { "no_longer_due" }, ..Summary::default() }
+    }
+}
+
+fn if_due(site: &Site, entry: Trashed) -> Outcome<Option<Trashed>> {
+    // Ceph reports whole seconds but compares finer ones.
+    let expired = entry.expires.as_second() < Timestamp::now().as_second();
+    Ok((expired && trash_mark::describe(site, entry.clone())?.purgeable).then_some(entry))
+}

@@ -1,0 +1,114 @@
+use std::cmp::Ordering;
+
+use super::guards::{check_lock_owner, check_unused, identify};
+use crate::ceph::{Errno, Image};
+use crate::images::Policy;
+use crate::images::errors::{Outcome, refuse};
+use crate::images::job::{Job, Operation, Site, Summary};
+use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
+use crate::model::{Error, ImageId, ImageInfo, ImageRef, Pool, Reason, Result, Size, size};
+
+/// What to do with an image that is larger than the size asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ResizeMode {
+    AcceptLarger,
+    RefuseLarger,
+    Shrink,
+}
+
+pub struct Resize {
+    pub image: ImageRef,
+    pub size: Size,
+    pub mode: ResizeMode,
+    pub expected_id: Option<ImageId>,
+}
+
+pub struct Resized {
+    pub info: ImageInfo,
+    pub previous_size: u64,
+}
+
+impl Job for Resize {
+    type Output = Resized;
+    const OPERATION: Operation = Operation::Resize;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.image.pool, Some(self.image.name.as_str()))
+    }
+
+    fn check(&self, policy: &Policy) -> Result<()> {
+        policy.check_size(self.size)
+    }
+
+    fn run(&self, site: &Site) -> Outcome<Resized> {
+        with_lease(site, self.image.name.as_str(), IfPoolIsFull::Fail, |lease| self.resize(site, lease))
+    }
+
+    fn requested_size(&self) -> Option<u64> {
+        Some(self.size.bytes())
+    }
+
+    fn summary(resized: &Resized) -> Summary {
+        let (before, after) = (resized.previous_size, resized.info.layout.size);
+        let outcome = match after.cmp(&before) {
+            Ordering::Greater => "grown",
+            Ordering::Equal => "unchanged",
+            Ordering::Less => "shrunk",
+        };
+        Summary { outcome, size_before: Some(before), size_after: Some(after) }
+    }
+}
+
+impl Resize {
+    fn resize(&self, site: &Site, lease: &Lease) -> Outcome<Resized> {
+        let mut image = Image::open(site.io, self.image.name.as_str())?;
+        let mut info = identify(site, &image, self.expected_id.as_ref())?;
+        let (previous_size, wanted) = (info.layout.size, self.size.bytes());
+        match (previous_size.cmp(&wanted), self.mode) {
+            (Ordering::Equal, _) | (Ordering::Greater, ResizeMode::AcceptLarger) => {
+                return Ok(Resized { info, previous_size });
+            }
+            (Ordering::Greater, ResizeMode::RefuseLarger) => {
+                return Err(self.would_shrink(previous_size).into());
+            }
+            (Ordering::Greater, ResizeMode::Shrink) => check_unused(site, &image)?,
+            (Ordering::Less, _) => {}
+        }
+        check_lock_owner(site, &image, &info)?;
+        lease.confirm()?;
+        crate::fault::hold_at("resizing");
+
+        let result = image.resize(wanted, wanted < previous_size);
+        if matches!(result, Ok(()) | Err(Errno::INVALID)) {
+            info.layout = image.layout()?;
+        }
+        let overtaken = wanted > previous_size && info.layout.size > wanted;
+        match result {
+            Ok(()) => Ok(Resized { info, previous_size }),
+            // Somebody who takes no lease, such as the `rbd` command, grew it further meanwhile.
+            Err(Errno::INVALID) if overtaken && self.mode == ResizeMode::AcceptLarger => {
+                Ok(Resized { info, previous_size })
+            }
+            Err(Errno::INVALID) if overtaken => Err(self.would_shrink(info.layout.size).into()),
+            Err(Errno::INVALID) => refuse(
+                Reason::Unsupported,
+                "the size is too large for the image's object map; disable that feature",
+            ),
+            Err(Errno(libc::EROFS)) => refuse(
+                Reason::ImageInUse,
+                "it cannot be changed from here: it is mapped with the `exclusive` option, or is a \
+                 non-primary mirror; see `rbd status`",
+            ),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn would_shrink(&self, current: u64) -> Error {
+        let message = format!(
+            "it is {} already, and going down to {} would destroy data; allow shrinking if you mean it",
+            size::human(current),
+            self.size
+        );
+        Error::new(Reason::ShrinkNotAllowed, message).with("size_bytes", current)
+    }
+}

@@ -1,0 +1,154 @@
+//! The image operations and the rules that hold for them at every door.
+//!
+//! An operation is a [`Job`]: blocking code that sees one pool. [`Images::run`] gives it a
+//! connection, a thread, a lock, retries, a deadline, metrics and a line in the log.
+
+mod connect;
+mod connections;
+mod errors;
+mod job;
+mod jobs;
+mod lease;
+mod locks;
+mod policy;
+mod purger;
+mod runner;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+pub use connect::{OwnCluster, resolve};
+use connections::Connections;
+pub use job::{Job, Operation};
+pub use jobs::{
+    Create, Delete, Deleted, Identify, Inspect, List, ListTrash, Page, Resize, ResizeMode, Restore,
+};
+pub use policy::Policy;
+
+use crate::model::{Credentials, Monitors, Reason, Result};
+use crate::telemetry::{Metrics, Readiness};
+
+/// Calls in progress or waiting, in the whole process and on one connection.
+pub const MAX_CALLS: usize = 2048;
+pub const MAX_CALLS_PER_CONNECTION: usize = 512;
+/// Threads for one connection. Removals can take hours, so they have their own.
+pub const QUICK_THREADS: usize = 16;
+pub const REMOVAL_THREADS: usize = 4;
+
+pub struct Settings {
+    pub own_cluster: OwnCluster,
+    pub policy: Policy,
+    pub default_timeout: Duration,
+    /// For one request to a monitor or an OSD.
+    pub ceph_timeout: Duration,
+    pub lease_time: Duration,
+    pub idle_time: Duration,
+    pub max_connections: usize,
+}
+
+/// The cluster that a call is meant for.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// `None` for the server's own.
+    pub credentials: Option<Credentials>,
+    /// If set, a cluster with another fsid is refused.
+    pub fsid: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Call {
+    /// Who asked, for the log.
+    pub caller: String,
+    pub target: Target,
+    /// `None` for the default.
+    pub timeout: Option<Duration>,
+}
+
+pub struct Images {
+    settings: Arc<Settings>,
+    metrics: Arc<Metrics>,
+    connections: Connections,
+    locks: locks::Locks,
+    admission: Semaphore,
+    purges: purger::Pending,
+    /// Jobs, which outlive callers that give up.
+    tasks: TaskTracker,
+}
+
+impl Images {
+    pub fn new(settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        let settings = Arc::new(settings);
+        Arc::new(Self {
+            connections: Connections::new(settings.clone(), metrics.clone()),
+            settings,
+            metrics,
+            locks: Default::default(),
+            admission: Semaphore::new(MAX_CALLS),
+            purges: Default::default(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.settings.policy
+    }
+
+    /// Deletes, and then purges the pool's expired trash while we hold credentials for it.
+    pub async fn delete(self: &Arc<Self>, call: Call, job: Delete) -> Result<Deleted> {
+        let (target, pool) = (call.target.clone(), job.image.pool.clone());
+        let deleted = self.run(call, job).await?;
+        self.purge_soon(target, pool);
+        Ok(deleted)
+    }
+
+    /// The monitors in the server's own configuration, as it reads now.
+    pub async fn own_monitors(&self) -> Result<Monitors> {
+        let settings = self.settings.clone();
+        runner::blocking(move || settings.own_cluster.monitors()).await
+    }
+
+    /// Reports "not ready" until the server's own cluster, if it has one, has answered once.
+    pub async fn await_own_cluster(&self, readiness: &Readiness) {
+        let connect = || async { self.connections.slot(&None)?.connection().await.map(drop) };
+        let outcome = connect
+            .retry(ExponentialBuilder::new().with_max_delay(Duration::from_secs(10)).without_max_times())
+            .when(|error| error.reason.is_transient())
+            .notify(|error, _| {
+                tracing::warn!(%error, "waiting for Ceph");
+                readiness.wait_for("ceph", error);
+            })
+            .await;
+        match outcome {
+            Ok(()) => {}
+            Err(error) if error.reason == Reason::ClusterNotConfigured => {
+                tracing::info!(%error, "calls must bring their own cluster");
+            }
+            Err(error) => tracing::warn!(%error, "the server's own cluster is not usable"),
+        }
+        readiness.done("ceph");
+    }
+
+    /// Closes idle connections and returns unused memory, for as long as it is polled.
+    pub async fn keep_house(&self) {
+        let mut next_trim = Instant::now();
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.connections.close_idle();
+            if next_trim <= Instant::now() {
+                tokio::task::spawn_blocking(crate::ceph::process::release_memory);
+                next_trim = Instant::now() + Duration::from_secs(15);
+            }
+        }
+    }
+
+    /// Ends when no job is running.
+    pub async fn drained(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}

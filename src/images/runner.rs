@@ -1,0 +1,260 @@
+//! Takes a job from the caller to a thread and back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::connections::{Connection, Slot};
+use super::errors::{Fault, check_pool_exists, explain, open_pool};
+use super::job::{Job, Site, Summary};
+use super::{Call, Images, MAX_CALLS, MAX_CALLS_PER_CONNECTION};
+use crate::ceph::Errno;
+use crate::model::{Error, Reason, Result};
+
+const RETRIES: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(2).with_jitter();
+/// Another sidecar's lease is waited for until the deadline.
+const LEASE_POLLS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(3))
+    .with_max_delay(Duration::from_millis(250))
+    .without_max_times()
+    .with_jitter();
+
+/// A call in progress. The caller and the job's task share it, and either may end first.
+struct Running<J> {
+    images: Arc<Images>,
+    call: Call,
+    job: J,
+    started: Instant,
+    timeout: Duration,
+    abandoned: CancellationToken,
+    stage: Mutex<Stage>,
+    last_failure: Mutex<Option<Error>>,
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Connecting,
+    Locking,
+    Queued,
+    InCeph,
+}
+
+impl Images {
+    /// Runs the job, and answers by the deadline whatever Ceph does.
+    ///
+    /// A C call cannot be cancelled. So the job has a task of its own, which keeps the image's lock
+    /// and logs the true outcome even after the caller has gone.
+    pub async fn run<J: Job>(self: &Arc<Self>, call: Call, job: J) -> Result<J::Output> {
+        let timer = self.metrics.time_operation(J::OPERATION.into());
+        let running = Arc::new(Running {
+            images: self.clone(),
+            timeout: call.timeout.unwrap_or(self.settings.default_timeout),
+            call,
+            job,
+            started: Instant::now(),
+            abandoned: CancellationToken::new(),
+            stage: Mutex::new(Stage::Queued),
+            last_failure: Mutex::default(),
+        });
+        let _abandon_on_return = running.abandoned.clone().drop_guard();
+        let task = self.tasks.spawn({
+            let running = running.clone();
+            async move {
+                let result = running.admit_and_retry().await;
+                running.log(&result);
+                result
+            }
+        });
+        let result = match timeout(running.timeout, task).await {
+            Ok(joined) => joined.unwrap_or_else(|error| Err(crashed(error))),
+            Err(_) => Err(running.gave_up()),
+        };
+        timer.finish(result.as_ref().err().map(|error| error.reason));
+        result.map_err(|error| running.name_subject(error))
+    }
+}
+
+impl<J: Job> Running<J> {
+    async fn admit_and_retry(self: &Arc<Self>) -> Result<J::Output> {
+        let Images { settings, metrics, connections, admission, .. } = &*self.images;
+        if J::OPERATION.is_change() {
+            settings.policy.check_writable()?;
+        }
+        settings.policy.check_pool(self.job.subject().0.name.as_str())?;
+        self.job.check(&settings.policy)?;
+
+        let overloaded = |limit, place| {
+            Error::new(
+                Reason::Overloaded,
+                format!("{limit} calls are already waiting {place}; try again later"),
+            )
+        };
+        let _admitted = admission.try_acquire().map_err(|_| overloaded(MAX_CALLS, "in this server"))?;
+        let slot = connections.slot(&self.call.target.credentials)?;
+        let _admitted = slot
+            .admission
+            .try_acquire()
+            .map_err(|_| overloaded(MAX_CALLS_PER_CONNECTION, "for this cluster"))?;
+
+        let (mut retries, mut lease_polls) = (RETRIES.build(), LEASE_POLLS.build());
+        loop {
+            let error = match self.attempt(&slot).await {
+                Err(error) if error.reason.is_transient() => error,
+                result => return result,
+            };
+            let is_leased = error.reason == Reason::ImageLocked;
+            let Some(delay) = (if is_leased { lease_polls.next() } else { retries.next() }) else {
+                return Err(error);
+            };
+            if self.started.elapsed() + delay >= self.timeout {
+                return Err(error);
+            }
+            if is_leased {
+                metrics.waited_for_lock("lease", delay);
+            } else {
+                tracing::debug!(%error, "retrying");
+                metrics.retried(error.reason);
+            }
+            *self.last_failure.lock() = Some(error);
+            self.wait(Stage::Queued, sleep(delay)).await?;
+        }
+    }
+
+    async fn attempt(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<J::Output> {
+        let metrics = &self.images.metrics;
+        let connection = self.wait(Stage::Connecting, slot.connection()).await??;
+        if let Some(expected) =
+            self.call.target.fsid.as_ref().filter(|expected| **expected != connection.fsid)
+        {
+            let message = format!(
+                "the monitors belong to cluster {}, not {expected}; correct --monitor-map",
+                connection.fsid
+            );
+            return Err(Error::new(Reason::ClusterMismatch, message));
+        }
+        let _lock = match self.job.subject() {
+            (pool, Some(name)) if J::OPERATION.is_change() => {
+                let since = Instant::now();
+                let lock =
+                    self.wait(Stage::Locking, self.images.locks.lock(&connection.fsid, pool, name)).await;
+                metrics.waited_for_lock("process", since.elapsed());
+                Some(lock?)
+            }
+            _ => None,
+        };
+        let threads = if J::OPERATION.is_removal() { &slot.removal_threads } else { &slot.quick_threads };
+        let _thread = self.wait(Stage::Queued, threads.acquire()).await?;
+
+        *self.stage.lock() = Stage::InCeph;
+        let _in_flight = metrics.count_in_flight();
+        let (running, share) = (self.clone(), connection.clone());
+        let result = blocking(move || running.work(&share)).await;
+        // A new client cures blocklisting, and picks up a new key, new caps and new monitors.
+        if let Err(Error {
+            reason: Reason::ClientBlocklisted | Reason::CephTimeout | Reason::CephPermissionDenied,
+            ..
+        }) = result
+        {
+            slot.discard(&connection);
+        }
+        result
+    }
+
+    fn work(&self, connection: &Connection) -> Result<J::Output> {
+        let (Connection { rados, fsid, .. }, (pool, _)) = (connection, self.job.subject());
+        let io = &open_pool(rados, pool)?;
+        let site = Site { rados, fsid, io, settings: &self.images.settings, abandoned: &self.abandoned };
+        self.job.run(&site).map_err(|fault| match fault {
+            Fault::Error(error) => error,
+            Fault::Ceph(errno @ Errno::NOT_FOUND) => {
+                check_pool_exists(rados, io, pool).err().unwrap_or_else(|| explain(errno))
+            }
+            Fault::Ceph(errno) => explain(errno),
+        })
+    }
+
+    async fn wait<T>(&self, stage: Stage, future: impl Future<Output = T>) -> Result<T> {
+        *self.stage.lock() = stage;
+        let _queued = self.images.metrics.count_queued();
+        self.abandoned.run_until_cancelled(future).await.ok_or_else(|| self.gave_up())
+    }
+
+    fn gave_up(&self) -> Error {
+        if self.started.elapsed() < self.timeout {
+            return Error::new(Reason::Cancelled, "the caller left");
+        }
+        let stage = match (*self.stage.lock(), &self.call.target.credentials) {
+            (Stage::Connecting, Some(given)) => {
+                &format!("connecting to monitors {}; check that they are reachable", given.monitors)
+            }
+            (Stage::Connecting, None) => "connecting to the server's monitors; check that they are reachable",
+            (Stage::Locking, _) => "waiting for an earlier change to this image; repeat the call",
+            (Stage::Queued, _) => "waiting for its turn; repeat the call",
+            (Stage::InCeph, _) if J::OPERATION.is_change() => {
+                "waiting for Ceph, which may still make the change; see `ceph status`, and repeat the call to learn the outcome"
+            }
+            (Stage::InCeph, _) => "waiting for Ceph; see `ceph status`",
+        };
+        let earlier =
+            self.last_failure.lock().as_ref().map(|error| format!(" (an earlier attempt: {error})"));
+        Error::new(
+            Reason::DeadlineExceeded,
+            format!("the deadline passed while {stage}{}", earlier.unwrap_or_default()),
+        )
+    }
+
+    fn subject(&self) -> String {
+        match self.job.subject() {
+            (pool, Some(name)) => format!("{pool}/{name}"),
+            (pool, None) => pool.to_string(),
+        }
+    }
+
+    fn name_subject(&self, error: Error) -> Error {
+        let (pool, name) = self.job.subject();
+        let error =
+            error.about(self.subject()).with("pool", &pool.name).with("namespace", pool.namespace_str());
+        name.iter().fold(error, |error, name| error.with("image", name))
+    }
+
+    fn log(&self, result: &Result<J::Output>) {
+        let (operation, caller): (&str, _) = (J::OPERATION.into(), &self.call.caller);
+        let error = result.as_ref().err().map(|error| &error.message);
+        if !J::OPERATION.is_change() {
+            return tracing::debug!(operation, caller, image = self.subject(), error, "read");
+        }
+        let Summary { outcome, size_before, size_after } = match result {
+            Ok(output) => J::summary(output),
+            Err(error) => Summary { outcome: error.reason.into(), ..Summary::default() },
+        };
+        if let Some((before, after)) = size_before.zip(size_after) {
+            self.images.metrics.grew(after.saturating_sub(before));
+        }
+        let (image, requested_bytes) = (self.subject(), self.job.requested_size());
+        tracing::info!(
+            operation,
+            caller,
+            image,
+            requested_bytes,
+            before_bytes = size_before,
+            after_bytes = size_after,
+            outcome,
+            error,
+            "change"
+        );
+    }
+}
+
+/// Runs blocking code off the async runtime.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(crashed)?
+}
+
+fn crashed(error: tokio::task::JoinError) -> Error {
+    Error::new(Reason::Internal, format!("the operation crashed, which is a bug to report: {error}"))
+}

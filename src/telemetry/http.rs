@@ -1,0 +1,60 @@
+//! `/metrics`, `/livez` and `/readyz`.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, HeaderValue};
+use http::{Request, Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::{Metrics, Readiness};
+
+const MAX_CONNECTIONS: usize = 64;
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+
+pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Arc<Readiness>) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (metrics, readiness) = (metrics.clone(), readiness.clone());
+        let service = service_fn(move |request: Request<_>| {
+            ready(Ok::<_, Infallible>(answer(request.uri().path(), &metrics, &readiness)))
+        });
+        tokio::spawn(async move {
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .max_buf_size(16 << 10)
+                .serve_connection(TokioIo::new(stream), service);
+            let _ = timeout(TIME_LIMIT, connection).await;
+            drop(place);
+        });
+    }
+}
+
+fn answer(path: &str, metrics: &Metrics, readiness: &Readiness) -> Response<String> {
+    let (status, body) = match path {
+        "/metrics" => (StatusCode::OK, metrics.render()),
+        "/livez" => (StatusCode::OK, "ok\n".into()),
+        "/readyz" => match readiness.pending() {
+            pending if pending.is_empty() => (StatusCode::OK, "ok\n".into()),
+            pending => (StatusCode::SERVICE_UNAVAILABLE, pending),
+        },
+        _ => (StatusCode::NOT_FOUND, "try /metrics, /livez or /readyz\n".into()),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response
+}

@@ -1,0 +1,26 @@
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+/// What the process is waiting for, by name. It is ready when that is nothing.
+#[derive(Default)]
+pub struct Readiness(Mutex<BTreeMap<&'static str, String>>);
+
+impl Readiness {
+    pub fn wait_for(&self, name: &'static str, why: impl ToString) {
+        self.0.lock().insert(name, why.to_string());
+    }
+
+    pub fn done(&self, name: &str) {
+        self.0.lock().remove(name);
+    }
+
+    /// One line for each thing waited for.
+    pub fn pending(&self) -> String {
+        self.0
+            .lock()
+            .iter()
+            .map(|(name, why)| format!("{name}: {}\n", why.replace(char::is_control, " ")))
+            .collect()
+    }
+}
