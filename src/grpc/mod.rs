@@ -1,0 +1,18 @@
+//! The gRPC door: listeners, TLS, and the translation between the proto and the model.
+
+mod gate;
+mod listener;
+mod replies;
+mod requests;
+mod server;
+mod service;
+mod status;
+mod tls;
+
+pub use listener::Listener;
+pub use server::Server;
+pub use tls::{Tls, TlsFiles};
+
+pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
+pub const MAX_CLIENT_CONNECTIONS: usize = 256;
+pub const MAX_PAGE_SIZE: usize = 10_000;
