@@ -1,0 +1,105 @@
+use std::collections::BTreeSet;
+
+use strum::{Display, EnumIter};
+
+use crate::kubernetes::NamespacedName;
+use crate::kubernetes::problem::Problem;
+
+/// The gravest first. The names are a promise to users.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, clap::ValueEnum)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Kind {
+    ImageMissing,
+    SharedImage,
+    SharedFileSystem,
+    PendingDeletion,
+    SizeMismatch,
+    BadSecret,
+    ExpansionStuck,
+    ExpansionForbidden,
+    OrphanImage,
+    BlocksUpgrade,
+}
+
+impl Kind {
+    pub fn remedy(self) -> &'static str {
+        match self {
+            Self::ImageMissing => {
+                "Look for the image with `rbd-sidecar list POOL --trash` and restore it; if it is gone for good, delete the PV."
+            }
+            Self::SharedImage => "Set both PVs to Retain, then delete the one that is wrong.",
+            Self::SharedFileSystem => {
+                "Two nodes that mount one file system corrupt it. Set the PV to ReadWriteOnce, and keep its pods on one node."
+            }
+            Self::PendingDeletion => {
+                "The shim or the provisioner will delete this image. To keep it, set the PV's persistentVolumeReclaimPolicy to Retain."
+            }
+            Self::SizeMismatch => {
+                "Raise the claim's request to at least the larger of the two, and the watcher brings both to the real size. If the claim already shows that size, use `rbd-sidecar resize`."
+            }
+            Self::BadSecret => "Put the key that `ceph auth get-key` prints into the Secret.",
+            Self::ExpansionStuck => "Remove the cause given, and run `rbd-sidecar serve --watch-claims`.",
+            Self::ExpansionForbidden => {
+                "Set allowVolumeExpansion: true on the class. A volume with no class has to be re-created under one (docs/static-csi.md)."
+            }
+            Self::OrphanImage => {
+                "Another Kubernetes cluster may own it. Check that, and `rbd status`, before you delete it yourself."
+            }
+            Self::BlocksUpgrade => {
+                "Kubernetes 1.31 and later cannot mount it. Re-create it as a static ceph-csi volume (docs/static-csi.md)."
+            }
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub kind: Kind,
+    pub object: String,
+    pub detail: String,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Unchecked {
+    pub object: String,
+    pub why: String,
+}
+
+#[derive(Default)]
+pub struct Report {
+    /// How many were looked at.
+    pub volumes: usize,
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    /// Those that the watcher and the provisioner would read.
+    pub secrets: BTreeSet<NamespacedName>,
+}
+
+impl Report {
+    pub(super) fn add(&mut self, kind: Kind, object: &str, detail: String) {
+        self.findings.push(Finding { kind, object: object.into(), detail });
+    }
+
+    pub(super) fn unchecked(&mut self, object: String, why: String) {
+        self.unchecked.push(Unchecked { object, why });
+    }
+
+    /// A bad Secret is a finding. Any other problem only means that we could not look.
+    pub(super) fn note(&mut self, object: String, problem: &Problem) {
+        match problem {
+            Problem::Secret(detail) => self.add(Kind::BadSecret, &object, detail.clone()),
+            other => self.unchecked(object, other.to_string()),
+        }
+    }
+
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.findings.extend(other.findings);
+        self.unchecked.extend(other.unchecked);
+        self.secrets.extend(other.secrets);
+    }
+
+    pub(super) fn sort(&mut self) {
+        self.findings.sort();
+        self.unchecked.sort();
+    }
+}

@@ -1,0 +1,188 @@
+//! What a claim needs, decided from the objects alone.
+
+use crate::kubernetes::records::Condition::{ControllerResizeError, FileSystemResizePending, Resizing};
+use crate::kubernetes::records::{Claim, Class, Condition, Progress, ResizeStatus, Volume};
+use crate::model::{Size, size};
+
+/// The first Kubernetes with no in-tree RBD.
+pub const WITHOUT_IN_TREE: u32 = 31;
+/// The first in which a failed expansion can be lowered by default.
+const WITH_RECOVERY: u32 = 32;
+
+pub struct Facts<'a> {
+    pub claim: &'a Claim,
+    pub volume: &'a Volume,
+    pub class: Option<&'a Class>,
+    pub minor_version: u32,
+    pub max_size: Size,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Plan {
+    Nothing,
+    /// The image and the PV are grown; the file system is the node's to grow.
+    AwaitNode,
+    /// The expansion is over, but left marks on the claim or the volume.
+    Tidy,
+    Unmountable,
+    Refuse(Refusal),
+    Grow(Size),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "the volume's claimRef is not this claim; it belongs to another, or to an earlier one of this name"
+    )]
+    ForeignVolume,
+    #[error(
+        "the volume names no StorageClass; re-create it under one that allows expansion (docs/static-csi.md)"
+    )]
+    NoClass,
+    #[error("the volume's StorageClass {0:?} does not exist; create it with allowVolumeExpansion: true")]
+    ClassMissing(String),
+    #[error("the volume's StorageClass {0:?} forbids expansion; set allowVolumeExpansion: true on it")]
+    ClassForbids(String),
+    #[error(
+        "the request of {} is above the limit of {limit} [SIZE_ABOVE_LIMIT]; raise --max-image-size, or if it \
+         was mistyped {remedy} (docs/expansion.md#taking-back-a-mistyped-size)",
+        size::human(*request),
+        remedy = if *can_lower { "lower it" } else { "first set the PV's reclaim policy to Retain, then re-create the claim" }
+    )]
+    TooLarge { request: u64, limit: Size, can_lower: bool },
+    #[error(
+        "volume {0} is bound too and points at the same image; delete the wrong one after setting both to Retain"
+    )]
+    SharedImage(String),
+}
+
+impl Facts<'_> {
+    pub fn plan(&self) -> Plan {
+        let Self { claim, volume, .. } = self;
+        let progress = &claim.progress;
+        if !claim.is_bound || !volume.is_ours() {
+            return Plan::Nothing;
+        }
+        if volume.is_in_tree() && self.minor_version >= WITHOUT_IN_TREE {
+            return Plan::Unmountable;
+        }
+        let is_theirs = volume.claim_uid != claim.uid;
+        if claim.request <= progress.capacity {
+            // While the volume is larger than the claim knows, the node still has work to do.
+            let is_over = volume.capacity <= progress.capacity && !is_theirs;
+            let has_marks = volume.has_pre_resize_capacity || *progress != self.settled();
+            return if is_over && has_marks { Plan::Tidy } else { Plan::Nothing };
+        }
+        if is_theirs {
+            return Plan::Refuse(Refusal::ForeignVolume);
+        }
+        if self.is_up_to_the_node() {
+            return Plan::AwaitNode;
+        }
+        if let Some(refusal) = class_refusal(volume, self.class) {
+            return Plan::Refuse(refusal);
+        }
+        // Even when the PV is large enough: people edit it by hand, and then the image is not.
+        match Size::at_least(claim.request) {
+            Ok(size) if size <= self.max_size => Plan::Grow(size),
+            _ => Plan::Refuse(Refusal::TooLarge {
+                request: claim.request,
+                limit: self.max_size,
+                can_lower: self.has_recovery(),
+            }),
+        }
+    }
+
+    fn is_up_to_the_node(&self) -> bool {
+        let Progress { conditions, status, allocated, .. } = &self.claim.progress;
+        let is_grown = self.volume.capacity >= self.claim.request;
+        match status {
+            // Let the node finish one size before it is given the next.
+            Some(ResizeStatus::NodeResizeInProgress) => {
+                is_grown || allocated.is_some_and(|size| self.volume.capacity >= size)
+            }
+            Some(ResizeStatus::NodeResizePending | ResizeStatus::NodeResizeInfeasible) => {
+                is_grown && !conditions.contains(&ControllerResizeError)
+            }
+            Some(_) => false,
+            None => is_grown && conditions == &[FileSystemResizePending],
+        }
+    }
+
+    /// Whether claims have `allocatedResources` and its status. Where a feature gate has turned them
+    /// off, the API server drops what we write there, and the conditions alone tell the story.
+    fn has_recovery(&self) -> bool {
+        self.minor_version >= WITH_RECOVERY || self.claim.progress.status.is_some()
+    }
+
+    /// The status while we grow the image.
+    pub fn growing(&self) -> Progress {
+        let Claim { progress, request, .. } = self.claim;
+        // An attempt at a larger, since lowered request may have reached Ceph.
+        let uncertain =
+            progress.allocated.filter(|_| progress.status == Some(ResizeStatus::ControllerResizeInProgress));
+        self.with_recovery(
+            vec![Resizing],
+            Some(ResizeStatus::ControllerResizeInProgress),
+            uncertain.unwrap_or(0).max(*request),
+        )
+    }
+
+    /// The status once the volume has been grown.
+    pub fn grown(&self) -> Progress {
+        let Claim { progress, request, .. } = self.claim;
+        let allocated = progress.allocated.unwrap_or(0).min(self.volume.capacity).max(*request);
+        if self.volume.needs_node() {
+            // With status.capacity raised, kubelet would skip the file system.
+            self.with_recovery(
+                vec![FileSystemResizePending],
+                Some(ResizeStatus::NodeResizePending),
+                allocated,
+            )
+        } else {
+            Progress { capacity: self.volume.capacity, ..self.with_recovery(vec![], None, allocated) }
+        }
+    }
+
+    /// The status that says "lower the request", if this cluster has one and the claim lacks it.
+    pub fn infeasible(&self) -> Option<Progress> {
+        let Claim { progress, request, .. } = self.claim;
+        let status = ResizeStatus::ControllerResizeInfeasible;
+        let is_said = progress.conditions.contains(&ControllerResizeError)
+            && progress
+                .status
+                .is_none_or(|current| current == status && progress.allocated == Some(*request));
+        let is_possible =
+            self.has_recovery() && self.minor_version >= WITHOUT_IN_TREE && i64::try_from(*request).is_ok();
+        (is_possible && !is_said)
+            .then(|| self.with_recovery(vec![ControllerResizeError], Some(status), *request))
+    }
+
+    /// The status with no trace of an expansion in progress.
+    pub fn settled(&self) -> Progress {
+        Progress { conditions: vec![], status: None, ..self.claim.progress.clone() }
+    }
+
+    fn with_recovery(
+        &self,
+        conditions: Vec<Condition>,
+        status: Option<ResizeStatus>,
+        allocated: u64,
+    ) -> Progress {
+        let progress = Progress { conditions, ..self.claim.progress.clone() };
+        if self.has_recovery() {
+            Progress { status, allocated: Some(allocated), ..progress }
+        } else {
+            progress
+        }
+    }
+}
+
+/// The API server checks this when a claim is edited, but not when one is created oversized.
+pub fn class_refusal(volume: &Volume, class: Option<&Class>) -> Option<Refusal> {
+    match class {
+        _ if volume.class.is_empty() => Some(Refusal::NoClass),
+        None => Some(Refusal::ClassMissing(volume.class.clone())),
+        Some(class) => (!class.allows_expansion).then(|| Refusal::ClassForbids(class.name.clone())),
+    }
+}
