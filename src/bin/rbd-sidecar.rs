@@ -1,0 +1,5 @@
+//! The server, its client commands and the audit.
+
+fn main() {
+    rbd_sidecar::cli::main()
+}

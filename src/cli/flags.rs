@@ -1,0 +1,88 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::images::OwnCluster;
+use crate::kubernetes::{self, MonitorMapping, NamespacedName};
+use crate::model::{Monitors, User};
+
+pub const DEFAULT_MAX_IMAGE_SIZE: &str = "64Ti";
+
+#[derive(Args)]
+#[command(next_help_heading = "Ceph (needed only where requests and StorageClasses carry no credentials)")]
+pub struct CephFlags {
+    /// Ceph's configuration [default: $CEPH_CONF, then Ceph's usual places]
+    #[arg(long, env = "RBD_SIDECAR_CEPH_CONF", value_name = "FILE")]
+    ceph_conf: Option<PathBuf>,
+    /// Monitor addresses, in place of mon_host
+    #[arg(long, env = "RBD_SIDECAR_MONITORS", value_name = "LIST")]
+    monitors: Option<Monitors>,
+    /// The cephx user
+    #[arg(long, env = "RBD_SIDECAR_CEPH_USER", value_name = "ID", default_value = "admin")]
+    ceph_user: User,
+    /// The user's key, bare or in a keyring [default: the keyring in Ceph's configuration]
+    #[arg(long, env = "RBD_SIDECAR_KEY_FILE", value_name = "FILE", hide_env_values = true)]
+    key_file: Option<PathBuf>,
+    /// How long one request to a monitor or an OSD may take
+    #[arg(long, env = "RBD_SIDECAR_CEPH_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = at_least_a_second)]
+    pub ceph_timeout: Duration,
+}
+
+impl CephFlags {
+    pub fn own_cluster(&self) -> crate::model::Result<OwnCluster> {
+        let cluster = OwnCluster {
+            conf: self.ceph_conf.clone(),
+            monitors: self.monitors.clone(),
+            user: self.ceph_user.clone(),
+            key_file: self.key_file.clone(),
+        };
+        cluster.check().map(|()| cluster)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct KubernetesFlags {
+    /// [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
+    #[arg(long, env = "RBD_SIDECAR_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// API requests a second, with bursts of twice as many; 0 lifts the limit
+    #[arg(long, env = "RBD_SIDECAR_KUBE_API_QPS", value_name = "N", default_value_t = 100)]
+    kube_api_qps: u32,
+    /// ceph-csi's ConfigMap of clusters, for static ceph-csi volumes
+    #[arg(long, env = "RBD_SIDECAR_CSI_CONFIG_MAP", value_name = "NAMESPACE/NAME")]
+    csi_config_map: Option<NamespacedName>,
+    /// Reach volumes that name one of the OLD monitors at the NEW ones, if those have this fsid
+    #[arg(long, env = "RBD_SIDECAR_MONITOR_MAP", value_name = "OLD=NEW@FSID", value_delimiter = '|')]
+    monitor_map: Vec<MonitorMapping>,
+}
+
+impl KubernetesFlags {
+    pub fn settings(self) -> kubernetes::Settings {
+        let Self { kubeconfig, kube_api_qps: qps, csi_config_map, monitor_map } = self;
+        kubernetes::Settings { kubeconfig, qps, csi_config_map, monitor_map }
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum OutputFormat {
+    Text,
+    Json,
+}
+
+/// `90s`, `1h 30m`, `7d`; up to ten years, so that adding one to a time cannot overflow.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration > Duration::from_secs(3650 * 24 * 3600) => Err("the limit is 3650d".into()),
+        parsed => parsed.map_err(|error| format!("{error}; write a time like 30s, 15m or 7d")),
+    }
+}
+
+pub fn at_least_a_second(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|duration| {
+        if duration.as_secs() == 0 { Err("the least is 1s".into()) } else { Ok(duration) }
+    })
+}

@@ -1,0 +1,60 @@
+//! Finds the monitors, user and key the way `rbd` does, as far as that takes no Ceph library.
+
+use std::path::{Path, PathBuf};
+
+use super::arguments::ClusterOptions;
+use super::failure::{EINVAL, Failure};
+use crate::model::{Key, User, ini};
+use crate::v1;
+
+/// `None`, the sidecar's own cluster, only if the command line names no part of another.
+pub fn choose(options: &ClusterOptions) -> Result<Option<v1::Cluster>, Failure> {
+    let ClusterOptions { monitors, id, key, keyfile, keyring, conf } = options;
+    if monitors.is_none()
+        && id.is_none()
+        && key.is_none()
+        && keyfile.is_none()
+        && keyring.is_none()
+        && conf.is_none()
+    {
+        return Ok(None);
+    }
+    let user: User = id.as_deref().unwrap_or("admin").parse()?;
+    let conf = match conf.clone().or_else(|| std::env::var_os("CEPH_CONF").map(PathBuf::from)) {
+        Some(path) => read("the Ceph configuration", &path)?,
+        None => std::fs::read("/etc/ceph/ceph.conf").unwrap_or_default(),
+    };
+    let conf = String::from_utf8_lossy(&conf);
+    let configured = |option| ini::lookup(&conf, &[&user.to_string(), "client", "global"], option);
+
+    let monitors = monitors.as_deref().or(configured("mon_host"));
+    let monitors = monitors.ok_or_else(|| {
+        Failure::new(EINVAL, "give -m too, or no credentials at all to use the sidecar's own")
+    })?;
+    let key = match (key, keyfile.as_ref().or(keyring.as_ref())) {
+        (Some(key), _) => key.parse()?,
+        (None, Some(path)) => Key::from_file_contents(&read("the key file or keyring", path)?, &user)?,
+        (None, None) => Key::from_file_contents(&find_keyring(configured("keyring"), &user)?, &user)?,
+    };
+    Ok(Some(v1::Cluster {
+        monitors: vec![monitors.to_owned()],
+        user: user.to_string(),
+        key: key.expose().to_owned(),
+    }))
+}
+
+fn find_keyring(configured: Option<&str>, user: &User) -> Result<Vec<u8>, Failure> {
+    let paths =
+        configured.unwrap_or("/etc/ceph/$cluster.$name.keyring,/etc/ceph/$cluster.keyring,/etc/ceph/keyring");
+    let paths =
+        paths.replace("$cluster", "ceph").replace("$name", &user.to_string()).replace("$id", user.as_str());
+    let found = paths.split(',').find_map(|path| std::fs::read(path.trim()).ok());
+    found.ok_or_else(|| {
+        Failure::new(EINVAL, format!("no keyring for {user} at {paths}; give --key, --keyfile or --keyring"))
+    })
+}
+
+fn read(what: &str, path: &Path) -> Result<Vec<u8>, Failure> {
+    let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    std::fs::read(path).map_err(|error| Failure::new(EINVAL, format!("cannot read {what}: {error}")))
+}

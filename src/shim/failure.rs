@@ -1,0 +1,71 @@
+use tonic::Status;
+
+use crate::client;
+use crate::model::{Error, Reason};
+
+/// `rbd` exits with the errno of what went wrong, and with 1 for a command line that it cannot parse.
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+pub const USAGE: u8 = 1;
+pub const EEXIST: u8 = 17;
+pub const EINVAL: u8 = 22;
+pub const EDOM: u8 = 33;
+pub const ENOTCONN: u8 = 107;
+const EIO: u8 = 5;
+
+impl Failure {
+    pub fn new(code: u8, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    pub fn io(error: std::io::Error) -> Self {
+        Self::new(EIO, error)
+    }
+
+    /// Scripts look for the "(2) No such file or directory" that `rbd` prints.
+    pub fn errno(code: u8, message: &str) -> Self {
+        let text = std::io::Error::from_raw_os_error(code.into()).to_string();
+        Self::new(code, format!("{message}: ({code}) {}", text.split(" (").next().unwrap_or_default()))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(errno(error.reason), error)
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        match client::reason(&status) {
+            Some(reason) => Self::errno(reason.parse().map_or(EIO, errno), status.message()),
+            None => {
+                Self::new(ENOTCONN, format!("no answer from rbd-sidecar: {}", client::root_cause(&status)))
+            }
+        }
+    }
+}
+
+fn errno(reason: Reason) -> u8 {
+    use Reason::*;
+    match reason {
+        CephPermissionDenied | PoolNotAllowed | ClientNotAllowed => 1,
+        ImageNotFound | PoolNotFound | NamespaceNotFound | ClusterNotConfigured => 2,
+        Internal | Cancelled => EIO,
+        Overloaded => 11,
+        CephAuthFailed => 13,
+        ImageInUse | ImageLocked | LockOwnerUnresponsive => 16,
+        ImageExists | ImageIncomplete => EEXIST,
+        InvalidArgument | SizeAboveLimit | ShrinkNotAllowed | ImageIdMismatch | TrashEntryAmbiguous
+        | ClusterMismatch | MessageTooLarge => EINVAL,
+        PoolFull => 28,
+        ReadOnly => 30,
+        ImageHasSnapshots => 39,
+        Unsupported => 95,
+        ClientBlocklisted => 108,
+        ClusterUnreachable | CephTimeout | DeadlineExceeded => 110,
+    }
+}
