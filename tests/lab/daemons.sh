@@ -52,7 +52,11 @@ await() { # WHAT COMMAND...
 }
 
 down() {
-  local file
+  local file nested
+  # Tests keep their private labs inside the shared one, so that even a killed run leaves none behind.
+  for nested in "$LAB_STATE"/labs/*/; do
+    [[ ! -d $nested ]] || LAB_STATE=$nested down
+  done
   [[ -d $LAB_STATE/run ]] || return 0
   for file in "$LAB_STATE"/run/*.pid; do
     halt "$(basename "$file" .pid)"

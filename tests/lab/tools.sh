@@ -154,11 +154,6 @@ from_release() { # NAME VERSION DIR
       download "$base" "$base.sha256sum" "$dir/archive"
       tar -xzf "$dir/archive" -C "$dir/bin" --strip-components 1 "linux-$arch/helm"
       ;;
-    prometheus | promtool)
-      base=https://github.com/prometheus/prometheus/releases/download/v$version
-      download "$base/prometheus-$version.linux-$arch.tar.gz" "$base/sha256sums.txt" "$dir/archive"
-      tar -xzf "$dir/archive" -C "$dir/bin" --strip-components 1 --wildcards '*/prometheus' '*/promtool'
-      ;;
     cargo-deny) cargo install --locked --root "$dir" "cargo-deny@$version" ;;
   esac
 }
@@ -170,7 +165,12 @@ need_tools() { # NAME...
       grpcurl) package=grpcurl version=1.9.3 ;;
       buf) package=buf version=1.66.0 ;;
       helm) package=kubernetes-helm version=3.19.0 ;;
-      prometheus | promtool) package=prometheus version=2.34.0 ;;
+      prometheus | promtool)
+        dir=$LAB_TOOLS/prometheus
+        [[ -x $dir/usr/bin/$name ]] || unpack_packages "$dir" '^(prometheus|promtool)$' prometheus
+        link_tool "$dir/usr/bin/$name"
+        continue
+        ;;
       cargo-deny) package=cargo-deny version=0.19.0 ;;
       *) die "no recipe for $name" ;;
     esac
