@@ -1,6 +1,6 @@
 //! Plain RADOS objects: locks, attributes and notifications.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::time::Duration;
 use std::{ptr, slice};
 
@@ -25,7 +25,7 @@ impl IoCtx<'_> {
     /// removes the object with the lock; `rados_lock_exclusive` would leave one behind per image.
     pub fn lock(&self, object: &str, duration: Duration, mode: LockMode) -> Result<()> {
         let request = encode_lock_request(duration, mode);
-        self.write(object, |op| {
+        self.write(object, 0, |op| {
             // SAFETY: the op is live and copies the request, and a null result pointer is allowed.
             unsafe {
                 let (class, method) = (c"lock".as_ptr(), c"lock".as_ptr());
@@ -70,7 +70,7 @@ impl IoCtx<'_> {
 
     /// Sets or removes an attribute, and never creates the object.
     pub fn set_attribute(&self, object: &str, name: &CStr, value: Option<&str>) -> Result<()> {
-        self.write(object, |op| {
+        self.write(object, 0, |op| {
             // SAFETY: the op is live and copies the name and the value.
             unsafe {
                 sys::rados_write_op_assert_exists(op);
@@ -81,6 +81,14 @@ impl IoCtx<'_> {
                     None => sys::rados_write_op_rmxattr(op, name.as_ptr()),
                 }
             }
+        })
+    }
+
+    /// Creates an empty object unless it exists, even in a full pool.
+    pub fn force_create(&self, object: &str) -> Result<()> {
+        // SAFETY: the op is live, and librados ignores the category.
+        self.write(object, sys::LIBRADOS_OPERATION_FULL_FORCE, |op| unsafe {
+            sys::rados_write_op_create(op, 0, ptr::null())
         })
     }
 
@@ -105,7 +113,7 @@ impl IoCtx<'_> {
         }
     }
 
-    fn write(&self, object: &str, prepare: impl FnOnce(sys::rados_write_op_t)) -> Result<()> {
+    fn write(&self, object: &str, flags: c_int, prepare: impl FnOnce(sys::rados_write_op_t)) -> Result<()> {
         let object = c_string(object)?;
         // SAFETY: takes no arguments.
         let op = unsafe { sys::rados_create_write_op() };
@@ -115,7 +123,7 @@ impl IoCtx<'_> {
         prepare(op);
         // SAFETY: the op and the ioctx are live, a null time means now, and the op is freed once.
         unsafe {
-            let code = sys::rados_write_op_operate(op, self.raw, object.as_ptr(), ptr::null_mut(), 0);
+            let code = sys::rados_write_op_operate(op, self.raw, object.as_ptr(), ptr::null_mut(), flags);
             sys::rados_release_write_op(op);
             check(code).map(drop)
         }

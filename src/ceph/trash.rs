@@ -55,6 +55,7 @@ impl IoCtx<'_> {
         }))
     }
 
+    /// Leaves out images that are being removed.
     pub fn trash_list(&self) -> Result<Vec<Trashed>> {
         // SAFETY: the ioctx is live and the count is the buffer's.
         let mut raw =

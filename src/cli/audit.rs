@@ -92,12 +92,8 @@ fn text(report: &Report) -> String {
         sections.push(format!("unchecked ({})\n{rows}", report.unchecked.len()));
     }
     if !report.secrets.is_empty() {
-        let pairs = report
-            .secrets
-            .iter()
-            .map(|secret| format!("  - {{namespace: {:?}, name: {:?}}}\n", secret.namespace, secret.name));
-        sections
-            .push(format!("The chart's values must grant these:\nsecrets:\n{}", pairs.collect::<String>()));
+        let names = table(report.secrets.iter().map(|secret| [format!("  - {secret}")]));
+        sections.push(format!("The chart's values must grant these:\nsecrets:\n{names}"));
     }
     sections.push(format!(
         "Volumes: {}. Findings: {}. Unchecked: {}.\n",

@@ -26,7 +26,7 @@ Exit codes:
 
 #[derive(Parser)]
 #[command(version, about, after_help = HELP)]
-struct Arguments {
+pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Command,
 }

@@ -11,6 +11,8 @@ mod tls;
 
 pub use listener::Listener;
 pub use server::Server;
+#[cfg(test)]
+pub use status::code;
 pub use tls::{Tls, TlsFiles};
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 10;

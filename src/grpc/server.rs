@@ -153,7 +153,11 @@ impl Server {
                 .timer(TokioTimer::new())
                 .keep_alive_interval(Duration::from_secs(60))
                 .max_concurrent_streams(MAX_STREAMS)
-                .initial_connection_window_size(128 << 10)
+                // With h2's flood defences at their defaults, a burst of small calls, or of cancelled
+                // or refused ones, would end the connection and every call on it.
+                .initial_connection_window_size(2 << 20)
+                .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+                .max_local_error_reset_streams(None)
                 .auto_date_header(false)
                 .serve_connection(
                     TokioIo::new(stream),

@@ -4,7 +4,7 @@ use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Settings;
+use super::{Settings, probe};
 use crate::ceph::{Config, Errno, Rados};
 use crate::model::{Credentials, Error, Host, Key, Monitor, Monitors, Reason, Result, User};
 
@@ -28,7 +28,7 @@ const TUNING: [(&str, &str, bool); 8] = [
     ("err_to_journald", "false", false),
     // It would hand the key to whoever can open it.
     ("admin_socket", "", true),
-    // Ask every address at once, so that a dead monitor costs no time.
+    // Ask every address at once, so that a monitor out of quorum costs no time.
     ("mon_client_hunt_parallel", "16", true),
     ("mon_client_hunt_interval", "1", true),
     // We move no data: caches would only cost time and memory.
@@ -122,10 +122,11 @@ pub fn connect(settings: &Settings, credentials: Option<&Credentials>) -> Result
         set("key", key.expose())?;
     }
     let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
-    set("client_mount_timeout", &seconds(settings.ceph_timeout.min(CONNECT_TIMEOUT)))?;
+    let patience = settings.ceph_timeout.min(CONNECT_TIMEOUT);
+    set("client_mount_timeout", &seconds(patience))?;
     set("rados_mon_op_timeout", &seconds(settings.ceph_timeout))?;
     set("rados_osd_op_timeout", &seconds(settings.ceph_timeout))?;
-    set("mon_host", &addresses(&monitors)?.to_string())?;
+    set("mon_host", &live_addresses(&monitors, patience)?.to_string())?;
     config.connect().map_err(|errno| explain(errno, &monitors, user))
 }
 
@@ -136,10 +137,13 @@ pub fn resolve(monitor: &Monitor) -> Vec<Monitor> {
     found.map(|address| Monitor { host: Host::Ip(address.ip()), ..monitor.clone() }).collect()
 }
 
-/// Ceph's own lookup fails as a whole for one stale name, and takes no `v2:` before a name.
-fn addresses(monitors: &Monitors) -> Result<Monitors> {
-    Monitors::new(monitors.iter().flat_map(resolve).collect()).map_err(|_| {
-        let message = format!("cannot resolve monitors {monitors}; check the names and this host's DNS");
+/// Names are resolved here because Ceph's own lookup fails as a whole for one stale name.
+fn live_addresses(monitors: &Monitors, patience: Duration) -> Result<Monitors> {
+    let addresses: Vec<_> = monitors.iter().flat_map(resolve).collect();
+    let probing = probe::answering(addresses.into_iter(), patience);
+    tokio::runtime::Handle::current().block_on(probing).map_err(|error| {
+        let message =
+            format!("cannot reach monitors {monitors}: {error}; check the addresses and the network");
         Error::new(Reason::ClusterUnreachable, message).with("monitors", monitors)
     })
 }
@@ -171,7 +175,7 @@ fn explain(errno: Errno, monitors: &Monitors, user: &User) -> Error {
         _ => (
             Reason::ClusterUnreachable,
             format!(
-                "cannot reach monitors {monitors} ({errno}); check the addresses, the network and the quorum"
+                "monitors {monitors} answer but do not let us in ({errno}); check that they have a quorum"
             ),
         ),
     };

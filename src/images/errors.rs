@@ -58,7 +58,6 @@ pub fn check_pool_exists(rados: &Rados, io: &IoCtx, pool: &Pool) -> Result<(), E
 pub fn explain(errno: Errno) -> Error {
     let (reason, message) = match errno.0 {
         libc::ENOENT => (Reason::ImageNotFound, "no such image; check the name with `rbd-sidecar list`".into()),
-        libc::ENODEV => (Reason::PoolNotFound, "the image's data pool has been deleted; it can only be removed".into()),
         libc::ETIMEDOUT => (
             Reason::CephTimeout,
             "Ceph did not answer in time, so a change may or may not have happened; see `ceph status` for \

@@ -42,6 +42,10 @@ impl Lease<'_> {
         }
     }
 
+    pub fn is_waived(&self) -> bool {
+        self.object.is_none()
+    }
+
     fn renew(&self) -> Result<(), Errno> {
         self.object.map_or(Ok(()), |object| {
             self.site.io.lock(object, self.site.settings.lease_time, LockMode::RenewOnly)

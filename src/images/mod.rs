@@ -11,6 +11,7 @@ mod jobs;
 mod lease;
 mod locks;
 mod policy;
+mod probe;
 mod purger;
 mod runner;
 

@@ -15,8 +15,15 @@ use super::{Call, Images, MAX_CALLS, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Errno;
 use crate::model::{Error, Reason, Result};
 
-const RETRIES: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_times(2).with_jitter();
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_millis(500))
+    .without_max_times()
+    .with_jitter();
+/// A transient error is final once both are used up: long enough for a monitor to restart, and soon
+/// enough that the caller hears the cause and not just its deadline.
+const ATTEMPTS: usize = 3;
+const RETRY_TIME: Duration = Duration::from_secs(5);
 /// Another sidecar's lease is waited for until the deadline.
 const LEASE_POLLS: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(3))
@@ -101,14 +108,21 @@ impl<J: Job> Running<J> {
             .try_acquire()
             .map_err(|_| overloaded(MAX_CALLS_PER_CONNECTION, "for this cluster"))?;
 
-        let (mut retries, mut lease_polls) = (RETRIES.build(), LEASE_POLLS.build());
+        let (mut retries, mut lease_polls) = (RETRIES.build().zip(1..), LEASE_POLLS.build());
         loop {
             let error = match self.attempt(&slot).await {
                 Err(error) if error.reason.is_transient() => error,
                 result => return result,
             };
             let is_leased = error.reason == Reason::ImageLocked;
-            let Some(delay) = (if is_leased { lease_polls.next() } else { retries.next() }) else {
+            let is_due =
+                |&(_, attempts): &(_, usize)| attempts < ATTEMPTS || self.started.elapsed() < RETRY_TIME;
+            let delay = if is_leased {
+                lease_polls.next()
+            } else {
+                retries.next().filter(is_due).map(|(delay, _)| delay)
+            };
+            let Some(delay) = delay else {
                 return Err(error);
             };
             if self.started.elapsed() + delay >= self.timeout {

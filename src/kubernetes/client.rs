@@ -18,7 +18,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 /// Until the answer begins; a watch may then go on for minutes.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// Each takes a TLS connection.
-const CONCURRENT_REQUESTS: usize = 16;
+pub const CONCURRENT_REQUESTS: usize = 16;
 
 #[derive(Clone)]
 pub struct Connection {

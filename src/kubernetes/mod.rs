@@ -32,6 +32,8 @@ pub use leader::Election;
 use problem::Problem;
 pub use records::NamespacedName;
 use records::Volume;
+#[cfg(test)]
+pub use {client::CONCURRENT_REQUESTS, events::EventReason, queue::WORKERS_PER_LANE};
 
 use crate::images::Images;
 use crate::telemetry::{Metrics, Readiness};

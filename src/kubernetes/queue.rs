@@ -14,7 +14,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-const WORKERS_PER_LANE: usize = 16;
+pub const WORKERS_PER_LANE: usize = 16;
 /// With jitter, up to twice these. Nothing tells us when a Secret has been mended.
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))

@@ -18,3 +18,5 @@ pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, TrashEntry, Watc
 pub use monitors::{Host, Monitor, Monitors};
 pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName};
 pub use size::Size;
+#[cfg(test)]
+pub use {monitors::MAX_ADDRESSES, names::MAX_NAME_BYTES};

@@ -4,8 +4,7 @@ use std::str::FromStr;
 
 use super::{Error, Result};
 
-const MAX_ADDRESSES: usize = 64;
-const DEFAULT_PORTS: [u16; 2] = [3300, 6789];
+pub const MAX_ADDRESSES: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Host {
@@ -23,9 +22,11 @@ pub struct Monitor {
 }
 
 impl Monitor {
+    pub const DEFAULT_PORTS: [u16; 2] = [3300, 6789];
+
     /// A monitor listens on both default ports, so those and no port at all mean the same one.
     fn is_same_as(&self, other: &Self) -> bool {
-        let port = |monitor: &Self| monitor.port.filter(|port| !DEFAULT_PORTS.contains(port));
+        let port = |monitor: &Self| monitor.port.filter(|port| !Self::DEFAULT_PORTS.contains(port));
         self.host == other.host && port(self) == port(other)
     }
 

@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use super::{Error, Result};
 
-const MAX_NAME_BYTES: usize = 255;
+pub const MAX_NAME_BYTES: usize = 255;
 
 /// librbd accepts `/` and `@`, but the `rbd` command could never name such an image again.
 pub(super) fn check_name(what: &str, text: &str) -> Result<()> {

@@ -8,6 +8,8 @@ use crate::images::job::{Job, Operation, Site, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{Error, ImageId, ImageInfo, ImageRef, Pool, Reason, TrashEntry};
 
+const TRASH_OBJECT: &str = "rbd_trash";
+
 pub struct Delete {
     pub image: ImageRef,
     pub expected_id: Option<ImageId>,
@@ -72,18 +74,31 @@ impl Delete {
             Err(Errno::NOT_FOUND) => return self.finish_interrupted(site, lease, seconds),
             image => self.examine(site, &image?)?,
         };
-        if period.is_zero() {
-            lease.confirm()?;
-            site.io.remove_image(name)?;
-        } else if info.layout.format == 1 {
-            return refuse(
-                Reason::Unsupported,
-                "a format 1 image cannot go to the trash; delete it with a trash period of zero",
-            );
-        } else {
+        if seconds > 0 {
+            if info.layout.format == 1 {
+                return refuse(
+                    Reason::Unsupported,
+                    "a format 1 image cannot go to the trash; delete it with a trash period of zero",
+                );
+            }
             trash_mark::set(site, &info.id, seconds)?;
-            lease.confirm()?;
-            site.io.trash_move(name, seconds)?;
+        }
+        if lease.is_waived() {
+            // Even a removal passes through the trash, and on a full pool librbd cannot start one.
+            site.io.force_create(TRASH_OBJECT)?;
+        }
+        lease.confirm()?;
+        match if seconds > 0 { site.io.trash_move(name, seconds) } else { site.io.remove_image(name) } {
+            // librbd also says ENOENT when it could not write the trash entry.
+            Err(Errno::NOT_FOUND)
+                if Image::open_read_only(site.io, name).map(drop) != Err(Errno::NOT_FOUND) =>
+            {
+                return refuse(
+                    Reason::Internal,
+                    "librbd could not delete it and gave no cause; see `ceph df` for a full pool, and try again",
+                );
+            }
+            deleted => deleted?,
         }
 
         // With rbd_move_to_trash_on_remove set on the pool, even a removal ends in the trash.
@@ -112,16 +127,21 @@ impl Delete {
     /// was nothing.
     fn finish_interrupted(&self, site: &Site, lease: &Lease, trash_seconds: u64) -> Outcome<Deleted> {
         let name = self.image.name.as_str();
-        let mut entries = site.io.trash_list()?;
-        entries.retain(|entry| {
-            entry.name == name && self.expected_id.as_ref().is_none_or(|id| id.as_str() == entry.id)
-        });
-        let latest =
-            |source| entries.iter().filter(|entry| entry.source == source).max_by_key(|entry| entry.deleted);
+        let entry = match &self.expected_id {
+            Some(id) => site.io.trash_get(id.as_str())?.filter(|entry| entry.name == name),
+            None => site
+                .io
+                .trash_list()?
+                .into_iter()
+                .filter(|entry| entry.name == name)
+                .max_by_key(|entry| entry.deleted),
+        };
         lease.confirm()?;
 
         // A removal would destroy what was on its way to the trash.
-        if let Some(entry) = latest(TrashSource::User).filter(|_| trash_seconds > 0) {
+        if let Some(entry) =
+            entry.as_ref().filter(|entry| entry.source == TrashSource::User && trash_seconds > 0)
+        {
             match site.io.trash_move(name, trash_seconds) {
                 Err(Errno::NOT_FOUND) => {}
                 moved => {
@@ -133,11 +153,13 @@ impl Delete {
                 }
             }
         }
-        match (latest(TrashSource::Removing), &self.expected_id) {
-            (Some(entry), _) => site.io.trash_remove(&entry.id, true)?,
-            (None, None) => site.io.remove_image(name)?,
+        match (&self.expected_id, entry) {
+            (None, _) => site.io.remove_image(name)?,
             // Not by name: an image that has just been created under it is not the expected one.
-            (None, Some(_)) => return Err(Errno::NOT_FOUND.into()),
+            (Some(_), Some(entry)) if entry.source == TrashSource::Removing => {
+                site.io.trash_remove(&entry.id, true)?
+            }
+            (Some(_), _) => return Err(Errno::NOT_FOUND.into()),
         }
         Ok(Deleted::Removed { size: None })
     }
