@@ -1,0 +1,59 @@
+//! The client commands.
+
+use crate::harness::*;
+
+#[test]
+fn commands_say_what_happened() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let pool = ceph.namespace();
+    for (command, output) in [
+        ("create @/a --size 1.5~GiB", "Created @/a, 1.5 GiB\n"),
+        ("create @/a --size 1536Mi", "@/a is already there, 1.5 GiB\n"),
+        ("resize @/a -s 2G", "Resized @/a from 1.5 GiB to 1908 MiB\n"),
+        ("resize @/a -s 2gb", "@/a is already 1908 MiB\n"),
+        ("create @/b -s 1Mi --features none --object-size 64Ki", "Created @/b, 1 MiB\n"),
+        ("list @", "a\nb\n"),
+        ("delete @/a", "Removed @/a\n"),
+    ] {
+        assert_eq!(sidecar.cli(command.replace('@', &pool)).ok(), output.replace('@', &pool));
+    }
+    assert_has(
+        sidecar.cli(format!("info {pool}/b")).ok(),
+        "Size:         1 MiB (1048576 bytes)\nFormat:       2\nFeatures:     none\n",
+    );
+
+    let id = ceph.info(&format!("{pool}/b"))["id"].clone();
+    assert_eq!(
+        sidecar.cli(format!("list {pool} -o json")).json(),
+        json!({"images": [{"name": "b", "id": id}]})
+    );
+    let mut info = sidecar.cli(format!("info {pool}/b -o json")).json();
+    info["image"]["create_time"].take().as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let expected = json!({
+        "pool": "kube", "namespace": pool.replace("kube/", ""), "name": "b", "id": id, "size_bytes": MIB, "features": [],
+        "format": 2, "object_size_bytes": 65536, "data_pool": "", "parent": null, "snapshot_count": 0, "create_time": null, "watchers": [],
+    });
+    assert_eq!(info, json!({"image": expected}));
+}
+
+#[test]
+fn mistakes_have_their_own_exit_codes() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--allow-pool kube"));
+    let image = ceph.image("layering");
+    for (command, code, part) in [
+        ("resize @ --size 2", 2, "ambiguous"),
+        ("resize @ --size -1Gi", 2, "not a size"),
+        ("info a", 2, "name the pool too"),
+        ("delete @ --trash-period 7", 2, "like 30s"),
+        ("info @-absent", 3, "no such image"),
+        ("create @ --size 2Gi", 4, "a different image"),
+        ("resize @ --size 1Mi", 5, "destroy data"),
+        ("list data", 6, "--allow-pool"),
+        ("info @ --endpoint unix:///absent", 7, "unix:///absent"),
+    ] {
+        sidecar.cli(command.replace('@', &image)).fails(code, part);
+    }
+    for command in ["--help", "create --help", "resize --help"] {
+        assert_has(sidecar.cli(command).ok(), "2Gi, 2GiB   2 × 1024³ bytes\n  2G, 2GB     2 × 1000³ bytes");
+    }
+}

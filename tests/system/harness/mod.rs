@@ -1,0 +1,62 @@
+//! Starts labs and sidecars, and waits for things.
+
+mod ceph;
+mod kube;
+mod lab;
+mod process;
+mod scene;
+mod sidecar;
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use ceph::Ceph;
+pub use kube::Kube;
+pub use lab::{closed_port, scratch};
+pub use process::{Run, signal};
+pub use scene::{Scene, claim_json};
+pub use serde_json::{Value, json};
+pub use sidecar::{Failure, SIDECAR, Sidecar, reference, shim, shim_folder};
+
+pub const MIB: i64 = 1 << 20;
+pub const GIB: i64 = 1 << 30;
+/// Well-formed, and nobody's.
+pub const WRONG_KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==";
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    RUNTIME.block_on(future)
+}
+
+/// A name that no other test uses.
+pub fn unique() -> String {
+    std::iter::repeat_with(fastrand::lowercase).take(10).collect()
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: impl AsRef<str>) {
+    let (text, part) = (text.as_ref(), part.as_ref());
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}

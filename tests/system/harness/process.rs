@@ -1,0 +1,61 @@
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output =
+            command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{self:?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// Returns what it said.
+    #[track_caller]
+    pub fn fails(self, code: i32, part: &str) -> String {
+        assert!(self.code == code && self.stderr.contains(part), "expected {code} and {part:?}: {self:?}");
+        self.stderr
+    }
+}
+
+/// The words of a command line. `~` stands for a space within one, and `''` for an empty one.
+pub fn words(line: &str) -> impl Iterator<Item = String> {
+    line.split_whitespace().map(|word| word.replace("''", "").replace('~', " "))
+}
+
+pub fn signal(pid: u32, name: &str) {
+    Run::of(Command::new("bash").arg("-c").arg(format!("kill -s {name} {pid}"))).ok();
+}
+
+/// A child that does not outlive the test.
+pub struct Owned(pub Child);
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,221 @@
+use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rbd_sidecar::client::{self, Client};
+use rbd_sidecar::v1;
+use tempfile::TempDir;
+
+use super::lab::{from_dev, scratch};
+use super::process::{Owned, Run, signal, words};
+use super::{Ceph, block_on, wait_for, wait_until};
+
+pub const SIDECAR: &str = env!("CARGO_BIN_EXE_rbd-sidecar");
+
+/// A running `rbd-sidecar serve`. A failing test prints its log.
+pub struct Sidecar {
+    process: Owned,
+    folder: TempDir,
+    pub endpoint: String,
+}
+
+/// An error from the service.
+#[derive(Debug)]
+pub struct Failure {
+    pub code: tonic::Code,
+    pub reason: String,
+    pub message: String,
+}
+
+impl From<tonic::Status> for Failure {
+    fn from(status: tonic::Status) -> Self {
+        Self {
+            code: status.code(),
+            reason: client::reason(&status).unwrap_or_default(),
+            message: status.message().into(),
+        }
+    }
+}
+
+pub fn reference(image: &str) -> Option<v1::ImageRef> {
+    let (pool, name) = image.rsplit_once('/').unwrap();
+    let (pool, namespace) = pool.split_once('/').unwrap_or((pool, ""));
+    Some(v1::ImageRef { pool: pool.into(), namespace: namespace.into(), name: name.into() })
+}
+
+/// The static build.
+pub fn shim() -> PathBuf {
+    from_dev("SHIM_BIN").into()
+}
+
+/// A folder that holds the shim as `rbd`, and nothing else.
+pub fn shim_folder() -> TempDir {
+    let folder = scratch();
+    std::os::unix::fs::symlink(shim(), folder.path().join("rbd")).unwrap();
+    folder
+}
+
+impl Sidecar {
+    /// With the cluster as its own, as the user `kube`.
+    pub fn start(ceph: &Ceph, flags: &str) -> Self {
+        Self::launch(&format!("RBD_SIDECAR_CEPH_CONF={} RBD_SIDECAR_CEPH_USER=kube {flags}", ceph.conf))
+    }
+
+    /// The program with none of our environment. Words like `NAME=value` are variables for it.
+    pub fn command(line: &str) -> Command {
+        let (variables, arguments): (Vec<_>, Vec<_>) =
+            words(line).partition(|word| word.starts_with("RBD_") || word.starts_with("CEPH_"));
+        let mut command = Command::new(SIDECAR);
+        command
+            .env_clear()
+            .env("CEPH_CONF", "/dev/null")
+            .envs(variables.iter().map(|word| word.split_once('=').unwrap()))
+            .args(arguments);
+        command
+    }
+
+    /// With no cluster of its own, unless the flags give one.
+    pub fn launch(flags: &str) -> Self {
+        let folder = scratch();
+        let endpoint = format!("unix://{}/socket", folder.path().display());
+        let log = File::create(folder.path().join("log")).unwrap();
+        let mut command =
+            Self::command(&format!("serve --listen {endpoint} --http-listen 127.0.0.1:0 {flags}"));
+        let process = Owned(
+            command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
+        );
+        let mut sidecar = Self { process, folder, endpoint };
+        wait_until("the sidecar to start", || {
+            assert_eq!(sidecar.process.0.try_wait().unwrap(), None, "the sidecar exited");
+            sidecar.log().contains("librbd")
+        });
+        sidecar
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.folder.path().join("log")).unwrap()).into_owned()
+    }
+
+    /// The first line with `part` in it.
+    #[track_caller]
+    pub fn await_log(&self, part: &str) -> String {
+        wait_for(&format!("{part:?} in the log"), || {
+            self.log().lines().find(|line| line.contains(part)).map(String::from)
+        })
+    }
+
+    /// Until a sidecar started with RBD_SIDECAR_TEST_FAULT is at that step.
+    pub fn await_hold(&self) {
+        self.await_log("holding for a test");
+    }
+
+    pub fn release_hold(&mut self) {
+        self.process.0.stdin.take();
+    }
+
+    /// SIGTERM, and the exit code.
+    pub fn stop(&mut self) -> Option<i32> {
+        signal(self.pid(), "TERM");
+        wait_for("the sidecar to exit", || self.process.0.try_wait().unwrap()).code()
+    }
+
+    /// A client command, such as `info kube/a`.
+    pub fn cli(&self, line: impl AsRef<str>) -> Run {
+        Run::of(&mut self.cli_command(line))
+    }
+
+    /// A client command that runs while the test goes on.
+    pub fn background(&self, line: impl AsRef<str>) -> std::thread::JoinHandle<Run> {
+        let mut command = self.cli_command(line);
+        std::thread::spawn(move || Run::of(&mut command))
+    }
+
+    fn cli_command(&self, line: impl AsRef<str>) -> Command {
+        Self::command(&format!("RBD_SIDECAR_ENDPOINT={} {}", self.endpoint, line.as_ref()))
+    }
+
+    pub fn client(&self) -> Client {
+        block_on(client::connect(&self.endpoint, None)).unwrap()
+    }
+
+    pub fn call<T>(
+        &self,
+        call: impl AsyncFnOnce(Client) -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T, Failure> {
+        Ok(block_on(call(self.client()))?.into_inner())
+    }
+
+    pub fn info(&self, image: &str, cluster: Option<v1::Cluster>) -> Result<v1::Image, Failure> {
+        self.call(async |mut client| {
+            client.get_image(v1::GetImageRequest { image: reference(image), cluster }).await
+        })
+        .map(|reply| reply.image.unwrap())
+    }
+
+    /// The loopback address in the log line with this message.
+    pub fn address(&self, message: &str) -> String {
+        let log = self.log();
+        let line = log.lines().find(|line| line.contains(message) && line.contains("127.0.0.1:")).unwrap();
+        line[line.find("127.0.0.1:").unwrap()..].trim_end_matches(['"', '}']).into()
+    }
+
+    pub fn http(&self, path: &str) -> (u16, String) {
+        let mut stream = TcpStream::connect(self.address("serving metrics")).unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.into())
+    }
+
+    pub fn await_ready(&self) {
+        wait_until("readiness", || self.http("/readyz").0 == 200);
+    }
+
+    /// One series, without the prefix `rbd_sidecar_`.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let (metrics, prefix) = (self.http("/metrics").1, format!("rbd_sidecar_{series} "));
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&prefix))
+            .unwrap_or_else(|| panic!("no series {series}"))
+            .parse()
+            .unwrap()
+    }
+
+    /// Whether librados has a client's threads running.
+    pub fn has_ceph_client(&self) -> bool {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        threads
+            .filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok())
+            .any(|name| name.starts_with("msgr-worker"))
+    }
+
+    /// A figure from /proc, such as `Threads`, or `VmHWM` in KiB.
+    pub fn usage(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
+            .unwrap()
+    }
+}
+
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.log();
+            eprintln!(
+                "--- the end of the log of sidecar {}\n{}",
+                self.pid(),
+                &log[log.floor_char_boundary(log.len().saturating_sub(3000))..]
+            );
+        }
+    }
+}

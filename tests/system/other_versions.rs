@@ -1,0 +1,45 @@
+//! The oldest and the newest Kubernetes. `./dev test --all` runs these.
+
+use crate::harness::*;
+use crate::{provisioner, shim, static_csi, watcher};
+
+fn serves_in_tree_volumes(version: &str) {
+    let kube = Kube::private(version, "");
+    watcher::grows_claims_beside_a_failing_controller_manager(&kube);
+    provisioner::provisions_and_deletes_like_the_old_provisioner(&kube);
+    drop(kube);
+    shim::serves_a_controller_manager(version);
+}
+
+#[test]
+fn kubernetes_1_17() {
+    serves_in_tree_volumes("1.17.5");
+}
+
+#[test]
+fn kubernetes_1_20() {
+    serves_in_tree_volumes("1.20.3");
+}
+
+#[test]
+fn kubernetes_1_34() {
+    let kube = Kube::private("1.34.3", "");
+    static_csi::grows_static_volumes_and_outlasts_the_csi_resizer(&kube, true);
+
+    let csi = static_csi::Csi::new(&kube);
+    let scene = &csi.0;
+    let (_watcher, mistyped, in_tree) = (scene.watcher(&csi.flag()), csi.volume(|_, _| {}), scene.volume());
+    scene.await_event(&in_tree, "VolumeUnsupported", "1.34 can no longer mount");
+    scene.request(&in_tree, "2Gi");
+
+    scene.request(&mistyped, "200Ti");
+    scene.await_event(&mistyped, "VolumeResizeRefused", "lower it");
+    wait_until("the infeasible state", || {
+        csi.recovery_fields(&mistyped) == json!(["ControllerResizeInfeasible", "200Ti"])
+    });
+    assert_eq!(scene.conditions(&mistyped), ["ControllerResizeError"]);
+    scene.request(&mistyped, "200Gi");
+    scene.await_grown(&mistyped, "200Gi", 200 * GIB);
+    assert_eq!(csi.recovery_fields(&mistyped), json!(["NodeResizePending", "200Gi"]));
+    scene.assert_untouched(&in_tree);
+}
