@@ -1,0 +1,62 @@
+//! Measures the product beside its alternatives, alternating between them. Run it with `./dev bench`.
+#![allow(clippy::unwrap_used)]
+
+mod chart;
+mod claims;
+mod floor;
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/system/harness/mod.rs"]
+mod harness;
+mod operations;
+mod report;
+mod scale;
+mod volumes;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Parser)]
+struct Arguments {
+    /// [default: all]
+    parts: Vec<Part>,
+    /// Write the results here too
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Draw the times of single operations here, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Passed by cargo.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Operations,
+    Claims,
+    Scale,
+}
+
+fn main() {
+    let arguments = Arguments::parse();
+    let mut report = report::Report::default();
+    for &part in Part::value_variants()
+        .iter()
+        .filter(|part| arguments.parts.is_empty() || arguments.parts.contains(part))
+    {
+        let ceph = harness::Ceph::private("");
+        match part {
+            Part::Operations => operations::measure(&ceph, &mut report),
+            Part::Claims => claims::measure(&ceph, &mut report),
+            Part::Scale => scale::measure(&ceph, &mut report),
+        }
+    }
+    print!("{}", report.tables());
+    if let Some(path) = arguments.json {
+        std::fs::write(path, serde_json::to_string_pretty(&report).unwrap()).unwrap();
+    }
+    if let Some(path) = arguments.chart {
+        std::fs::write(path, chart::draw(&report)).unwrap();
+    }
+}

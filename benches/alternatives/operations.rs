@@ -1,0 +1,225 @@
+//! Image operations: one at a time, and from 64 callers.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rbd_sidecar::client::Client;
+use rbd_sidecar::v1::*;
+
+use crate::floor::{Batch, Floor};
+use crate::harness::*;
+use crate::report::Target::{AtLeast, AtMost};
+use crate::report::{Report, mebibytes, milliseconds};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    Create,
+    Info,
+    Resize,
+    Delete,
+}
+
+pub const OPERATIONS: [Operation; 4] =
+    [Operation::Create, Operation::Info, Operation::Resize, Operation::Delete];
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        ["create", "info", "resize", "delete"][self as usize]
+    }
+
+    /// The size of the image that it leaves, or deletes.
+    fn gib(self) -> i64 {
+        [1, 1, 2, 2][self as usize]
+    }
+}
+
+const FLOOR: &str = "librbd from C";
+const WAYS: [&str; 4] = [FLOOR, "gRPC", "rbd-shim", "rbd command"];
+
+struct Bench<'a> {
+    ceph: &'a Ceph,
+    floor: Floor,
+    sidecar: Sidecar,
+    client: Client,
+}
+
+impl Bench<'_> {
+    fn run(&mut self, way: &str, operation: Operation, batch: &Batch) -> Duration {
+        let time = match way {
+            FLOOR => self.floor.run(operation.name(), batch, operation.gib()),
+            "gRPC" => self.over_grpc(operation, batch),
+            "rbd-shim" => self.by_command(&shim(), operation, batch),
+            _ => self.by_command("rbd".as_ref(), operation, batch),
+        };
+        self.floor.run(
+            if operation == Operation::Delete { "absent" } else { "info" },
+            batch,
+            operation.gib(),
+        );
+        time
+    }
+
+    fn over_grpc(&self, operation: Operation, batch: &Batch) -> Duration {
+        let caller = |caller| {
+            let (mut client, names) = (self.client.clone(), Vec::from_iter(batch.names_of(caller)));
+            let (cluster, size_bytes) = (Some(self.ceph.cluster()), operation.gib() * GIB);
+            async move {
+                for name in names {
+                    let (image, cluster) = (reference(&format!("kube/{name}")), cluster.clone());
+                    match operation {
+                        Operation::Create => drop(
+                            client
+                                .create_image(CreateImageRequest {
+                                    image,
+                                    size_bytes,
+                                    cluster,
+                                    ..Default::default()
+                                })
+                                .await
+                                .unwrap(),
+                        ),
+                        Operation::Info => assert_eq!(
+                            client
+                                .get_image(GetImageRequest { image, cluster })
+                                .await
+                                .unwrap()
+                                .into_inner()
+                                .image
+                                .unwrap()
+                                .size_bytes,
+                            size_bytes
+                        ),
+                        Operation::Resize => drop(
+                            client
+                                .resize_image(ResizeImageRequest {
+                                    image,
+                                    size_bytes,
+                                    cluster,
+                                    ..Default::default()
+                                })
+                                .await
+                                .unwrap(),
+                        ),
+                        Operation::Delete => drop(
+                            client
+                                .delete_image(DeleteImageRequest { image, cluster, ..Default::default() })
+                                .await
+                                .unwrap(),
+                        ),
+                    }
+                }
+            }
+        };
+        let callers = futures::future::join_all((0..batch.callers).map(caller));
+        let timed = async {
+            let started = Instant::now();
+            callers.await;
+            started.elapsed()
+        };
+        block_on(async { tokio::spawn(timed).await.unwrap() })
+    }
+
+    /// With the arguments that Kubernetes passes.
+    fn by_command(&self, program: &std::path::Path, operation: Operation, batch: &Batch) -> Duration {
+        let words = [
+            "create --size 1024 --image-format 2 --image-feature layering",
+            "info --format=json",
+            "resize --size 2048",
+            "rm",
+        ][operation as usize];
+        let line = format!(
+            "{words} --pool kube --id kube -m v2:127.0.0.1:{} --key={}",
+            self.ceph.lab.port + 1,
+            self.ceph.key
+        );
+        let caller = |caller| {
+            for name in batch.names_of(caller) {
+                let mut command = Command::new(program);
+                command
+                    .args(line.split(' '))
+                    .arg(name)
+                    .env("CEPH_CONF", "/dev/null")
+                    .env("RBD_SIDECAR_ENDPOINT", &self.sidecar.endpoint);
+                let output = Run::of(&mut command).ok();
+                assert!(operation != Operation::Info || output.contains(&format!("\"size\":{GIB}")));
+            }
+        };
+        let started = Instant::now();
+        std::thread::scope(|scope| {
+            for other in 1..batch.callers {
+                scope.spawn(move || caller(other));
+            }
+            caller(0);
+        });
+        started.elapsed()
+    }
+
+    /// For each operation, the times of each way. Every round takes the ways in another order.
+    fn rounds(&mut self, count: usize, batch: impl Fn(&str) -> Batch) -> [[Vec<Duration>; 4]; 4] {
+        let (mut times, mut rng) = (<[[Vec<Duration>; 4]; 4]>::default(), fastrand::Rng::with_seed(1));
+        for _ in 0..count {
+            let (batches, mut order) = (WAYS.map(&batch), [0, 1, 2, 3]);
+            for operation in OPERATIONS {
+                rng.shuffle(&mut order);
+                for way in order {
+                    let each = u32::try_from(batches[way].callers * batches[way].each).unwrap();
+                    times[operation as usize][way].push(self.run(WAYS[way], operation, &batches[way]) / each);
+                }
+            }
+        }
+        times
+    }
+}
+
+pub fn measure(ceph: &Ceph, report: &mut Report) {
+    let sidecar = Sidecar::launch("");
+    sidecar.info(&ceph.image("layering"), Some(ceph.cluster())).unwrap();
+    report.judge("MiB resident, idle with one connection", mebibytes(sidecar.usage("VmRSS")), AtMost(45.0));
+    let mut bench = Bench { ceph, floor: Floor::start(ceph), client: sidecar.client(), sidecar };
+    bench.rounds(3, |_| Batch::new(1, 1));
+
+    for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(100, |_| Batch::new(1, 1))) {
+        let name = operation.name();
+        let [floor, grpc, shim, command] = std::array::from_fn(|way| {
+            report.measured(name, WAYS[way], "ms", times[way].iter().copied().map(milliseconds).collect())
+        });
+        let is_resize = operation == Operation::Resize;
+        report.judge(
+            format!("{name}: gRPC ÷ floor"),
+            grpc / floor,
+            AtMost(if is_resize { 1.35 } else { 1.2 }),
+        );
+        if operation != Operation::Delete {
+            report.judge(
+                format!("{name}: command ÷ gRPC"),
+                command / grpc,
+                AtLeast(if is_resize { 5.0 } else { 6.5 }),
+            );
+            report.judge(format!("{name}: command ÷ shim"), command / shim, AtLeast(4.0));
+        }
+    }
+
+    let crowd = |way: &str| Batch::new(64, if way == "rbd command" { 1 } else { 2 });
+    for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(3, crowd)) {
+        let what = format!("{}, 64 callers", operation.name());
+        let [floor, grpc, _, command] = std::array::from_fn(|way| {
+            report.measured(
+                &what,
+                WAYS[way],
+                "/s",
+                times[way].iter().map(|time| 1.0 / time.as_secs_f64()).collect(),
+            )
+        });
+        report.judge(format!("{what}: gRPC ÷ floor"), grpc / floor, AtLeast(0.75));
+        // The floor itself is nowhere near ten times the command for a delete.
+        if operation != Operation::Delete {
+            report.judge(format!("{what}: gRPC ÷ command"), grpc / command, AtLeast(10.0));
+        }
+    }
+    std::thread::sleep(Duration::from_secs(60));
+    report.judge(
+        "MiB resident a minute after that burst",
+        mebibytes(bench.sidecar.usage("VmRSS")),
+        AtMost(60.0),
+    );
+}

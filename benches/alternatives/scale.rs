@@ -1,0 +1,88 @@
+//! What changes between 1,000 and 10,000 volumes.
+
+use std::time::{Duration, Instant};
+
+use crate::floor::Floor;
+use crate::harness::*;
+use crate::report::Target::AtMost;
+use crate::report::{Report, mebibytes, milliseconds};
+use crate::volumes;
+
+pub fn measure(ceph: &Ceph, report: &mut Report) {
+    let (kube, mut floor) = (Kube::private(Kube::DEFAULT, "LAB_KCM=off"), Floor::start(ceph));
+    let scene = Scene::with(&kube, ceph, |_| {});
+    let (one, many) = (volumes::make(&scene, &mut floor, 1, 1), volumes::make(&scene, &mut floor, 8, 25));
+    let (mut count, mut gib) = (201, 1);
+
+    let [small, large] = [(1000, "1,000 volumes"), (10_000, "10,000 volumes")].map(|(total, by)| {
+        volumes::make(&scene, &mut floor, 1, (total - count) % 8);
+        volumes::make(&scene, &mut floor, 8, (total - count) / 8);
+        count = total;
+        let mut watcher = scene.watcher("--leader-elect");
+        watcher.await_log("controllers started");
+        let expansions = (0..100).map(|_| {
+            // Stays below the rate limit.
+            std::thread::sleep(Duration::from_millis(60));
+            gib += 1;
+            milliseconds(volumes::expand(&scene, &mut floor, &one, gib))
+        });
+        let expansion = report.measured("one claim", by, "ms", expansions.collect());
+
+        let cluster = format!(
+            "--monitors {} --ceph-user kube --key-file {}",
+            ceph.monitor,
+            ceph.conf.replace("ceph.conf", "keyring")
+        );
+        let list =
+            || timed(|| assert_eq!(watcher.cli(format!("list kube {cluster}")).ok().lines().count(), total));
+        let list = report.measured("list", by, "ms", (0..9).map(|_| list()).collect());
+        let line = format!("audit --ignore blocks-upgrade --kubeconfig {}", kube.config);
+        let audit = timed(|| {
+            assert_has(
+                Run::of(&mut Sidecar::command(&line)).stdout,
+                format!("Volumes: {total}. Findings: 1. Unchecked: 0."),
+            )
+        });
+        let figures = [expansion, list, report.measured("audit", by, "s", vec![audit / 1000.0])];
+        watcher.stop();
+        figures
+    });
+    // The fifth on top is for noise: these two were measured minutes apart.
+    for (position, (what, limit)) in
+        [("one claim", 1.2), ("list", 12.0), ("audit", 12.0)].into_iter().enumerate()
+    {
+        report.judge(
+            format!("{what}: 10,000 ÷ 1,000 volumes"),
+            large[position] / small[position],
+            AtMost(limit),
+        );
+    }
+
+    let watcher = scene.watcher("--leader-elect");
+    watcher.await_log("controllers started");
+    volumes::expand(&scene, &mut floor, &many, 2);
+    report.judge(
+        "MiB at the peak with 10,000 volumes, through start-up and 200 claims",
+        mebibytes(watcher.usage("VmHWM")),
+        AtMost(96.0),
+    );
+    let requests_after = |seconds| {
+        std::thread::sleep(Duration::from_secs(seconds));
+        kube.requests_by(&scene.id)
+            .iter()
+            .filter(|request| !request.starts_with("watch") && !request.contains(" leases "))
+            .count() as f64
+    };
+    let before = requests_after(2);
+    report.judge(
+        "API requests in 30 idle seconds, but for watches and the Lease",
+        requests_after(30) - before,
+        AtMost(0.0),
+    );
+}
+
+fn timed(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    milliseconds(started.elapsed())
+}
