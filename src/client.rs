@@ -46,6 +46,9 @@ pub async fn connect(endpoint: &str, tls: Option<Tls>) -> Result<Client, Connect
     };
     let configured = match (endpoint.parse().map_err(|error| failed(&error))?, tls) {
         (Address::Unix(path), _) => Endpoint::from_shared(format!("unix://{}", path.display())),
+        (Address::Tcp(_), None) if endpoint.trim().starts_with("https:") => {
+            return Err(failed(&crate::model::Error::invalid("https needs a CA, a certificate and a key")));
+        }
         (Address::Tcp(address), None) => Endpoint::from_shared(format!("http://{address}")),
         (Address::Tcp(address), Some(Tls(tls))) => {
             Endpoint::from_shared(format!("https://{address}")).and_then(|plain| plain.tls_config(tls))

@@ -15,7 +15,7 @@ mod sys;
 mod trash;
 
 pub use ffi::Errno;
-pub use image::Image;
+pub use image::{Image, LockOwner};
 pub use objects::LockMode;
 pub use pool::IoCtx;
 pub use rados::{Config, Rados};

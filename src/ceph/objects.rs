@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::time::Duration;
 use std::{ptr, slice};
 
-use super::ffi::{Errno, Result, c_string, check, text_in};
+use super::ffi::{Errno, Result, c_string, check, optional, text_in};
 use super::{IoCtx, sys};
 
 const LOCK_NAME: &CStr = c"rbd-sidecar";
@@ -66,6 +66,13 @@ impl IoCtx<'_> {
             Err(Errno::NOT_FOUND | Errno::NO_DATA) => Ok(None),
             result => result.map(|_| Some(text_in(&value))),
         }
+    }
+
+    pub fn has_object(&self, object: &str) -> Result<bool> {
+        let object = c_string(object)?;
+        // SAFETY: the ioctx is live, `object` is a C string, and both outputs may be null.
+        let code = unsafe { sys::rados_stat(self.raw, object.as_ptr(), ptr::null_mut(), ptr::null_mut()) };
+        Ok(optional(check(code))?.is_some())
     }
 
     /// Sets or removes an attribute, and never creates the object.

@@ -1,10 +1,12 @@
+use std::sync::OnceLock;
+
 use strum::{EnumIter, IntoStaticStr};
 use tokio_util::sync::CancellationToken;
 
 use super::errors::Outcome;
 use super::{Policy, Settings};
 use crate::ceph::{IoCtx, Rados};
-use crate::model::{Pool, Result};
+use crate::model::{ImageInfo, Pool, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -70,4 +72,7 @@ pub struct Site<'a> {
     pub settings: &'a Settings,
     /// Cancelled when the caller has stopped waiting.
     pub abandoned: &'a CancellationToken,
+    /// The image as it was before this call first wrote to it. A write that timed out may have
+    /// landed, and the retry must report it as this call's work.
+    pub before_write: &'a OnceLock<ImageInfo>,
 }

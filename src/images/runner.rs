@@ -1,6 +1,6 @@
 //! Takes a job from the caller to a thread and back.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -13,7 +13,7 @@ use super::errors::{Fault, check_pool_exists, explain, open_pool};
 use super::job::{Job, Site, Summary};
 use super::{Call, Images, MAX_CALLS, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Errno;
-use crate::model::{Error, Reason, Result};
+use crate::model::{Error, ImageInfo, Reason, Result};
 
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
@@ -41,6 +41,7 @@ struct Running<J> {
     abandoned: CancellationToken,
     stage: Mutex<Stage>,
     last_failure: Mutex<Option<Error>>,
+    before_write: OnceLock<ImageInfo>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +68,7 @@ impl Images {
             abandoned: CancellationToken::new(),
             stage: Mutex::new(Stage::Queued),
             last_failure: Mutex::default(),
+            before_write: OnceLock::new(),
         });
         let _abandon_on_return = running.abandoned.clone().drop_guard();
         let task = self.tasks.spawn({
@@ -182,7 +184,14 @@ impl<J: Job> Running<J> {
     fn work(&self, connection: &Connection) -> Result<J::Output> {
         let (Connection { rados, fsid, .. }, (pool, _)) = (connection, self.job.subject());
         let io = &open_pool(rados, pool)?;
-        let site = Site { rados, fsid, io, settings: &self.images.settings, abandoned: &self.abandoned };
+        let site = Site {
+            rados,
+            fsid,
+            io,
+            settings: &self.images.settings,
+            abandoned: &self.abandoned,
+            before_write: &self.before_write,
+        };
         self.job.run(&site).map_err(|fault| match fault {
             Fault::Error(error) => error,
             Fault::Ceph(errno @ Errno::NOT_FOUND) => {

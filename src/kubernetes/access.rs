@@ -119,23 +119,23 @@ impl Access {
         self.fsids.get((route.target.clone(), pool.clone()), asked).await.map_err(|error| route.blame(error))
     }
 
-    /// For a volume with the same pool and image names. Monitors prove nothing, since one cluster has
-    /// many addresses: it is the same image unless the namespaces or the fsids are known to differ.
-    pub async fn may_share_image(
+    /// For a volume with the same pool and image names; `None` if a cluster could not be asked.
+    /// Monitors prove nothing, since one cluster has many addresses.
+    pub async fn is_same_image(
         &self,
         ours: &Location,
         other: &Volume,
         other_class: Option<&Class>,
-    ) -> bool {
-        if self.cluster_of(other).await.is_ok_and(|(_, namespace)| namespace != ours.image.pool.namespace) {
-            return false;
+    ) -> Option<bool> {
+        if self.cluster_of(other).await.ok()?.1 != ours.image.pool.namespace {
+            return Some(false);
         }
-        let Ok(theirs) = self.locate(other, other_class).await else { return true };
+        let theirs = self.locate(other, other_class).await.ok()?;
         let fsids = tokio::try_join!(
             self.fsid(&ours.route, &ours.image.pool),
             self.fsid(&theirs.route, &theirs.image.pool)
         );
-        !fsids.is_ok_and(|(ours, theirs)| ours != theirs)
+        fsids.ok().map(|(ours, theirs)| ours == theirs)
     }
 
     async fn cluster_of(&self, volume: &Volume) -> Result<(Monitors, Option<Namespace>), Problem> {

@@ -29,7 +29,16 @@ impl Cache {
 
     pub async fn follow(&self, readiness: &Readiness) {
         let client = &self.client;
+        // An upgrade restarts the API server.
+        let notice_upgrades = async {
+            self.claims.loaded().await;
+            loop {
+                self.claims.reloaded().await;
+                self.loaded().await;
+            }
+        };
         tokio::join!(
+            notice_upgrades,
             self.volumes.follow(client, readiness),
             self.claims.follow(client, readiness),
             self.classes.follow(client, readiness)
@@ -60,7 +69,11 @@ impl Cache {
     }
 
     async fn read_version(&self) -> Result<(), Problem> {
-        *self.minor_version.lock() = (minor_version(&self.client).await?, Instant::now());
+        let new = minor_version(&self.client).await?;
+        let (old, _) = std::mem::replace(&mut *self.minor_version.lock(), (new, Instant::now()));
+        if new != old {
+            self.claims.announce_all();
+        }
         Ok(())
     }
 }

@@ -77,7 +77,9 @@ impl Context {
         let namesakes =
             self.cache.volumes.indexed(&format!("{}/{}", location.image.pool.name, location.image.name));
         for other in namesakes.iter().filter(|other| other.name != name && counts(other)) {
-            if self.access.may_share_image(location, other, self.cache.class(&other.class).as_ref()).await {
+            if self.access.is_same_image(location, other, self.cache.class(&other.class).as_ref()).await
+                != Some(false)
+            {
                 return Some(other.name.clone());
             }
         }

@@ -19,6 +19,8 @@ pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-cap
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// On a claim from before its image is created until its PV exists. A stored format.
 pub const PROVISIONING_FINALIZER: &str = "rbd-sidecar/provisioning";
+/// Beside the finalizer: the name of the provisioner that set it. A stored format.
+pub const FINALIZER_OWNER: &str = "rbd-sidecar/provisioner";
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -245,6 +247,7 @@ pub struct Claim {
     pub awaits_provisioner: Option<String>,
     pub has_selected_node: bool,
     pub has_our_finalizer: bool,
+    pub finalizer_owner: Option<String>,
 }
 
 impl Claim {
@@ -277,6 +280,7 @@ impl Claim {
                 .map(|time| time.0),
             awaits_provisioner: provisioner.filter(|_| volume.is_empty()),
             has_selected_node: annotation("volume.kubernetes.io/selected-node").is_some(),
+            finalizer_owner: annotation(FINALIZER_OWNER),
             has_our_finalizer: meta
                 .finalizers
                 .iter()

@@ -254,6 +254,19 @@ impl<T: Record> Table<T> {
         }
     }
 
+    /// Ends when the watch has failed and the table has been listed anew.
+    pub async fn reloaded(&self) {
+        let _ = self.is_current.subscribe().wait_for(|&current| !current).await;
+        self.loaded().await;
+    }
+
+    /// Has the controllers look at every record again.
+    pub fn announce_all(&self) {
+        let Rows { by_key, subscribers, .. } = &mut *self.rows.lock();
+        subscribers
+            .retain(|subscriber| by_key.values().all(|row| subscriber.unbounded_send(row.clone()).is_ok()));
+    }
+
     pub async fn loaded(&self) {
         let _ = self.is_current.subscribe().wait_for(|&current| current).await;
     }

@@ -101,6 +101,10 @@ impl FromStr for ImageRef {
         let (pool, name) = text
             .rsplit_once('/')
             .ok_or_else(|| Error::invalid("name the pool too: POOL/IMAGE or POOL/NAMESPACE/IMAGE"))?;
+        // `kube/$UNSET/data` must not mean `kube/data`.
+        if pool.ends_with('/') {
+            return Err(Error::invalid("the namespace is empty"));
+        }
         Ok(Self { pool: pool.parse()?, name: name.parse()? })
     }
 }
@@ -121,7 +125,7 @@ mod tests {
         for (text, expected) in [
             ("kube/a", Ok("kube/a")),
             ("kube/team/a b", Ok("kube/team/a b")),
-            ("kube//a", Ok("kube/a")),
+            ("kube//a", Err("namespace is empty")),
             ("a", Err("name the pool too")),
             ("kube/", Err("image name is empty")),
             ("/a", Err("pool name is empty")),

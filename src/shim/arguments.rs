@@ -21,14 +21,14 @@ pub struct Arguments {
     pub cluster: ClusterOptions,
     /// [default: rbd]
     #[arg(short, long, global = true)]
-    pool: Option<String>,
+    pub pool: Option<String>,
     #[arg(long, global = true)]
     namespace: Option<String>,
 }
 
 #[derive(Args)]
 pub struct ClusterOptions {
-    /// Monitors [default: mon_host in ceph.conf; with no credentials either, the sidecar's own cluster]
+    /// Monitors [default: mon_host in ceph.conf, else the sidecar's own cluster]
     #[arg(short = 'm', long = "mon_host", alias = "mon-host", global = true)]
     pub monitors: Option<String>,
     /// The cephx user [default: admin]
@@ -40,7 +40,7 @@ pub struct ClusterOptions {
     pub keyfile: Option<PathBuf>,
     #[arg(short, long, global = true)]
     pub keyring: Option<PathBuf>,
-    /// Read for mon_host and keyring only
+    /// Read for mon_host, keyring and rbd_default_pool only
     #[arg(short, long, global = true)]
     pub conf: Option<PathBuf>,
 }
@@ -194,6 +194,9 @@ impl Arguments {
             .ok_or_else(|| Failure::new(EINVAL, "image name was not specified"))?;
         if spec.contains('@') {
             return Err(Failure::new(EINVAL, format!("snapshots are not supported: {SCOPE}")));
+        }
+        if spec.contains("//") {
+            return Err(Failure::new(EINVAL, "the namespace between the slashes is empty"));
         }
         let (pool, name) =
             spec.rsplit_once('/').map_or((None, spec.as_str()), |(pool, name)| (Some(pool), name));

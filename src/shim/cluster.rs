@@ -7,34 +7,47 @@ use super::failure::{EINVAL, Failure};
 use crate::model::{Key, User, ini};
 use crate::v1;
 
-/// `None`, the sidecar's own cluster, only if the command line names no part of another.
-pub fn choose(options: &ClusterOptions) -> Result<Option<v1::Cluster>, Failure> {
-    let ClusterOptions { monitors, id, key, keyfile, keyring, conf } = options;
-    if monitors.is_none()
-        && id.is_none()
-        && key.is_none()
-        && keyfile.is_none()
-        && keyring.is_none()
-        && conf.is_none()
-    {
-        return Ok(None);
-    }
-    let user: User = id.as_deref().unwrap_or("admin").parse()?;
-    let conf = match conf.clone().or_else(|| std::env::var_os("CEPH_CONF").map(PathBuf::from)) {
-        Some(path) => read("the Ceph configuration", &path)?,
-        None => std::fs::read("/etc/ceph/ceph.conf").unwrap_or_default(),
-    };
-    let conf = String::from_utf8_lossy(&conf);
-    let configured = |option| ini::lookup(&conf, &[&user.to_string(), "client", "global"], option);
+/// The ceph.conf that `rbd` would read; empty if there is none.
+pub struct Conf {
+    text: String,
+    user: User,
+}
 
-    let monitors = monitors.as_deref().or(configured("mon_host"));
-    let monitors = monitors.ok_or_else(|| {
-        Failure::new(EINVAL, "give -m too, or no credentials at all to use the sidecar's own")
-    })?;
+impl Conf {
+    pub fn read(options: &ClusterOptions) -> Result<Self, Failure> {
+        let from_variable = std::env::var_os("CEPH_CONF").filter(|path| !path.is_empty());
+        let contents = match options.conf.clone().or(from_variable.map(PathBuf::from)) {
+            Some(path) => read("the Ceph configuration", &path)?,
+            None => std::fs::read("/etc/ceph/ceph.conf").unwrap_or_default(),
+        };
+        Ok(Self {
+            text: String::from_utf8_lossy(&contents).into_owned(),
+            user: options.id.as_deref().unwrap_or("admin").parse()?,
+        })
+    }
+
+    pub fn get(&self, option: &str) -> Option<&str> {
+        ini::lookup(&self.text, &[&self.user.to_string(), "client", "global"], option)
+    }
+}
+
+/// `None`, the sidecar's own cluster, only if nothing names any part of another.
+pub fn choose(options: &ClusterOptions, conf: &Conf) -> Result<Option<v1::Cluster>, Failure> {
+    let (ClusterOptions { monitors, id, key, keyfile, keyring, conf: conf_path }, user) =
+        (options, &conf.user);
+    let Some(monitors) = monitors.as_deref().or(conf.get("mon_host")) else {
+        let names_another =
+            id.is_some() || key.is_some() || [keyfile, keyring, conf_path].iter().any(|path| path.is_some());
+        return if names_another {
+            Err(Failure::new(EINVAL, "give -m too, or no credentials at all to use the sidecar's own"))
+        } else {
+            Ok(None)
+        };
+    };
     let key = match (key, keyfile.as_ref().or(keyring.as_ref())) {
         (Some(key), _) => key.parse()?,
-        (None, Some(path)) => Key::from_file_contents(&read("the key file or keyring", path)?, &user)?,
-        (None, None) => Key::from_file_contents(&find_keyring(configured("keyring"), &user)?, &user)?,
+        (None, Some(path)) => Key::from_file_contents(&read("the key file or keyring", path)?, user)?,
+        (None, None) => Key::from_file_contents(&find_keyring(conf.get("keyring"), user)?, user)?,
     };
     Ok(Some(v1::Cluster {
         monitors: vec![monitors.to_owned()],

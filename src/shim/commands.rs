@@ -14,8 +14,10 @@ const RBD_DEFAULT_FEATURES: &str = "layering,exclusive-lock,object-map,fast-diff
 
 /// Returns what to print. The sidecar lets every call be repeated, but `rbd` fails on a repeat, and
 /// scripts rely on that.
-pub async fn run(arguments: Arguments) -> Result<String, Failure> {
-    let cluster = cluster::choose(&arguments.cluster)?;
+pub async fn run(mut arguments: Arguments) -> Result<String, Failure> {
+    let conf = cluster::Conf::read(&arguments.cluster)?;
+    let cluster = cluster::choose(&arguments.cluster, &conf)?;
+    arguments.pool = arguments.pool.or(conf.get("rbd_default_pool").map(String::from));
     let reference = |image: &ImageSpec| arguments.image(image).map(|image| Some(v1::ImageRef::from(&image)));
     match &arguments.command {
         Command::Create { image, size, layout } => {

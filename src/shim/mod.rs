@@ -25,7 +25,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<String, Failure> {
-    match arguments::parse(std::env::args_os())? {
+    let (mut words, defaults) = (std::env::args_os(), std::env::var("CEPH_ARGS").unwrap_or_default());
+    let words = words.next().into_iter().chain(defaults.split_whitespace().map(Into::into)).chain(words);
+    match arguments::parse(words)? {
         arguments::Parsed::Help(text) => Ok(text),
         arguments::Parsed::Run(arguments) => {
             let runtime =

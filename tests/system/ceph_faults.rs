@@ -141,3 +141,17 @@ fn a_rotated_key_and_mended_caps_are_picked_up() {
     ceph.run(format!("ceph auth caps {}", caps("kube")));
     sidecar.cli(format!("resize {image} -s 2Gi")).ok();
 }
+
+#[test]
+fn a_write_that_lands_after_its_time_out_is_reported_as_the_calls_own() {
+    let ceph = Ceph::private("");
+    let (mut sidecar, image) =
+        (Sidecar::start(&ceph, &format!("{QUICK} RBD_SIDECAR_TEST_FAULT=resizing")), ceph.image("layering"));
+    let resize = sidecar.background(format!("resize {image} -s 2Gi"));
+    sidecar.await_hold();
+    ceph.lab.run("signal osd STOP");
+    sidecar.release_hold();
+    wait_until("a retry", || sidecar.metric("retries_total{reason=\"CEPH_TIMEOUT\"}") > 0.0);
+    ceph.lab.run("signal osd CONT");
+    assert_has(resize.join().unwrap().ok(), "from 1 GiB to 2 GiB");
+}

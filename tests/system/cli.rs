@@ -43,6 +43,8 @@ fn mistakes_have_their_own_exit_codes() {
     for (command, code, part) in [
         ("resize @ --size 2", 2, "ambiguous"),
         ("resize @ --size -1Gi", 2, "not a size"),
+        ("delete kube//a", 2, "namespace is empty"),
+        ("info @ --endpoint https://127.0.0.1:1", 7, "https needs a CA"),
         ("info a", 2, "name the pool too"),
         ("delete @ --trash-period 7", 2, "like 30s"),
         ("info @-absent", 3, "no such image"),

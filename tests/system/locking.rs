@@ -168,3 +168,18 @@ fn a_killed_lock_owner_is_fenced_only_when_the_flag_allows_it() {
     Sidecar::start(ceph, "--allow-lock-break").cli(format!("resize {image} -s 2Gi")).ok();
     assert!(is_fenced() && ceph.size(&image) == 2 * GIB);
 }
+
+#[test]
+fn the_lock_of_a_killed_sidecar_needs_no_flag() {
+    let ceph = Ceph::shared();
+    let (doomed, image) = (
+        Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resized --lock-lease 1s"),
+        ceph.image("layering,exclusive-lock"),
+    );
+    doomed.background(format!("resize {image} -s 2Gi"));
+    doomed.await_hold();
+    drop(doomed);
+    assert_has(ceph.run(format!("rbd lock ls {image}")), "1 exclusive lock");
+    Sidecar::start(ceph, "").cli(format!("resize {image} -s 3Gi --timeout 2m")).ok();
+    assert_eq!(ceph.size(&image), 3 * GIB);
+}

@@ -240,3 +240,48 @@ fn it_waits_while_the_old_provisioner_renews_its_lock() {
     renew(2);
     scene.await_bound(&claim);
 }
+
+#[test]
+fn retain_stops_a_delete_that_has_not_begun_to_write() {
+    let scene = Scene::new(Kube::shared());
+    let (mut sidecar, name) =
+        (scene.sidecar(&format!("{FLAG} RBD_SIDECAR_TEST_FAULT=before-confirm")), inherited(&scene, |_| {}));
+    scene.kube.delete(&scene.claim_path(&name));
+    sidecar.await_hold();
+    scene.patch_pv(&name, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+    wait_until("the cancellation", || {
+        sidecar.metric("operations_total{operation=\"delete\",outcome=\"CANCELLED\"}") == 1.0
+    });
+    sidecar.release_hold();
+    sidecar.await_log("outcome=\"CANCELLED\"");
+    scene.assert_untouched(&name);
+}
+
+#[test]
+fn a_claim_whose_class_was_replaced_in_mid_provisioning_says_how_to_free_it() {
+    let scene = Scene::with(Kube::shared(), Ceph::shared(), |class| {
+        class["parameters"]["dataPool"] = "absent".into()
+    });
+    let (_sidecar, (claim, _)) = (scene.sidecar(FLAG), order(&scene, |_| {}));
+    scene.await_event(&claim, "ProvisioningFailed", "POOL_NOT_FOUND");
+    scene.class(|class| (class["provisioner"], class["parameters"]) = ("rbd.csi.ceph.com".into(), json!({})));
+    scene.kube.delete(&scene.claim_path(&claim));
+    scene.await_event(&claim, "ProvisioningCleanupFailed", "remove the finalizer");
+    scene.class(|_| {});
+    wait_until("the claim to go", || scene.claim(&claim).is_null());
+}
+
+#[test]
+fn a_new_volume_gets_the_monitors_that_replaced_those_of_its_class() {
+    let retired = format!("127.0.0.1:{}", closed_port());
+    let scene = Scene::with(Kube::shared(), Ceph::shared(), |class| {
+        class["parameters"]["monitors"] = retired.clone().into()
+    });
+    let _sidecar = scene.sidecar(&format!(
+        "{FLAG} --monitor-map {retired}={}@{}",
+        scene.ceph.monitor,
+        scene.ceph.run("ceph fsid")
+    ));
+    let volume = scene.await_bound(&order(&scene, |_| {}).0);
+    assert_eq!(scene.pv(&volume)["spec"]["rbd"]["monitors"], json!([scene.ceph.monitor]));
+}

@@ -70,7 +70,7 @@ fn the_same_command_lines_give_the_same_codes_and_output() {
         "info c --format json",
         "create kube/d --size 4096K --image-feature layering --image-feature exclusive-lock,object-map --object-size 64K",
         "info --image d -p kube --format json",
-        "create e -p kube --namespace team -s 1T --order 23 --image-feature layering",
+        "create e -p kube --namespace team -s 3G --order 23 --image-feature layering",
         "-p data info kube/team/e --format json",
         "resize kube/team/e -s 8 --allow-shrink --no-progress",
         "ls kube",
@@ -155,6 +155,7 @@ fn what_it_cannot_do_it_says_and_silence_is_never_an_answer() {
         ("map @ --id kube", 1, "the command 'map' is not supported"),
         ("create @-new -s 1 --image-format 1", 22, "--image-format 1 is not supported"),
         ("create @-new -s 1 --stripe-unit 4K", 1, "'--stripe-unit' is not supported"),
+        ("rm kube//a", 22, "namespace between the slashes is empty"),
         ("info @@snap", 22, "snapshots are not supported"),
         ("resize @ -s 65T", 22, "--max-image-size"),
     ] {
@@ -222,4 +223,24 @@ pub fn serves_a_controller_manager(version: &str) {
 #[test]
 fn the_controller_manager_provisions_expands_and_deletes_through_it() {
     serves_a_controller_manager(Kube::DEFAULT);
+}
+
+#[test]
+fn it_acts_on_the_cluster_and_pool_that_rbd_would() {
+    let (ceph, folder) = (Ceph::shared(), scratch());
+    let (own, keyless, image) = (Sidecar::start(ceph, ""), Sidecar::launch(""), ceph.image("layering"));
+    let conf = folder.path().join("ceph.conf");
+    std::fs::write(
+        &conf,
+        std::fs::read_to_string(&ceph.conf).unwrap() + "[client]\nrbd default pool = kube\n",
+    )
+    .unwrap();
+    let info = |sidecar: &Sidecar, conf: &std::path::Path, defaults: &str| {
+        let mut command = Command::new(shim());
+        command.args(["info", &image.replace("kube/", "")]).env("CEPH_CONF", conf).env("CEPH_ARGS", defaults);
+        Run::of(command.env("RBD_SIDECAR_ENDPOINT", &sidecar.endpoint))
+    };
+    info(&keyless, &conf, "").ok();
+    info(&own, "/dev/null".as_ref(), "--pool kube").ok();
+    info(&own, &conf, &format!("--id kube --key={WRONG_KEY}")).fails(13, "refused client.kube");
 }

@@ -181,3 +181,28 @@ fn a_create_cut_short_is_reported_and_can_be_cleared() {
         assert_eq!((ceph.objects(&pool), ceph.run(format!("rbd ls {pool}"))), (vec![], String::new()));
     }
 }
+
+#[test]
+fn a_damaged_image_is_not_removed_in_place_of_being_trashed() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--trash-period 1h"));
+    let pool = ceph.namespace();
+    sidecar.cli(format!("create {pool}/a -s 8Mi")).ok();
+    ceph.fill(&format!("{pool}/a"));
+    ceph.run(format!("rados -p kube -N {} rm rbd_id.a", pool.replace("kube/", "")));
+    sidecar.cli(format!("delete {pool}/a --allow-missing")).fails(5, "IMAGE_INCOMPLETE");
+    assert!(ceph.objects(&pool).iter().any(|object| object.starts_with("rbd_data")));
+}
+
+#[test]
+fn an_image_whose_purge_has_begun_is_not_restored() {
+    let ceph = Ceph::shared();
+    let pool = ceph.namespace();
+    fill_trash(ceph, &pool);
+    let doomed =
+        Sidecar::start(ceph, &format!("--purge-pool {pool} --lock-lease 1s RBD_SIDECAR_TEST_FAULT=purging"));
+    doomed.await_hold();
+    drop(doomed);
+    Sidecar::start(ceph, "").cli(format!("restore {pool}/due")).fails(3, "too late");
+    let _purger = Sidecar::start(ceph, &format!("--purge-pool {pool}"));
+    wait_until("the purge", || ceph.trash(&pool) == ["foreign", "fresh", "retrashed"]);
+}

@@ -211,3 +211,14 @@ fn the_api_server_is_waited_for_at_the_start_and_after_a_restart() {
         kube.lab.run("kill kube-apiserver");
     }
 }
+
+#[test]
+fn a_pv_raised_by_hand_is_checked_even_when_the_controller_manager_believed_it() {
+    let scene = Scene::new(Kube::shared());
+    let name = scene.volume();
+    scene.patch_pv(&name, json!({"spec": {"capacity": {"storage": "5Gi"}}}));
+    scene.request(&name, "2Gi");
+    wait_until("the hand-over to the node", || scene.conditions(&name) == ["FileSystemResizePending"]);
+    let _watcher = scene.watcher("");
+    scene.await_grown(&name, "2Gi", 2 * GIB);
+}

@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use super::guards::{check_lock_owner, check_no_snapshots, check_unused, identify};
-use super::trash_mark;
+use super::{header_object, trash_mark};
 use crate::ceph::{Errno, Image, TrashSource};
 use crate::images::errors::{Fault, Outcome, check_pool_exists, refuse};
 use crate::images::job::{Job, Operation, Site, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{Error, ImageId, ImageInfo, ImageRef, Pool, Reason, TrashEntry};
+use crate::model::{ImageId, ImageInfo, ImageRef, Pool, Reason, TrashEntry};
 
 const TRASH_OBJECT: &str = "rbd_trash";
 
@@ -71,7 +71,15 @@ impl Delete {
         let period = self.trash_period.unwrap_or(site.settings.policy.trash_period);
         let seconds = period.as_secs().saturating_add((period.subsec_nanos() > 0).into());
         let info = match Image::open_read_only(site.io, name) {
-            Err(Errno::NOT_FOUND) => return self.finish_interrupted(site, lease, seconds),
+            Err(Errno::NOT_FOUND) => {
+                return match (self.finish_interrupted(site, lease, seconds), site.before_write.get()) {
+                    (Err(Fault::Ceph(Errno::NOT_FOUND)), Some(info)) => {
+                        check_pool_exists(site.rados, site.io, &self.image.pool)?;
+                        report(site, info)
+                    }
+                    (finished, _) => finished,
+                };
+            }
             image => self.examine(site, &image?)?,
         };
         if seconds > 0 {
@@ -81,13 +89,17 @@ impl Delete {
                     "a format 1 image cannot go to the trash; delete it with a trash period of zero",
                 );
             }
-            trash_mark::set(site, &info.id, seconds)?;
+            // After an interrupted move librbd keeps the first entry, which only the first mark matches.
+            if site.io.trash_get(&info.id)?.is_none() {
+                trash_mark::set(site, &info.id, seconds)?;
+            }
         }
         if lease.is_waived() {
             // Even a removal passes through the trash, and on a full pool librbd cannot start one.
             site.io.force_create(TRASH_OBJECT)?;
         }
         lease.confirm()?;
+        site.before_write.get_or_init(|| info.clone());
         match if seconds > 0 { site.io.trash_move(name, seconds) } else { site.io.remove_image(name) } {
             // librbd also says ENOENT when it could not write the trash entry.
             Err(Errno::NOT_FOUND)
@@ -100,18 +112,7 @@ impl Delete {
             }
             deleted => deleted?,
         }
-
-        // With rbd_move_to_trash_on_remove set on the pool, even a removal ends in the trash.
-        let size = Some(info.layout.size);
-        match if info.id.is_empty() { None } else { site.io.trash_get(&info.id)? } {
-            Some(trashed) => Ok(Deleted::Trashed { size, entry: trash_mark::describe(site, trashed)? }),
-            None if period.is_zero() => Ok(Deleted::Removed { size }),
-            None => Err(Error::new(
-                Reason::Internal,
-                "somebody took the image out of the trash at once; look at it again",
-            )
-            .into()),
-        }
+        report(site, &info)
     }
 
     /// Moving to the trash checks none of this, and a removal does not say who is in its way.
@@ -154,6 +155,12 @@ impl Delete {
             }
         }
         match (&self.expected_id, entry) {
+            (None, _) if trash_seconds > 0 && may_hold_data(site, name)? => {
+                return refuse(
+                    Reason::ImageIncomplete,
+                    "it is damaged and does not open, so it cannot go to the trash; to remove it for good, delete it with a trash period of zero",
+                );
+            }
             (None, _) => site.io.remove_image(name)?,
             // Not by name: an image that has just been created under it is not the expected one.
             (Some(_), Some(entry)) if entry.source == TrashSource::Removing => {
@@ -163,4 +170,21 @@ impl Delete {
         }
         Ok(Deleted::Removed { size: None })
     }
+}
+
+/// Asks Ceph where the image went: with rbd_move_to_trash_on_remove, even a removal ends in the trash.
+fn report(site: &Site, info: &ImageInfo) -> Outcome<Deleted> {
+    let size = Some(info.layout.size);
+    match if info.id.is_empty() { None } else { site.io.trash_get(&info.id)? } {
+        Some(trashed) => Ok(Deleted::Trashed { size, entry: trash_mark::describe(site, trashed)? }),
+        None => Ok(Deleted::Removed { size }),
+    }
+}
+
+/// A half-created image has no header yet, and a half-removed one is in the trash.
+fn may_hold_data(site: &Site, name: &str) -> Outcome<bool> {
+    let Some((_, id)) = site.io.images()?.into_iter().find(|(listed, _)| listed == name) else {
+        return Ok(false);
+    };
+    Ok(site.io.trash_get(&id)?.is_none() && site.io.has_object(&header_object(&id))?)
 }

@@ -1,15 +1,19 @@
 //! Checks that librbd leaves to its caller.
 
+use std::ffi::CStr;
 use std::time::Duration;
 
 use super::header_object;
-use crate::ceph::Image;
+use crate::ceph::{Image, LockOwner};
 use crate::images::errors::{Outcome, refuse};
 use crate::images::job::Site;
 use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
 
 /// As long as librbd itself waits for an answer to a notification.
 const OWNER_PATIENCE: Duration = Duration::from_secs(5);
+
+/// On the header: the sidecars' clients that may hold the image's exclusive lock. A stored format.
+const SIDECARS_ATTRIBUTE: &CStr = c"rbd-sidecar.clients";
 
 /// Reads an image that is about to be changed, and refuses the wrong one.
 pub fn identify(site: &Site, image: &Image, expected_id: Option<&ImageId>) -> Outcome<ImageInfo> {
@@ -57,7 +61,19 @@ pub fn check_lock_owner(site: &Site, image: &Image, info: &ImageInfo) -> Outcome
     if !info.layout.features.contains(Features::EXCLUSIVE_LOCK) {
         return Ok(());
     }
-    let Some(owner) = image.lock_owner()? else { return Ok(()) };
+    let (header, owner) = (header_object(&info.id), image.lock_owner()?);
+    let sidecars = site.io.attribute(&header, SIDECARS_ATTRIBUTE)?.unwrap_or_default();
+    // A sidecar that died in mid-change is no node, and fencing it harms nobody.
+    let predecessor =
+        sidecars.split(' ').find(|client| owner.as_ref().is_some_and(|owner| owner.client == *client));
+    if let (Some(owner), None) = (&owner, predecessor) {
+        check_answers(site, image, &header, owner)?;
+    }
+    let sidecars = format!("client.{} {}", site.rados.client_id(), predecessor.unwrap_or_default());
+    Ok(site.io.set_attribute(&header, SIDECARS_ATTRIBUTE, Some(sidecars.trim_end()))?)
+}
+
+fn check_answers(site: &Site, image: &Image, header: &str, owner: &LockOwner) -> Outcome<()> {
     if !owner.cookie.starts_with("auto ") {
         let message = format!("{} holds the lock {:?} on it; see `rbd lock ls`", owner.address, owner.cookie);
         return refuse(Reason::ImageInUse, message);
@@ -66,7 +82,7 @@ pub fn check_lock_owner(site: &Site, image: &Image, info: &ImageInfo) -> Outcome
         return Ok(());
     }
     let patience = OWNER_PATIENCE.min(site.settings.ceph_timeout / 2);
-    let answered = site.io.ping_watchers(&header_object(&info.id), patience)?;
+    let answered = site.io.ping_watchers(header, patience)?;
     let still_owns = || Outcome::Ok(image.lock_owner()?.is_some_and(|now| now.client == owner.client));
     if answered.iter().any(|id| owner.client == format!("client.{id}")) || !still_owns()? {
         return Ok(());

@@ -53,15 +53,17 @@ impl Job for Purge {
                 return Ok(false);
             }
             lease.confirm()?;
-            match site.io.trash_remove(&self.id, false) {
-                Err(Errno::BUSY) => {
-                    refuse(Reason::ImageInUse, "a client has it open, so it stays in the trash")
-                }
-                Err(Errno(libc::ENOTEMPTY)) => {
-                    refuse(Reason::ImageHasSnapshots, "it has snapshots, so it stays in the trash")
-                }
-                removed => Ok(removed.map(|()| true)?),
-            }
+            let had_begun = trash_mark::is_purging(site, &self.id)?;
+            trash_mark::set_purging(site, &self.id, true)?;
+            crate::fault::hold_at("purging");
+            let (reason, obstacle) = match site.io.trash_remove(&self.id, false) {
+                Err(Errno::BUSY) => (Reason::ImageInUse, "a client has it open"),
+                Err(Errno(libc::ENOTEMPTY)) => (Reason::ImageHasSnapshots, "it has snapshots"),
+                removed => return Ok(removed.map(|()| true)?),
+            };
+            // librbd checks those two before it removes anything.
+            trash_mark::set_purging(site, &self.id, had_begun)?;
+            refuse(reason, format!("{obstacle}, so it stays in the trash"))
         })
     }
 

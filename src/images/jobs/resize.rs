@@ -63,26 +63,27 @@ impl Resize {
     fn resize(&self, site: &Site, lease: &Lease) -> Outcome<Resized> {
         let mut image = Image::open(site.io, self.image.name.as_str())?;
         let mut info = identify(site, &image, self.expected_id.as_ref())?;
-        let (previous_size, wanted) = (info.layout.size, self.size.bytes());
-        match (previous_size.cmp(&wanted), self.mode) {
+        let (current, wanted) = (info.layout.size, self.size.bytes());
+        let previous_size = site.before_write.get().map_or(current, |before| before.layout.size);
+        match (current.cmp(&wanted), self.mode) {
             (Ordering::Equal, _) | (Ordering::Greater, ResizeMode::AcceptLarger) => {
                 return Ok(Resized { info, previous_size });
             }
-            (Ordering::Greater, ResizeMode::RefuseLarger) => {
-                return Err(self.would_shrink(previous_size).into());
-            }
+            (Ordering::Greater, ResizeMode::RefuseLarger) => return Err(self.would_shrink(current).into()),
             (Ordering::Greater, ResizeMode::Shrink) => check_unused(site, &image)?,
             (Ordering::Less, _) => {}
         }
         check_lock_owner(site, &image, &info)?;
         lease.confirm()?;
+        site.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("resizing");
 
-        let result = image.resize(wanted, wanted < previous_size);
+        let result = image.resize(wanted, wanted < current);
+        crate::fault::hold_at("resized");
         if matches!(result, Ok(()) | Err(Errno::INVALID)) {
             info.layout = image.layout()?;
         }
-        let overtaken = wanted > previous_size && info.layout.size > wanted;
+        let overtaken = wanted > current && info.layout.size > wanted;
         match result {
             Ok(()) => Ok(Resized { info, previous_size }),
             // Somebody who takes no lease, such as the `rbd` command, grew it further meanwhile.

@@ -29,7 +29,8 @@ impl Job for Restore {
         with_lease(site, name, IfPoolIsFull::Fail, |lease| {
             let Some(entry) = self.find_entry(site)? else { return self.already_restored(site) };
             lease.confirm()?;
-            match site.io.trash_restore(&entry.id, name) {
+            let is_purging = trash_mark::is_purging(site, &entry.id)?;
+            match if is_purging { Err(Errno::BUSY) } else { site.io.trash_restore(&entry.id, name) } {
                 Err(Errno::EXISTS) => {
                     let message =
                         format!("another image has this name now; restore id {} under a new name", entry.id);

@@ -25,6 +25,9 @@ struct Mark {
     /// Seconds since the epoch.
     at: i64,
     period: u64,
+    /// librbd makes an entry restorable again when its removal fails, whatever data is gone by then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    purging: bool,
 }
 
 impl Mark {
@@ -37,8 +40,15 @@ impl Mark {
 }
 
 pub fn set(site: &Site, image_id: &str, period: u64) -> Outcome<()> {
-    let mark = serde_json::json!(Mark { at: Timestamp::now().as_second(), period }).to_string();
-    Ok(site.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark))?)
+    write(site, image_id, &Mark { at: Timestamp::now().as_second(), period, purging: false })
+}
+
+pub fn is_purging(site: &Site, image_id: &str) -> Outcome<bool> {
+    Ok(read(site, image_id)?.is_some_and(|mark| mark.purging))
+}
+
+pub fn set_purging(site: &Site, image_id: &str, purging: bool) -> Outcome<()> {
+    read(site, image_id)?.map_or(Ok(()), |mark| write(site, image_id, &Mark { purging, ..mark }))
 }
 
 /// Only tidiness: a mark that stays matches no later entry.
@@ -47,8 +57,7 @@ pub fn clear(site: &Site, image_id: &str) {
 }
 
 pub fn describe(site: &Site, entry: Trashed) -> Outcome<TrashEntry> {
-    let mark = site.io.attribute(&header_object(&entry.id), ATTRIBUTE)?;
-    let purgeable = is_ours(mark.as_deref(), &entry);
+    let purgeable = read(site, &entry.id)?.is_some_and(|mark| mark.matches(&entry));
     Ok(TrashEntry {
         name: entry.name,
         id: entry.id,
@@ -58,8 +67,19 @@ pub fn describe(site: &Site, entry: Trashed) -> Outcome<TrashEntry> {
     })
 }
 
-fn is_ours(mark: Option<&str>, entry: &Trashed) -> bool {
-    mark.and_then(|mark| serde_json::from_str::<Mark>(mark).ok()).is_some_and(|mark| mark.matches(entry))
+fn read(site: &Site, image_id: &str) -> Outcome<Option<Mark>> {
+    Ok(site
+        .io
+        .attribute(&header_object(image_id), ATTRIBUTE)?
+        .and_then(|mark| serde_json::from_str(&mark).ok()))
+}
+
+fn write(site: &Site, image_id: &str, mark: &Mark) -> Outcome<()> {
+    Ok(site.io.set_attribute(
+        &header_object(image_id),
+        ATTRIBUTE,
+        Some(&serde_json::json!(mark).to_string()),
+    )?)
 }
 
 #[cfg(test)]
@@ -68,20 +88,18 @@ mod tests {
 
     #[test]
     fn a_mark_matches_only_the_move_that_it_was_set_for() {
-        let stored = Some(r#"{"at":1000,"period":60}"#);
-        for (mark, source, deleted, expires, ours) in [
-            (stored, TrashSource::User, 1000, 1060, true),
-            (stored, TrashSource::User, 1030, 1090, true),
-            (stored, TrashSource::User, 1030, 1030, false),
-            (stored, TrashSource::User, 5000, 5060, false),
-            (stored, TrashSource::Other, 1000, 1060, false),
-            (Some("garbage"), TrashSource::User, 1000, 1060, false),
-            (None, TrashSource::User, 1000, 1060, false),
+        let mark: Mark = serde_json::from_str(r#"{"at":1000,"period":60}"#).unwrap();
+        for (source, deleted, expires, ours) in [
+            (TrashSource::User, 1000, 1060, true),
+            (TrashSource::User, 1030, 1090, true),
+            (TrashSource::User, 1030, 1030, false),
+            (TrashSource::User, 5000, 5060, false),
+            (TrashSource::Other, 1000, 1060, false),
         ] {
             let [deleted, expires] =
                 [deleted, expires].map(|seconds| Timestamp::from_second(seconds).unwrap());
             let entry = Trashed { name: "a".into(), id: "1".into(), source, deleted, expires };
-            assert_eq!(is_ours(mark, &entry), ours, "{mark:?} {entry:?}");
+            assert_eq!(mark.matches(&entry), ours, "{entry:?}");
         }
     }
 }

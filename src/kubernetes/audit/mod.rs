@@ -84,9 +84,20 @@ impl Audit {
         let mut sharers = Vec::new();
         for other in self.inventory.namesakes(volume) {
             let other_class = self.inventory.classes.get(&other.class);
-            match &location {
-                Ok(location) if !self.access.may_share_image(location, other, other_class).await => {}
-                _ => sharers.push(other),
+            let is_same = match &location {
+                Ok(location) => self.access.is_same_image(location, other, other_class).await,
+                Err(_) => None,
+            };
+            match is_same {
+                Some(true) => sharers.push(other),
+                Some(false) => {}
+                None => report.unchecked(
+                    format!("pv/{}", volume.name),
+                    format!(
+                        "volume {} has the same pool and image names, and may be the same image",
+                        other.name
+                    ),
+                ),
             }
         }
         let evidence = checks::Evidence { size, sharers, max_size: self.images.policy().max_image_size };

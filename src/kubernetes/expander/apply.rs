@@ -1,6 +1,7 @@
 //! Carries out a plan. Each write names the version that it was decided on, and the image is grown
 //! before anything says so; so it is safe to be killed, or raced by another expander, at any step.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::plan::{Facts, Plan, Refusal};
@@ -27,25 +29,36 @@ use crate::model::size::{human, quantity};
 /// kube-controller-manager writes to the same claim, so a conflict or two is normal.
 const ROUNDS: usize = 5;
 
-pub struct Expander(pub Arc<Context>);
+pub struct Expander {
+    pub context: Arc<Context>,
+    /// By claim: the PV capacity that we have seen its image have, while the node is awaited.
+    pub witnessed: Mutex<HashMap<Arc<str>, u64>>,
+}
 
 impl Drop for Expander {
     fn drop(&mut self) {
-        self.0.metrics.forget_claims();
+        self.context.metrics.forget_claims();
     }
 }
 
 impl Controller for Expander {
     fn lane(&self, key: &str) -> Option<String> {
-        let expansion = Expansion::find(&self.0, key);
+        let expansion = Expansion::find(self, key);
         let plan = expansion.as_ref().map_or(Plan::Nothing, |expansion| expansion.facts().plan());
         match (&expansion, &plan) {
             (Some(expansion), Plan::Grow(_) | Plan::Refuse(_)) => {
-                self.0.metrics.claim_waits(key, expansion.waited())
+                self.context.metrics.claim_waits(key, expansion.waited())
             }
-            _ => self.0.metrics.claim_stops_waiting(key),
+            _ => self.context.metrics.claim_stops_waiting(key),
         }
-        let volume = expansion.filter(|_| !matches!(plan, Plan::Nothing | Plan::AwaitNode))?.volume;
+        if plan == Plan::Nothing {
+            self.witnessed.lock().remove(key);
+            return None;
+        }
+        let volume = expansion?.volume;
+        if plan == Plan::AwaitNode && self.witnessed.lock().get(key) == Some(&volume.capacity) {
+            return None;
+        }
         let cluster = match &volume.source {
             Source::InTree { monitors: cluster, .. } | Source::StaticCsi { cluster_id: cluster, .. } => {
                 cluster
@@ -57,7 +70,7 @@ impl Controller for Expander {
 
     async fn reconcile(&self, key: &str) -> Next {
         for _ in 0..ROUNDS {
-            let Some(mut expansion) = Expansion::find(&self.0, key) else { return Next::Done };
+            let Some(mut expansion) = Expansion::find(self, key) else { return Next::Done };
             let problem = match expansion.step().await {
                 Ok(next) => return next,
                 Err(Problem::Conflict) => match expansion.reread().await {
@@ -79,6 +92,7 @@ impl Controller for Expander {
 }
 
 struct Expansion<'a> {
+    expander: &'a Expander,
     context: &'a Context,
     claim: Arc<Stored<Claim>>,
     volume: Arc<Stored<Volume>>,
@@ -86,11 +100,12 @@ struct Expansion<'a> {
 }
 
 impl<'a> Expansion<'a> {
-    fn find(context: &'a Context, key: &str) -> Option<Self> {
+    fn find(expander: &'a Expander, key: &str) -> Option<Self> {
+        let context = &*expander.context;
         let claim = context.cache.claims.get(key)?;
         let volume =
             context.cache.volumes.get(&claim.volume).filter(|volume| context.serves_class(&volume.class))?;
-        Some(Self { context, class: context.cache.classes.get(&volume.class), claim, volume })
+        Some(Self { expander, context, class: context.cache.classes.get(&volume.class), claim, volume })
     }
 
     fn facts(&self) -> Facts<'_> {
@@ -115,7 +130,11 @@ impl<'a> Expansion<'a> {
     async fn step(&mut self) -> Result<Next, Problem> {
         self.context.cache.refresh_version().await?;
         match self.facts().plan() {
-            Plan::Nothing | Plan::AwaitNode => {}
+            Plan::Nothing => {}
+            Plan::AwaitNode => match self.facts().growth() {
+                Plan::Grow(size) if !self.image_fills_volume().await? => return self.expand(size).await,
+                _ => self.witness(),
+            },
             Plan::Tidy => self.tidy().await?,
             Plan::Unmountable => {
                 let message = format!(
@@ -140,6 +159,17 @@ impl<'a> Expansion<'a> {
             Plan::Grow(size) => return self.expand(size).await,
         }
         Ok(Next::Done)
+    }
+
+    /// Given a PV that was raised by hand, kube-controller-manager hands the claim to the node unchecked.
+    async fn image_fills_volume(&self) -> Result<bool, Problem> {
+        let Location { image, route } = self.context.access.locate(&self.volume, self.facts().class).await?;
+        let info = self.context.access.run(&route, Subject::Claim(&self.claim), Inspect(image)).await?;
+        Ok(info.layout.size >= self.volume.capacity)
+    }
+
+    fn witness(&self) {
+        self.expander.witnessed.lock().insert(self.claim.key.clone(), self.volume.capacity);
     }
 
     async fn expand(&mut self, size: Size) -> Result<Next, Problem> {
@@ -169,6 +199,7 @@ impl<'a> Expansion<'a> {
             tokio::join!(announcement, access.run(&location.route, subject, job)).1?.info.layout.size;
         hold_at("image-grown");
         self.record_capacity(real_size).await?;
+        self.witness();
         hold_at("volume-grown");
 
         let finished = self.write_status(&self.facts().grown(), "").await;
@@ -257,7 +288,7 @@ impl<'a> Expansion<'a> {
     /// After a conflict. Usually the watch has already brought the change.
     async fn reread(&self) -> Result<(), Problem> {
         let cache = &self.context.cache;
-        let now = Self::find(self.context, &self.claim.key);
+        let now = Self::find(self.expander, &self.claim.key);
         if now.is_some_and(|now| {
             now.claim.version == self.claim.version && now.volume.version == self.volume.version
         }) {

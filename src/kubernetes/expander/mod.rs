@@ -25,5 +25,6 @@ pub(super) async fn run(context: Arc<Context>) {
         iter(volumes.flat_map(|volume| cache.claims.indexed(&volume.name)))
     });
     let claims = select(cache.claims.all_and_changes(), select(of_volumes, of_classes));
-    queue::run(Arc::new(apply::Expander(context.clone())), claims.map(|claim| claim.key.clone())).await;
+    let expander = apply::Expander { context: context.clone(), witnessed: Default::default() };
+    queue::run(Arc::new(expander), claims.map(|claim| claim.key.clone())).await;
 }

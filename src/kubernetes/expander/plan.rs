@@ -76,9 +76,12 @@ impl Facts<'_> {
         if is_theirs {
             return Plan::Refuse(Refusal::ForeignVolume);
         }
-        if self.is_up_to_the_node() {
-            return Plan::AwaitNode;
-        }
+        if self.is_up_to_the_node() { Plan::AwaitNode } else { self.growth() }
+    }
+
+    /// What to do if the image is too small.
+    pub fn growth(&self) -> Plan {
+        let Self { claim, volume, .. } = self;
         if let Some(refusal) = class_refusal(volume, self.class) {
             return Plan::Refuse(refusal);
         }

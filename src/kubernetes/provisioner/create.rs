@@ -20,7 +20,7 @@ use crate::kubernetes::access::Location;
 use crate::kubernetes::events::{EventReason, REPEAT_AFTER, Subject};
 use crate::kubernetes::problem::Problem;
 use crate::kubernetes::queue::{Controller, Next};
-use crate::kubernetes::records::{Claim, Class, PROVISIONING_FINALIZER};
+use crate::kubernetes::records::{Claim, Class, FINALIZER_OWNER, PROVISIONING_FINALIZER};
 use crate::model::{Error, Host, Monitor, Monitors, Reason, size};
 
 /// Says where the image of a claim with our finalizer is. Users can write it, so it is only ever
@@ -35,7 +35,8 @@ impl Controller for Creator {
         let claim = context.cache.claims.get(key).filter(|claim| context.serves_class(&claim.class))?;
         let class = context.cache.classes.get(&claim.class);
         let is_wanted = class.as_ref().is_some_and(|class| plan::should_provision(name, &claim, class));
-        let is_unfinished = claim.has_our_finalizer && class.is_none_or(|class| class.provisioner == *name);
+        let is_unfinished =
+            claim.has_our_finalizer && claim.finalizer_owner.as_ref().is_none_or(|owner| owner == name);
         (is_unfinished || is_wanted && context.cache.volumes.get(&plan::volume_name(&claim)).is_none())
             .then(|| claim.class.clone())
     }
@@ -127,13 +128,15 @@ impl Order<'_> {
             created => created?.info.layout.size,
         };
         hold_at("image-created");
+        // With --monitor-map these are the current ones, not the class's.
+        let monitors = location.route.target.credentials.map_or(placement.monitors, |used| used.monitors);
         let volume = plan::volume(
             &self.claim,
             &spec,
             class,
             &location.image,
             bytes,
-            addresses_for_nodes(placement.monitors).await,
+            addresses_for_nodes(monitors).await,
         );
         self.volumes()
             .create(&PostParams::default(), &volume)
@@ -150,8 +153,10 @@ impl Order<'_> {
 
     /// The claim was deleted, or bound to another volume, before it got its PV.
     async fn withdraw(&self) -> Result<(), Problem> {
-        let class = self.class.as_ref().ok_or_else(|| self.out_of_reach("its StorageClass is gone"))?;
-        let location = self.locate(&Placement::new(&self.claim, class)?).await?;
+        let placement = self.class.as_ref().and_then(|class| Placement::new(&self.claim, class).ok());
+        let placement =
+            placement.ok_or_else(|| self.out_of_reach("its StorageClass is gone or was replaced"))?;
+        let location = self.locate(&placement).await?;
         if self.context.sharer("", &location, |_| true).await.is_some() {
             return Ok(());
         }
@@ -195,7 +200,8 @@ impl Order<'_> {
         if self.claim.has_our_finalizer == placement.is_some() || self.context.options.dry_run {
             return Ok(());
         }
-        let mut metadata = json!({"uid": self.claim.uid, "annotations": {PLACEMENT_ANNOTATION: placement}});
+        let owner = placement.as_ref().and(self.context.options.provisioner.as_ref());
+        let mut metadata = json!({"uid": self.claim.uid, "annotations": {PLACEMENT_ANNOTATION: placement, FINALIZER_OWNER: owner}});
         if placement.is_some() {
             // Only on the claim as we judged it: not on one that has been bound meanwhile.
             metadata["resourceVersion"] = self.object.resource_version().into();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
@@ -33,6 +34,7 @@ impl Controller for Deleter {
 impl Deleter {
     async fn delete(&self, volume: &Volume) -> Result<Next, Problem> {
         let Provisioner { context, name, .. } = &*self.0;
+        let mut changes = context.cache.volumes.changes();
         let location = context.access.locate(volume, context.cache.class(&volume.class).as_ref()).await?;
         let (image, route) = (&location.image, &location.route);
         // Connects, so that little time passes between the checks below and the delete.
@@ -62,12 +64,14 @@ impl Deleter {
 
         let subject = Subject::Volume(volume);
         let job = Delete { image: image.clone(), expected_id: None, allow_missing: true, trash_period: None };
-        let message = match context
-            .images
-            .delete(route.call(subject, Some(DELETE_TIMEOUT)), job)
-            .await
-            .map_err(|error| route.blame(error))?
-        {
+        // The delete may wait long for a thread. Leaving it meanwhile stops it before it writes.
+        let is_news = |changed: &Volume| changed.image_key() == volume.image_key() && changed != volume;
+        let deleted = tokio::select! {
+            biased;
+            () = async { while changes.next().await.is_some_and(|changed| !is_news(&changed)) {} } => return Ok(Next::Retry),
+            deleted = context.images.delete(route.call(subject, Some(DELETE_TIMEOUT)), job) => deleted,
+        };
+        let message = match deleted.map_err(|error| route.blame(error))? {
             Deleted::Removed { .. } => format!("removed image {image}"),
             Deleted::Trashed { entry, .. } => {
                 format!("moved image {image} to the trash as id {} until {}", entry.id, entry.expires)

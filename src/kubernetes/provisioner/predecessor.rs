@@ -31,15 +31,30 @@ pub struct Predecessor {
     lock_name: String,
     /// By namespace: the lock as we last saw it, and since when it has looked so.
     seen: Mutex<HashMap<String, (LockRecord, Instant)>>,
+    /// One answer serves all the claims and volumes that ask at about the same time.
+    last_answer: tokio::sync::Mutex<Option<(Option<String>, Instant)>>,
 }
 
 impl Predecessor {
     pub fn new(client: Client, provisioner: &str) -> Self {
-        Self { api: Api::all(client), lock_name: provisioner.replace('/', "-"), seen: Mutex::default() }
+        Self {
+            api: Api::all(client),
+            lock_name: provisioner.replace('/', "-"),
+            seen: Mutex::default(),
+            last_answer: Default::default(),
+        }
     }
 
     /// The lock's namespace and name while somebody renews it. It may be in any namespace.
     pub async fn live_lock(&self) -> Result<Option<String>, Problem> {
+        let mut last = self.last_answer.lock().await;
+        match last.clone().filter(|(_, given)| given.elapsed() < POLL_INTERVAL) {
+            Some((answer, _)) => Ok(answer),
+            None => Ok(last.insert((self.look().await?, Instant::now())).0.clone()),
+        }
+    }
+
+    async fn look(&self) -> Result<Option<String>, Problem> {
         let by_name = ListParams::default().fields(&format!("metadata.name={}", self.lock_name));
         let locks = self
             .api
