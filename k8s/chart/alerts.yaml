@@ -1,0 +1,51 @@
+# A Prometheus rule file; the chart's PrometheusRule holds the same. docs/alerts.md has the remedies.
+groups:
+  - name: rbd-sidecar
+    rules:
+      - alert: RbdSidecarDown
+        expr: up{job="rbd-sidecar"} == 0 or absent(up{job="rbd-sidecar"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: An rbd-sidecar does not answer, or Prometheus finds none.
+
+      # An install without controllers never has a leader, and is healthy.
+      - alert: RbdSidecarNoLeader
+        expr: max(rbd_sidecar_leader) == 0 and max(max_over_time(rbd_sidecar_leader[1d])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica runs the controllers, so no claim is served.
+
+      - alert: RbdSidecarClaimStuck
+        expr: max(rbd_sidecar_oldest_claim_wait_seconds) > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A claim has waited {{ $value | humanizeDuration }} for its volume to grow.
+
+      # Failed claims are retried minutes apart, so the window is wide. `for` outlasts it, so that
+      # one failure alone does not alert.
+      - alert: RbdSidecarCephUnreachable
+        expr: sum(increase(rbd_sidecar_operations_total{outcome=~"CLUSTER_UNREACHABLE|CEPH_TIMEOUT"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Operations keep failing because Ceph does not answer.
+
+      - alert: RbdSidecarOperationsFailing
+        expr: |
+          sum by (outcome) (increase(rbd_sidecar_operations_total{
+            outcome=~"CEPH_AUTH_FAILED|CEPH_PERMISSION_DENIED|CLUSTER_MISMATCH|LOCK_OWNER_UNRESPONSIVE|POOL_FULL|INTERNAL"
+          }[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Operations fail with {{ $labels.outcome }}, which a retry will not cure.
+
+      - alert: RbdSidecarOverloaded
+        expr: |
+          sum(increase(rbd_sidecar_operations_total{outcome="OVERLOADED"}[5m]))
+            + sum(increase(rbd_sidecar_rejected_requests_total{reason="OVERLOADED"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Calls keep being refused because a limit is reached.

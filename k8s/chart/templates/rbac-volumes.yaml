@@ -1,0 +1,26 @@
+{{- if include "rbd-sidecar.usesKubernetes" . }}
+{{- $role := dict "root" . "kind" "ClusterRole" "name" .Release.Name }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "rbd-sidecar.roleMetadata" $role | nindent 2 }}
+rules:
+  # Find the claims that need work, their images and their classes' credentials.
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # Tell a claim's owner what happened.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if .Values.watchClaims }}
+  # Record the size that Ceph confirmed, and hand the claim on to kubelet.
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims/status], verbs: [patch]}
+  {{- end }}
+  {{- with .Values.provisioner }}
+  # Provision and delete. A finalizer holds a claim while its image has no volume yet.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  # See the retired provisioner's lock, in whichever namespace it is.
+  - {apiGroups: [""], resources: [endpoints], resourceNames: [{{ replace "/" "-" . | quote }}], verbs: [list]}
+  {{- end }}
+---
+{{ include "rbd-sidecar.binding" $role }}
+{{- end }}

@@ -1,0 +1,4 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "rbd-sidecar.metadata" . | nindent 2 }}

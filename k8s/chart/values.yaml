@@ -1,0 +1,60 @@
+# The image that you built and pushed, with its tag or digest. Required unless replicas is 0.
+image: ""
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# 0 installs the ServiceAccount and its rights alone, for a watcher that runs elsewhere.
+replicas: 2
+
+# The Secrets that may be read, each as NAMESPACE/NAME. No other can be.
+secrets: []
+
+# Grow the volumes of claims that ask for more.
+watchClaims: true
+# Log what would be done, and write nothing.
+dryRun: false
+# Serve only these classes. Empty means all.
+storageClasses: []
+# Provision and delete the volumes of classes with this provisioner, such as ceph.com/rbd.
+provisioner: ""
+# ceph-csi's ConfigMap as NAMESPACE/NAME, to grow static ceph-csi volumes.
+csiConfigMap: ""
+
+# How long a deleted image can be restored.
+trashPeriod: 7d
+
+# More flags of `rbd-sidecar serve`, such as --allow-pool=kube.
+extraArgs: []
+
+# A cluster of the sidecar's own, for gRPC calls that name none and for --purge-pool.
+ceph:
+  monitors: ""
+  user: admin
+  # A Secret in the release's namespace with the user's key under `key`.
+  keySecret: ""
+
+# A Service for the gRPC API, with mutual TLS.
+grpc:
+  enabled: false
+  # A Secret in the release's namespace with tls.crt, tls.key, and the clients' CA as ca.crt.
+  tlsSecret: ""
+  # Serve only certificates with these names. Empty means all that the CA signed.
+  allowClients: []
+
+# These two need the Prometheus Operator. The labels are for its selectors.
+podMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# Listen on IPv6 as well. Needed where pods have no IPv4 address; fails on a kernel without IPv6.
+ipv6: false
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+  limits: {memory: 128Mi}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""

@@ -1,0 +1,16 @@
+# Optional, on top of the first patch: switches the watcher on, with a kubeconfig of its own from
+# make-kubeconfig. Until that file exists the watcher waits, and the shim works.
+spec:
+  containers:
+    - name: kube-controller-manager
+    - name: rbd-sidecar
+      env:
+        - {name: RBD_SIDECAR_WATCH_CLAIMS, value: "true"}
+        - {name: RBD_SIDECAR_LEADER_ELECT, value: "true"}
+        - {name: RBD_SIDECAR_KUBECONFIG, value: /etc/rbd-sidecar/kubeconfig}
+      volumeMounts:
+        - {name: rbd-sidecar-kubeconfig, mountPath: /etc/rbd-sidecar, readOnly: true}
+  volumes:
+    # A folder, so that a replaced file is seen. Created if missing, so that it cannot block the pod.
+    - name: rbd-sidecar-kubeconfig
+      hostPath: {path: /etc/kubernetes/rbd-sidecar, type: DirectoryOrCreate}

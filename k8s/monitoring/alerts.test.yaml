@@ -1,0 +1,106 @@
+# promtool test rules k8s/monitoring/alerts.test.yaml
+rule_files: [../chart/alerts.yaml]
+tests:
+  - name: a replica stays down; a restart does not alert
+    interval: 1m
+    input_series:
+      - {series: 'up{job="rbd-sidecar", instance="restarted"}', values: 1 0 0 1x20}
+      - {series: 'up{job="rbd-sidecar", instance="dead"}', values: 1 0x20}
+    alert_rule_test:
+      - {alertname: RbdSidecarDown, eval_time: 2m}
+      - alertname: RbdSidecarDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rbd-sidecar, instance: dead}
+            exp_annotations: &down {summary: "An rbd-sidecar does not answer, or Prometheus finds none."}
+
+  - name: nothing is scraped
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x20}
+    alert_rule_test:
+      - alertname: RbdSidecarDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: rbd-sidecar}
+            exp_annotations: *down
+
+  - name: the lead is handed over, and later lost
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_leader{instance="a"}', values: 1x4 0x30}
+      - {series: 'rbd_sidecar_leader{instance="b"}', values: 0x5 1x9 0x20}
+    alert_rule_test:
+      - {alertname: RbdSidecarNoLeader, eval_time: 15m}
+      - alertname: RbdSidecarNoLeader
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "No replica runs the controllers, so no claim is served."}
+
+  - name: an install without controllers needs no leader
+    interval: 1m
+    input_series:
+      - {series: rbd_sidecar_leader, values: 0x30}
+    alert_rule_test:
+      - {alertname: RbdSidecarNoLeader, eval_time: 30m}
+
+  - name: a claim waits, and is then served
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_oldest_claim_wait_seconds{instance="leader"}', values: 0+60x20 0x5}
+      - {series: 'rbd_sidecar_oldest_claim_wait_seconds{instance="standby"}', values: 0x26}
+    alert_rule_test:
+      - {alertname: RbdSidecarClaimStuck, eval_time: 15m}
+      - alertname: RbdSidecarClaimStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A claim has waited 20m 0s for its volume to grow.}
+      - {alertname: RbdSidecarClaimStuck, eval_time: 22m}
+
+  - name: Ceph stays away, with a retry every five minutes
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_operations_total{outcome="CLUSTER_UNREACHABLE"}', values: 0 1x4 2x4 3x4 4x4 5x4}
+    alert_rule_test:
+      - alertname: RbdSidecarCephUnreachable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Operations keep failing because Ceph does not answer.}
+
+  - name: one timeout and callers' own mistakes do not alert
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_operations_total{outcome="CEPH_TIMEOUT"}', values: 0 1x30}
+      - {series: 'rbd_sidecar_operations_total{outcome="IMAGE_NOT_FOUND"}', values: 0+5x30}
+    alert_rule_test:
+      - {alertname: RbdSidecarCephUnreachable, eval_time: 5m}
+      - {alertname: RbdSidecarCephUnreachable, eval_time: 17m}
+      - {alertname: RbdSidecarOperationsFailing, eval_time: 17m}
+
+  - name: one full pool alerts at once, and for half an hour
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_operations_total{outcome="POOL_FULL"}', values: 0 0 1x40}
+    alert_rule_test:
+      - alertname: RbdSidecarOperationsFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, outcome: POOL_FULL}
+            exp_annotations: {summary: "Operations fail with POOL_FULL, which a retry will not cure."}
+      - {alertname: RbdSidecarOperationsFailing, eval_time: 35m}
+
+  - name: a burst of refusals passes; steady ones alert
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_operations_total{outcome="OVERLOADED"}', values: 0 50x40}
+      - {series: 'rbd_sidecar_rejected_requests_total{reason="OVERLOADED"}', values: 0x19 1+1x20}
+    alert_rule_test:
+      - {alertname: RbdSidecarOverloaded, eval_time: 12m}
+      - alertname: RbdSidecarOverloaded
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Calls keep being refused because a limit is reached.}

@@ -1,0 +1,178 @@
+# shellcheck shell=bash
+# docs/install.md, followed step by step. Each check builds on the one before.
+
+SERVICE_ACCOUNT=system:serviceaccount:rbd-sidecar:rbd-sidecar
+export image=registry.invalid/tested:1 secrets volume
+
+set_values() { quietly helm upgrade rbd-sidecar k8s/chart --namespace rbd-sidecar --reuse-values "$@"; }
+
+# What the server, as the ServiceAccount, asked of the API server: CODE VERB RESOURCE, once each.
+requests() {
+  jq -r --arg user "$SERVICE_ACCOUNT" 'select(.user.username == $user and .objectRef) |
+    select(.userAgent // "" | startswith("kubectl") | not) |
+    "\(.responseStatus.code) \(.verb) \([.objectRef | .resource, .subresource | values] | join("/"))"' \
+    "$LAB_STATE/kube/audit.log" | sort -u
+}
+
+requests_like() { requests | sed -En "/$1/p"; }
+
+has_grown() { # CLAIM GIBIBYTES
+  prints "$2Gi" field .spec.capacity.storage "pv/$1" &&
+    prints "$(gibibytes "$2")" image_size "$1" &&
+    mentions FileSystemResizePending field '.status.conditions[*].type' "pvc/$1"
+}
+
+the_page_lists_the_volumes_that_would_be_deleted() {
+  tests/lab/legacy-volume data
+  tests/lab/legacy-volume abandoned
+  quietly kubectl patch pv data abandoned -p '{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}'
+  quietly kubectl delete pvc abandoned
+  eventually prints 'abandoned kube/abandoned' from_docs install list-doomed
+  volume=abandoned quietly from_docs install retain
+  prints '' from_docs install list-doomed
+}
+
+the_page_lists_the_secrets() {
+  quietly kubectl create -f - <<END
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: in-tree}, provisioner: kubernetes.io/rbd,
+ parameters: {adminSecretName: other-admin}}
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: cephfs}, provisioner: ceph.com/cephfs,
+ parameters: {adminSecretName: not-for-rbd}}
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: bare}, provisioner: ceph.com/rbd}
+END
+  secrets=$(from_docs install list-secrets)
+  prints "$(lines default/other-admin kube-system/ceph-admin)" echo "$secrets"
+}
+
+a_dry_run_names_the_claim_and_writes_nothing() {
+  request_size data 2
+  quietly from_docs install helm-install
+  start_replica dry-run
+  eventually mentions 'would.*default/data|default/data.*would' pod_log dry-run
+  stop_pod dry-run
+  mentions '200 list persistentvolumeclaims' requests
+  prints '' requests_like ' (create|update|patch|delete) '
+  prints "$(gibibytes 1)" image_size data
+}
+
+the_leader_grows_the_claim_and_the_standby_takes_over() {
+  quietly from_docs install helm-start
+  start_replica first
+  eventually has_grown data 2
+  eventually mentions rbd-sidecar event_sources data FileSystemResizeRequired
+  start_replica second
+  prints 1 metric first leader
+  prints 0 metric second leader
+  stop_pod first
+  request_size data 3
+  eventually has_grown data 3
+  prints 1 metric second leader
+  stop_pod second
+}
+
+only_listed_secrets_can_be_read() {
+  local token=$LAB_STATE/reader.kubeconfig
+  give_kubeconfig "$token"
+  quietly kubectl apply -f - <<<'{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "unlisted", "namespace": "kube-system"}}'
+  quietly kubectl --kubeconfig "$token" -n kube-system get secret ceph-admin
+  fails_with Forbidden kubectl --kubeconfig "$token" -n kube-system get secret unlisted
+  fails_with Forbidden kubectl --kubeconfig "$token" -n kube-system get secrets
+  fails_with Forbidden kubectl --kubeconfig "$token" -n default get secret ceph-user
+}
+
+the_provisioner_has_the_rights_it_needs() {
+  set_values --set provisioner=ceph.com/rbd --set watchClaims=false
+  start_replica provisioner
+  new_claim fresh ceph.com/rbd
+  eventually prints Bound field .status.phase pvc/fresh
+  local name fresh_volume
+  name=$(image_of fresh)
+  fresh_volume=$(volume_of fresh)
+  prints "$(gibibytes 1)" image_size "$name"
+  quietly kubectl delete pvc fresh --timeout "${PATIENCE}s"
+  eventually fails_with NotFound kubectl get pv "$fresh_volume"
+  mentions "$name" rbd trash ls kube
+  stop_pod provisioner
+}
+
+static_csi_volumes_have_the_rights_they_need() {
+  rbd create kube/static --size 1G --image-feature layering
+  quietly kubectl create -f - <<END
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: ceph-csi-config, namespace: kube-system},
+ data: {config.json: '[{"clusterID": "lab", "monitors": ["$LAB_MON"]}]'}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: csi}, stringData: {userID: kube, userKey: "$LAB_KEY"}}
+---
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: static}, provisioner: rbd.csi.ceph.com,
+ allowVolumeExpansion: true}
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: static}
+spec:
+  accessModes: [ReadWriteOnce]
+  capacity: {storage: 1Gi}
+  storageClassName: static
+  csi:
+    driver: rbd.csi.ceph.com
+    volumeHandle: static
+    nodeStageSecretRef: {namespace: default, name: csi}
+    volumeAttributes: {clusterID: lab, pool: kube, staticVolume: "true", imageFeatures: layering}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: static},
+ spec: {accessModes: [ReadWriteOnce], storageClassName: static, volumeName: static, resources: {requests: {storage: 1Gi}}}}
+END
+  set_values --set provisioner= --set watchClaims=true --set csiConfigMap=kube-system/ceph-csi-config \
+    --set 'secrets={default/csi}' --set 'storageClasses={static,other}'
+  start_replica csi
+  eventually prints Bound field .status.phase pvc/static
+  request_size static 2
+  eventually has_grown static 2
+  stop_pod csi
+}
+
+no_request_of_the_server_was_forbidden() {
+  prints '' requests_like '^40[13] '
+}
+
+issue_certificate() { # FOLDER NAME
+  quietly openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout "$1/$2.key" -out "$1/$2.crt" \
+    -subj "/CN=$2" -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false -CA "$1/ca.crt" -CAkey "$1/ca.key"
+}
+
+the_grpc_service_serves_only_allowed_clients() {
+  local etc name
+  etc=$(pod_root grpc)/etc
+  mkdir -p "$etc/tls" "$etc/ceph"
+  echo "$LAB_KEY" >"$etc/ceph/key"
+  quietly openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca \
+    -keyout "$etc/tls/ca.key" -out "$etc/tls/ca.crt"
+  for name in tls backup stranger; do issue_certificate "$etc/tls" "$name"; done
+  set_values --reset-values --reuse-values=false --set image="$image" --set watchClaims=false \
+    --set 'grpc.enabled=true,grpc.tlsSecret=tls,grpc.allowClients={backup}' \
+    --set "ceph.monitors=$LAB_MON,ceph.user=kube,ceph.keySecret=ceph"
+  prints grpc field '.spec.ports[0].targetPort' -n rbd-sidecar service/rbd-sidecar
+  start_replica grpc
+  local call=(sidecar info kube/data --endpoint "127.0.0.1:${GRPC_PORT[grpc]}" --tls-ca "$etc/tls/ca.crt")
+  quietly "${call[@]}" --tls-cert "$etc/tls/backup.crt" --tls-key "$etc/tls/backup.key"
+  fails_with allow-client "${call[@]}" --tls-cert "$etc/tls/stranger.crt" --tls-key "$etc/tls/stranger.key"
+  stop_pod grpc
+}
+
+install_yaml_works_without_helm() {
+  quietly from_docs install helm-uninstall
+  prints '' kubectl get clusterroles,roles -A -l app.kubernetes.io/name=rbd-sidecar -o name
+  quietly from_docs install plain-install
+  local container='.spec.template.spec.containers[0]'
+  prints "$image" field "$container.image" -n rbd-sidecar deployment/rbd-sidecar
+  prints true field "$container"'.env[?(@.name=="RBD_SIDECAR_DRY_RUN")].value' -n rbd-sidecar deployment/rbd-sidecar
+  quietly from_docs install plain-start
+  only_listed_secrets_can_be_read
+  start_replica plain
+  request_size data 4
+  eventually has_grown data 4
+}
