@@ -40,6 +40,8 @@ struct Bench<'a> {
     ceph: &'a Ceph,
     floor: Floor,
     sidecar: Sidecar,
+    /// Of one thread, as the C program and the commands are.
+    runtime: tokio::runtime::Runtime,
     client: Client,
 }
 
@@ -111,12 +113,9 @@ impl Bench<'_> {
             }
         };
         let callers = futures::future::join_all((0..batch.callers).map(caller));
-        let timed = async {
-            let started = Instant::now();
-            callers.await;
-            started.elapsed()
-        };
-        block_on(async { tokio::spawn(timed).await.unwrap() })
+        let started = Instant::now();
+        self.runtime.block_on(callers);
+        started.elapsed()
     }
 
     /// With the arguments that Kubernetes passes.
@@ -175,7 +174,9 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     let sidecar = Sidecar::launch("");
     sidecar.info(&ceph.image("layering"), Some(ceph.cluster())).unwrap();
     report.judge("MiB resident, idle with one connection", mebibytes(sidecar.usage("VmRSS")), AtMost(45.0));
-    let mut bench = Bench { ceph, floor: Floor::start(ceph), client: sidecar.client(), sidecar };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
+    let mut bench = Bench { ceph, floor: Floor::start(ceph), runtime, client, sidecar };
     bench.rounds(3, |_| Batch::new(1, 1));
 
     for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(100, |_| Batch::new(1, 1))) {
@@ -199,7 +200,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         }
     }
 
-    let crowd = |way: &str| Batch::new(64, if way == "rbd command" { 1 } else { 2 });
+    let crowd = |way: &str| Batch::new(64, if WAYS[..2].contains(&way) { 3 } else { 1 });
     for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(3, crowd)) {
         let what = format!("{}, 64 callers", operation.name());
         let [floor, grpc, _, command] = std::array::from_fn(|way| {
@@ -211,10 +212,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
             )
         });
         report.judge(format!("{what}: gRPC ÷ floor"), grpc / floor, AtLeast(0.75));
-        // The floor itself is nowhere near ten times the command for a delete.
-        if operation != Operation::Delete {
-            report.judge(format!("{what}: gRPC ÷ command"), grpc / command, AtLeast(10.0));
-        }
+        report.judge(format!("{what}: gRPC ÷ command"), grpc / command, AtLeast(10.0));
     }
     std::thread::sleep(Duration::from_secs(60));
     report.judge(

@@ -42,6 +42,8 @@ pub fn expand(scene: &Scene, floor: &mut Floor, batch: &Batch, gib: i64) -> Dura
         let version =
             volumes.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
         let mut events = std::pin::pin!(volumes.watch(&WatchParams::default(), &version).await.unwrap());
+        // The watch took the warm connection, and a new one's first request waits 40 ms for an ACK.
+        volumes.list(&ListParams::default().limit(1)).await.unwrap();
         let (patch, started) =
             (json!({"spec": {"resources": {"requests": {"storage": size}}}}), Instant::now());
         let edit = async |name: String| {

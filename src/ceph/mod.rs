@@ -7,6 +7,7 @@
 
 mod ffi;
 mod image;
+mod lock;
 mod objects;
 mod pool;
 pub mod process;
@@ -16,7 +17,7 @@ mod trash;
 
 pub use ffi::Errno;
 pub use image::{Image, LockOwner};
-pub use objects::LockMode;
+pub use lock::LockMode;
 pub use pool::IoCtx;
 pub use rados::{Config, Rados};
 pub use trash::{TrashSource, Trashed};

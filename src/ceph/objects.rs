@@ -1,4 +1,4 @@
-//! Plain RADOS objects: locks, attributes and notifications.
+//! Plain RADOS objects: attributes and notifications.
 
 use std::ffi::{CStr, c_int};
 use std::time::Duration;
@@ -7,49 +7,7 @@ use std::{ptr, slice};
 use super::ffi::{Errno, Result, c_string, check, optional, text_in};
 use super::{IoCtx, sys};
 
-const LOCK_NAME: &CStr = c"rbd-sidecar";
-/// Locks belong to a client and a cookie. One cookie lets a client retake a lock that it left behind.
-const LOCK_COOKIE: &CStr = c"lease";
-
-/// The values are cls_lock's flags.
-#[derive(Clone, Copy)]
-pub enum LockMode {
-    /// EBUSY: another client holds the lock.
-    TakeOrRenew = 1,
-    /// ENOENT: the lock has lapsed.
-    RenewOnly = 2,
-}
-
 impl IoCtx<'_> {
-    /// Takes an exclusive lock that ends after `duration`. It is of the ephemeral type, so the OSD
-    /// removes the object with the lock; `rados_lock_exclusive` would leave one behind per image.
-    pub fn lock(&self, object: &str, duration: Duration, mode: LockMode) -> Result<()> {
-        let request = encode_lock_request(duration, mode);
-        self.write(object, 0, |op| {
-            // SAFETY: the op is live and copies the request, and a null result pointer is allowed.
-            unsafe {
-                let (class, method) = (c"lock".as_ptr(), c"lock".as_ptr());
-                sys::rados_write_op_exec(
-                    op,
-                    class,
-                    method,
-                    request.as_ptr().cast(),
-                    request.len(),
-                    ptr::null_mut(),
-                );
-            }
-        })
-    }
-
-    pub fn unlock(&self, object: &str) -> Result<()> {
-        let object = c_string(object)?;
-        // SAFETY: the ioctx is live and all three are C strings.
-        check(unsafe {
-            sys::rados_unlock(self.raw, object.as_ptr(), LOCK_NAME.as_ptr(), LOCK_COOKIE.as_ptr())
-        })
-        .map(drop)
-    }
-
     pub fn attribute(&self, object: &str, name: &CStr) -> Result<Option<String>> {
         let (object, mut value) = (c_string(object)?, [0_u8; 1024]);
         // SAFETY: the ioctx is live, the names are C strings and the length is the buffer's.
@@ -77,26 +35,26 @@ impl IoCtx<'_> {
 
     /// Sets or removes an attribute, and never creates the object.
     pub fn set_attribute(&self, object: &str, name: &CStr, value: Option<&str>) -> Result<()> {
-        self.write(object, 0, |op| {
-            // SAFETY: the op is live and copies the name and the value.
-            unsafe {
-                sys::rados_write_op_assert_exists(op);
-                match value {
-                    Some(value) => {
-                        sys::rados_write_op_setxattr(op, name.as_ptr(), value.as_ptr().cast(), value.len())
-                    }
-                    None => sys::rados_write_op_rmxattr(op, name.as_ptr()),
+        let op = WriteOp::new()?;
+        // SAFETY: the op is live and copies the name and the value.
+        unsafe {
+            sys::rados_write_op_assert_exists(op.0);
+            match value {
+                Some(value) => {
+                    sys::rados_write_op_setxattr(op.0, name.as_ptr(), value.as_ptr().cast(), value.len())
                 }
+                None => sys::rados_write_op_rmxattr(op.0, name.as_ptr()),
             }
-        })
+        }
+        op.apply(self, object, 0)
     }
 
     /// Creates an empty object unless it exists, even in a full pool.
     pub fn force_create(&self, object: &str) -> Result<()> {
+        let op = WriteOp::new()?;
         // SAFETY: the op is live, and librados ignores the category.
-        self.write(object, sys::LIBRADOS_OPERATION_FULL_FORCE, |op| unsafe {
-            sys::rados_write_op_create(op, 0, ptr::null())
-        })
+        unsafe { sys::rados_write_op_create(op.0, 0, ptr::null()) };
+        op.apply(self, object, sys::LIBRADOS_OPERATION_FULL_FORCE)
     }
 
     /// Sends the object's watchers an empty notification, and returns the client ids of those that
@@ -119,42 +77,51 @@ impl IoCtx<'_> {
             clients.ok_or(Errno(libc::EBADMSG))
         }
     }
+}
 
-    fn write(&self, object: &str, flags: c_int, prepare: impl FnOnce(sys::rados_write_op_t)) -> Result<()> {
-        let object = c_string(object)?;
+/// Steps on one object that the OSD applies together.
+pub(super) struct WriteOp(pub sys::rados_write_op_t);
+
+impl WriteOp {
+    pub fn new() -> Result<Self> {
         // SAFETY: takes no arguments.
-        let op = unsafe { sys::rados_create_write_op() };
-        if op.is_null() {
-            return Err(Errno(libc::ENOMEM));
-        }
-        prepare(op);
-        // SAFETY: the op and the ioctx are live, a null time means now, and the op is freed once.
+        let raw = unsafe { sys::rados_create_write_op() };
+        if raw.is_null() { Err(Errno(libc::ENOMEM)) } else { Ok(Self(raw)) }
+    }
+
+    pub fn apply(self, io: &IoCtx, object: &str, flags: c_int) -> Result<()> {
+        let object = c_string(object)?;
+        // SAFETY: the op and the ioctx are live, and a null time means now.
+        check(unsafe { sys::rados_write_op_operate(self.0, io.raw, object.as_ptr(), ptr::null_mut(), flags) })
+            .map(drop)
+    }
+
+    /// Does not wait for the outcome. Our later operations on the object come after it.
+    pub fn send(self, io: &IoCtx, object: &str) -> Result<()> {
+        let (object, mut completion) = (c_string(object)?, ptr::null_mut());
+        // SAFETY: the op and the ioctx are live. librados counts its references to the completion and
+        // the ioctx, so both may be released while the write is under way.
         unsafe {
-            let code = sys::rados_write_op_operate(op, self.raw, object.as_ptr(), ptr::null_mut(), flags);
-            sys::rados_release_write_op(op);
+            check(sys::rados_aio_create_completion(ptr::null_mut(), None, None, &mut completion))?;
+            let code = sys::rados_aio_write_op_operate(
+                self.0,
+                io.raw,
+                completion,
+                object.as_ptr(),
+                ptr::null_mut(),
+                0,
+            );
+            sys::rados_aio_release(completion);
             check(code).map(drop)
         }
     }
 }
 
-/// `cls_lock_lock_op` in Ceph's versioned wire encoding.
-fn encode_lock_request(duration: Duration, mode: LockMode) -> Vec<u8> {
-    const EXCLUSIVE_EPHEMERAL: u8 = 3;
-    const VERSION_AND_COMPATIBILITY: [u8; 2] = [1, 1];
-    let number = |value: u64| u32::try_from(value).unwrap_or(u32::MAX).to_le_bytes();
-    let sized = |bytes: &[u8]| [&number(bytes.len() as u64), bytes].concat();
-    let (tag, description) = (b"", b"");
-    let body = [
-        &sized(LOCK_NAME.to_bytes())[..],
-        &[EXCLUSIVE_EPHEMERAL],
-        &sized(LOCK_COOKIE.to_bytes()),
-        &sized(tag),
-        &sized(description),
-        &number(duration.as_secs()),
-        &number(duration.subsec_nanos().into()),
-        &[mode as u8],
-    ];
-    [&VERSION_AND_COMPATIBILITY[..], &sized(&body.concat())].concat()
+impl Drop for WriteOp {
+    fn drop(&mut self) {
+        // SAFETY: the only owner frees the op once; sending it moved its steps out.
+        unsafe { sys::rados_release_write_op(self.0) }
+    }
 }
 
 /// The reply of `rados_notify2`: a count, then for each answer a client id, a cookie and a payload.

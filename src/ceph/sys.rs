@@ -5,12 +5,13 @@
 use std::ffi::{c_char, c_int, c_void};
 
 pub use ::ceph::rados::{
-    rados_buffer_free, rados_cluster_fsid, rados_conf_get, rados_conf_read_file, rados_conf_set,
-    rados_connect, rados_create_write_op, rados_create2, rados_get_instance_id, rados_getxattr,
+    rados_aio_create_completion, rados_aio_release, rados_aio_write_op_operate, rados_buffer_free,
+    rados_cluster_fsid, rados_conf_get, rados_conf_read_file, rados_conf_set, rados_connect,
+    rados_create_write_op, rados_create2, rados_exec, rados_get_instance_id, rados_getxattr,
     rados_ioctx_create, rados_ioctx_destroy, rados_ioctx_get_id, rados_ioctx_set_namespace, rados_ioctx_t,
     rados_notify2, rados_pool_reverse_lookup, rados_release_write_op, rados_shutdown, rados_stat, rados_t,
-    rados_unlock, rados_write_op_assert_exists, rados_write_op_create, rados_write_op_exec,
-    rados_write_op_operate, rados_write_op_rmxattr, rados_write_op_setxattr, rados_write_op_t,
+    rados_write_op_assert_exists, rados_write_op_create, rados_write_op_exec, rados_write_op_operate,
+    rados_write_op_rmxattr, rados_write_op_setxattr, rados_write_op_t,
 };
 use libc::{size_t, ssize_t, time_t, timespec};
 

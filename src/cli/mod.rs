@@ -9,6 +9,7 @@ mod serve;
 mod serve_flags;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::ceph::process;
 
@@ -72,23 +73,24 @@ impl Exit {
 pub fn main() -> ! {
     process::prepare();
     let command = Arguments::parse().command;
-    // The work is in librbd's threads. More of ours would only cost memory on a large node.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
-        .max_blocking_threads(4096)
-        .enable_all()
-        .build();
-    let result = match &runtime {
-        Err(error) => Err(Exit::Failed.because(format!("cannot start threads: {error}"))),
-        Ok(runtime) => match command {
-            Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
-            Command::Client(command) => runtime.block_on(client::run(*command)),
-            Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
-        },
-    };
+    // The work is in librbd's threads. Passing calls between more of ours would only slow them.
+    let result = runtime(&mut Builder::new_current_thread()).and_then(|runtime| match command {
+        Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
+        Command::Client(command) => runtime.block_on(client::run(*command)),
+        Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
+    });
     let exit = result.unwrap_or_else(|failure| {
         output::complain(&failure.message);
         failure.exit
     });
     process::exit(exit as u8)
+}
+
+/// It is never dropped, since that would wait for calls that hang in librbd.
+fn runtime(builder: &mut Builder) -> Result<&'static Runtime, Failure> {
+    // Our own limits bound the blocking threads; tokio's would let one sick cluster take them all.
+    let runtime = builder.max_blocking_threads(8192).enable_all().build();
+    Ok(Box::leak(Box::new(
+        runtime.map_err(|error| Exit::Failed.because(format!("cannot start threads: {error}")))?,
+    )))
 }

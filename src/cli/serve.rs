@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use strum::IntoEnumIterator;
 use tokio::net::TcpListener;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::serve_flags::{ControllerFlags, DEFAULT_HTTP_ADDRESS, ListenFlags, ServeFlags};
-use super::{Exit, Failure, install_shim};
+use super::{Exit, Failure, install_shim, runtime};
 use crate::grpc::{Listener, Server, Tls, TlsFiles};
 use crate::images::{self, Images, Operation, Policy};
 use crate::kubernetes::{self, Controllers, Election};
@@ -47,16 +48,18 @@ pub async fn run(flags: ServeFlags) -> Result<Exit, Failure> {
 
     let stop = CancellationToken::new();
     let controllers = controllers.map(|controllers| {
-        let settings = flags.kubernetes.settings();
-        tokio::spawn(kubernetes::run(
-            settings,
+        let work = kubernetes::run(
+            flags.kubernetes.settings(),
             controllers,
             images.clone(),
             metrics,
             readiness.clone(),
             stop.clone(),
-        ))
+        );
+        // A thread of their own, so that reading ten thousand volumes delays no call and no probe.
+        runtime(Builder::new_multi_thread().worker_threads(1)).map(|runtime| runtime.spawn(work))
     });
+    let controllers = controllers.transpose()?;
     for pool in flags.safety.purge_pool {
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(

@@ -23,7 +23,7 @@ const SILENCE: [(&str, &str); 8] = [
 ];
 
 /// Options that some releases lack are marked `false`.
-const TUNING: [(&str, &str, bool); 8] = [
+const TUNING: &[(&str, &str, bool)] = &[
     ("log_to_journald", "false", false),
     ("err_to_journald", "false", false),
     // It would hand the key to whoever can open it.
@@ -34,7 +34,16 @@ const TUNING: [(&str, &str, bool); 8] = [
     // We move no data: caches would only cost time and memory.
     ("rbd_cache", "false", true),
     ("rbd_plugins", "", false),
+    ("rbd_io_scheduler", "none", false),
     ("ms_async_op_threads", "1", true),
+    // Nor is there data to throttle, or anyone to read counters and the log kept in memory.
+    ("objecter_inflight_ops", "0", false),
+    ("objecter_inflight_op_bytes", "0", false),
+    ("ms_dispatch_throttle_bytes", "0", false),
+    ("perf", "false", false),
+    ("debug_rbd", "0/0", false),
+    ("debug_rados", "0/0", false),
+    ("debug_objecter", "0/0", false),
 ];
 
 /// Where the server finds its own cluster. Files are read at each connect, so a new key needs no restart.
@@ -110,7 +119,7 @@ pub fn connect(settings: &Settings, credentials: Option<&Credentials>) -> Result
             (config, monitors, &own.user, own.key_file.as_deref().map(|path| own.read_key(path)).transpose()?)
         }
     };
-    for (option, value, required) in TUNING {
+    for &(option, value, required) in TUNING {
         config
             .set(option, value)
             .or_else(|errno| if required { Err(misconfigured(errno)) } else { Ok(()) })?;

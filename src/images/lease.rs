@@ -5,6 +5,7 @@
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::Instant;
 
 use super::errors::{Fault, Outcome, refuse};
 use super::job::Site;
@@ -13,6 +14,9 @@ use crate::model::{Error, Reason};
 
 /// Every release must agree on this name, or they would not exclude each other.
 const OBJECT_PREFIX: &str = "rbd_sidecar_lease.";
+
+/// In one lease time.
+const RENEWALS: u32 = 4;
 
 #[derive(PartialEq, Eq)]
 pub enum IfPoolIsFull {
@@ -25,6 +29,7 @@ pub struct Lease<'a> {
     site: &'a Site<'a>,
     /// `None` when going ahead without the lease.
     object: Option<&'a str>,
+    taken: Instant,
 }
 
 impl Lease<'_> {
@@ -34,11 +39,17 @@ impl Lease<'_> {
         if self.site.abandoned.is_cancelled() {
             return refuse(Reason::Cancelled, "the caller left before the change began");
         }
-        match self.renew() {
+        // A fresh lease needs no renewal to cover the write.
+        let is_fresh = self.taken.elapsed() < self.site.settings.lease_time / RENEWALS;
+        match self
+            .object
+            .filter(|_| is_fresh)
+            .map_or_else(|| self.renew(), |object| self.site.io.check_lock(object))
+        {
             Err(Errno::NOT_FOUND | Errno::BUSY) => {
                 refuse(Reason::ImageLocked, "our lease on the image lapsed; try again")
             }
-            renewed => Ok(renewed?),
+            held => Ok(held?),
         }
     }
 
@@ -60,7 +71,8 @@ pub fn with_lease<T>(
     if_full: IfPoolIsFull,
     work: impl FnOnce(&Lease) -> Outcome<T>,
 ) -> Outcome<T> {
-    let without_lease = Lease { site, object: None };
+    let taken = Instant::now();
+    let without_lease = Lease { site, object: None, taken };
     if crate::fault::skips_lease() {
         return work(&without_lease);
     }
@@ -72,14 +84,15 @@ pub fn with_lease<T>(
         Err(Errno(libc::ENOSPC | libc::EDQUOT)) if if_full == IfPoolIsFull::GoAhead => {
             return work(&without_lease);
         }
-        taken => taken?,
+        locked => locked?,
     }
 
-    let lease = &Lease { site, object: Some(&object) };
+    let lease = &Lease { site, object: Some(&object), taken };
     let outcome = thread::scope(|scope| {
         let (_stop, stopped) = mpsc::channel::<()>();
         let keep_renewing = move || {
-            while stopped.recv_timeout(site.settings.lease_time / 4) == Err(RecvTimeoutError::Timeout) {
+            while stopped.recv_timeout(site.settings.lease_time / RENEWALS) == Err(RecvTimeoutError::Timeout)
+            {
                 if let Err(errno) = lease.renew() {
                     tracing::warn!(image = name, %errno, "cannot renew the lease on an image");
                 }
@@ -93,7 +106,7 @@ pub fn with_lease<T>(
         }
     });
     // A write that timed out may still land, so others had better wait until the lease runs out.
-    // That is also how it ends if the unlock fails.
+
     if !matches!(outcome, Err(Fault::Ceph(Errno::TIMED_OUT))) {
         let _ = site.io.unlock(&object);
     }

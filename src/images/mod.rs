@@ -39,7 +39,7 @@ pub const MAX_CALLS: usize = 2048;
 pub const MAX_CALLS_PER_CONNECTION: usize = 512;
 /// Threads for one connection. Removals can take hours, so they have their own.
 pub const QUICK_THREADS: usize = 16;
-pub const REMOVAL_THREADS: usize = 4;
+pub const REMOVAL_THREADS: usize = 8;
 
 pub struct Settings {
     pub own_cluster: OwnCluster,

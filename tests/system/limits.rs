@@ -5,11 +5,11 @@ use tonic::Code;
 
 use crate::harness::*;
 
-/// Starts the calls, and returns the failures as they come.
+/// Starts the calls, a third of them deletes, and returns the failures as they come.
 fn flood(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) -> std::sync::mpsc::Receiver<Failure> {
     let (client, (failures, received)) = (sidecar.client(), std::sync::mpsc::channel());
     block_on(async {
-        for cluster in clusters {
+        for (n, cluster) in clusters.enumerate() {
             let (mut client, failures) = (client.clone(), failures.clone());
             let request = ResizeImageRequest {
                 image: reference(&format!("kube/{:->250}", unique())),
@@ -17,9 +17,19 @@ fn flood(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) -> std::syn
                 cluster: Some(cluster),
                 ..Default::default()
             };
-            tokio::spawn(
-                async move { failures.send(client.resize_image(request).await.unwrap_err().into()) },
-            );
+            let removal = DeleteImageRequest {
+                image: request.image.clone(),
+                cluster: request.cluster.clone(),
+                ..Default::default()
+            };
+            tokio::spawn(async move {
+                let result = if n % 3 == 0 {
+                    client.delete_image(removal).await.map(drop)
+                } else {
+                    client.resize_image(request).await.map(drop)
+                };
+                failures.send(result.unwrap_err().into())
+            });
         }
     });
     received
@@ -49,20 +59,20 @@ fn a_hung_cluster_fills_only_its_own_share_and_all_shares_fit_in_memory() {
     hung.lab.run("signal osd STOP");
 
     assert_overloaded(flood(&sidecar, (0..513).map(|_| spelling(1))).recv().unwrap(), "512 calls");
-    await_in_flight(16.0);
-    await_queued(496.0);
+    await_in_flight(24.0);
+    await_queued(488.0);
     assert_eq!(sidecar.info(&image, Some(healthy.cluster())).unwrap().size_bytes, GIB);
 
     for n in 2..=16 {
-        flood(&sidecar, (0..16).map(|_| spelling(n)));
-        await_in_flight(16.0 * f64::from(u8::try_from(n).unwrap()));
+        flood(&sidecar, (0..24).map(|_| spelling(n)));
+        await_in_flight(24.0 * f64::from(u8::try_from(n).unwrap()));
     }
     assert_overloaded(sidecar.info(&image, Some(healthy.cluster())).unwrap_err(), "16 Ceph connections");
     assert_overloaded(
-        flood(&sidecar, (0..2048 - 512 - 15 * 16 + 1).map(|n| spelling(2 + n % 15))).recv().unwrap(),
+        flood(&sidecar, (0..2048 - 512 - 15 * 24 + 1).map(|n| spelling(2 + n % 15))).recv().unwrap(),
         "2048 calls",
     );
-    await_queued(2048.0 - 256.0);
+    await_queued(2048.0 - 16.0 * 24.0);
     let (memory, threads) = (sidecar.usage("VmHWM"), sidecar.usage("Threads"));
     println!("with every limit reached: {memory} KiB at the peak, {threads} threads");
     assert!(memory < 128 << 10 && threads < 800, "{memory} KiB, {threads} threads");
@@ -77,13 +87,13 @@ fn a_hung_cluster_fills_only_its_own_share_and_all_shares_fit_in_memory() {
 fn removals_that_take_for_ever_leave_threads_for_everything_else() {
     let ceph = Ceph::private("");
     let (sidecar, image) = (Sidecar::start(&ceph, ""), ceph.image("layering"));
-    let deletes = [0, 1, 2, 3, 4, 5].map(|n| {
+    let deletes = std::array::from_fn::<_, 10, _>(|n| {
         sidecar.cli(format!("create kube/{n} -s 1Ti")).ok();
         n
     });
     let deletes = deletes.map(|n| sidecar.background(format!("delete kube/{n} --timeout 1h")));
     wait_until("the removals", || {
-        (sidecar.metric("operations_in_flight"), sidecar.metric("operations_queued")) == (4.0, 2.0)
+        (sidecar.metric("operations_in_flight"), sidecar.metric("operations_queued")) == (8.0, 2.0)
     });
     sidecar.cli(format!("resize {image} -s 2Gi")).ok();
     assert_eq!(sidecar.info(&image, None).unwrap().size_bytes, 2 * GIB);

@@ -80,8 +80,11 @@ impl Resize {
 
         let result = image.resize(wanted, wanted < current);
         crate::fault::hold_at("resized");
-        if matches!(result, Ok(()) | Err(Errno::INVALID)) {
-            info.layout = image.layout()?;
+        match result {
+            // Ceph has confirmed this size; reading it back would be five more round trips.
+            Ok(()) => info.layout.size = wanted,
+            Err(Errno::INVALID) => info.layout = image.layout()?,
+            Err(_) => {}
         }
         let overtaken = wanted > current && info.layout.size > wanted;
         match result {

@@ -5,12 +5,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::plan::{Facts, Plan, Refusal};
 use super::status_patch;
@@ -28,6 +31,7 @@ use crate::model::size::{human, quantity};
 
 /// kube-controller-manager writes to the same claim, so a conflict or two is normal.
 const ROUNDS: usize = 5;
+const HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Expander {
     pub context: Arc<Context>,
@@ -173,9 +177,17 @@ impl<'a> Expansion<'a> {
     }
 
     async fn expand(&mut self, size: Size) -> Result<Next, Problem> {
-        let Context { access, options, events, images, .. } = self.context;
-        let location = access.locate(&self.volume, self.facts().class).await?;
-        images.policy().check_pool(location.image.pool.name.as_str())?;
+        let Context { access, cache, options, events, images, .. } = self.context;
+        images.policy().check_pool(&self.volume.pool)?;
+        // With no namesake nothing can refuse it any more, so the mark need not wait for the Secret.
+        let is_alone = cache.volumes.indexed(&self.volume.image_key()).len() == 1;
+        let early_status = if is_alone { self.facts().growing() } else { self.claim.progress.clone() };
+        let (location, claim) = tokio::join!(
+            access.locate(&self.volume, self.facts().class),
+            self.write_status(&early_status, "")
+        );
+        self.claim = claim?;
+        let location = location?;
         if let Some(other) =
             self.context.sharer(&self.volume.name, &location, |other| other.phase == "Bound").await
         {
@@ -186,19 +198,20 @@ impl<'a> Expansion<'a> {
         if options.dry_run {
             return self.rehearse(location, size).await;
         }
-
-        self.claim = self.write_status(&self.facts().growing(), "").await?;
+        if !is_alone {
+            self.claim = self.write_status(&self.facts().growing(), "").await?;
+        }
         hold_at("claim-marked");
-        let (subject, image) = (Subject::Claim(&self.claim), location.image.clone());
-        let job = Resize { image: image.clone(), size, mode: ResizeMode::AcceptLarger, expected_id: None };
-        let announcement = self.say(
-            EventReason::Resizing,
-            format!("growing image {image} of volume {} to {size}", self.volume.name),
-        );
-        let real_size =
-            tokio::join!(announcement, access.run(&location.route, subject, job)).1?.info.layout.size;
-        hold_at("image-grown");
-        self.record_capacity(real_size).await?;
+
+        let (image, claim) = (&location.image, self.claim.clone());
+        let message = format!("growing image {image} of volume {} to {size}", self.volume.name);
+        let (growing, ended) = oneshot::channel::<()>();
+        let announce = async {
+            // The work goes first, unless it is slow.
+            let _ = timeout(HEAD_START, ended).await;
+            events.publish(Subject::Claim(&claim), EventReason::Resizing, message).await;
+        };
+        let real_size = tokio::join!(announce, self.grow(&location, size).inspect(|_| drop(growing))).1?;
         self.witness();
         hold_at("volume-grown");
 
@@ -218,6 +231,22 @@ impl<'a> Expansion<'a> {
             self.say(EventReason::VolumeResizeSuccessful, done).await;
         }
         finished.map(|_| Next::Done)
+    }
+
+    /// Grows the image and then the PV, and returns the real size.
+    async fn grow(&mut self, location: &Location, size: Size) -> Result<u64, Problem> {
+        let job =
+            Resize { image: location.image.clone(), size, mode: ResizeMode::AcceptLarger, expected_id: None };
+        let real_size = self
+            .context
+            .access
+            .run(&location.route, Subject::Claim(&self.claim), job)
+            .await?
+            .info
+            .layout
+            .size;
+        hold_at("image-grown");
+        self.record_capacity(real_size).await.map(|()| real_size)
     }
 
     /// Reads the image too, so that a dry run shows which Secrets and monitors would fail.
