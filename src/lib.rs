@@ -28,6 +28,8 @@ mod ceph;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(all(test, feature = "server"))]
+mod docs_tests;
 #[cfg(feature = "server")]
 mod fault;
 #[cfg(feature = "server")]
