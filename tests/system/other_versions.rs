@@ -7,6 +7,13 @@ fn serves_in_tree_volumes(version: &str) {
     let kube = Kube::private(version, "");
     watcher::grows_claims_beside_a_failing_controller_manager(&kube);
     provisioner::provisions_and_deletes_like_the_old_provisioner(&kube);
+
+    // This fails if we have crashed the controller manager. Without it, the watcher finishes alone.
+    let scene = Scene::new(&kube);
+    let (_watcher, name) = (scene.watcher(""), scene.volume());
+    kube.lab.run("signal kube-controller-manager STOP");
+    scene.request(&name, "2Gi");
+    scene.await_grown(&name, "2Gi", 2 * GIB);
     drop(kube);
     shim::serves_a_controller_manager(version);
 }

@@ -26,15 +26,25 @@ pub fn grows_claims_beside_a_failing_controller_manager(kube: &Kube) {
     scene.await_event(&stuck, "FileSystemResizeRequired", "2 GiB");
     assert_eq!(scene.claim(&stuck)["status"]["capacity"]["storage"], "1Gi");
     assert_eq!(scene.pv(&stuck)["metadata"]["annotations"][PRE_RESIZE], "1Gi");
-    for size in ["2Gi", "3Gi", "4Gi", "5Gi"] {
-        scene.request(&block, size);
+    for gib in 2..12 {
+        scene.request(&block, &format!("{gib}Gi"));
+        scene.await_grown(&block, &format!("{gib}Gi"), gib * GIB);
     }
-    scene.await_grown(&block, "5Gi", 5 * GIB);
 }
 
 #[test]
-fn stuck_claims_and_quick_edits_are_grown() {
+fn stuck_claims_are_grown() {
     grows_claims_beside_a_failing_controller_manager(Kube::shared());
+}
+
+#[test]
+fn quick_edits_end_at_the_last() {
+    let scene = Scene::new(Kube::shared());
+    let (_watcher, name) = (scene.watcher(""), scene.block_volume());
+    for size in ["2Gi", "3Gi", "4Gi", "5Gi"] {
+        scene.request(&name, size);
+    }
+    scene.await_grown(&name, "5Gi", 5 * GIB);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use kube::api::{Patch, PatchParams};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::plan::{Facts, Plan, Refusal};
 use super::status_patch;
@@ -31,12 +31,14 @@ use crate::model::size::{human, quantity};
 
 /// kube-controller-manager writes to the same claim, so a conflict or two is normal.
 const ROUNDS: usize = 5;
+/// After this long, a controller manager that has not finished is off, or retrying only rarely.
+const MANAGER_TIME: Duration = Duration::from_secs(5);
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub struct Expander {
     pub context: Arc<Context>,
-    /// By claim: the PV capacity that we have seen its image have, while the node is awaited.
-    pub witnessed: Mutex<HashMap<Arc<str>, u64>>,
+    /// By claim, until it is settled: the PV capacity that we have seen its image have, and when.
+    pub witnessed: Mutex<HashMap<Arc<str>, (u64, Instant)>>,
 }
 
 impl Drop for Expander {
@@ -59,10 +61,11 @@ impl Controller for Expander {
             self.witnessed.lock().remove(key);
             return None;
         }
-        let volume = expansion?.volume;
-        if plan == Plan::AwaitNode && self.witnessed.lock().get(key) == Some(&volume.capacity) {
+        let expansion = expansion?;
+        if plan == Plan::AwaitNode && expansion.witnessed_for().is_some() {
             return None;
         }
+        let volume = expansion.volume;
         let cluster = match &volume.source {
             Source::InTree { monitors: cluster, .. } | Source::StaticCsi { cluster_id: cluster, .. } => {
                 cluster
@@ -160,7 +163,14 @@ impl<'a> Expansion<'a> {
                 // The cause is in an object that we watch. This only keeps the event from expiring.
                 return Ok(Next::After(REPEAT_AFTER));
             }
-            Plan::Grow(size) => return self.expand(size).await,
+            Plan::Grow(size) => {
+                let is_grown = self.facts().yields_status() && self.volume.capacity >= self.claim.request;
+                match self.witnessed_for().filter(|_| is_grown) {
+                    None => return self.expand(size).await,
+                    Some(time) if time < MANAGER_TIME => return Ok(Next::After(MANAGER_TIME - time)),
+                    Some(_) => self.claim = self.write_status(&self.facts().grown(), "").await?,
+                }
+            }
         }
         Ok(Next::Done)
     }
@@ -173,7 +183,13 @@ impl<'a> Expansion<'a> {
     }
 
     fn witness(&self) {
-        self.expander.witnessed.lock().insert(self.claim.key.clone(), self.volume.capacity);
+        self.expander.witnessed.lock().insert(self.claim.key.clone(), (self.volume.capacity, Instant::now()));
+    }
+
+    /// How long ago we saw the image have the PV's capacity.
+    fn witnessed_for(&self) -> Option<Duration> {
+        let (capacity, at) = *self.expander.witnessed.lock().get(&self.claim.key)?;
+        (capacity == self.volume.capacity).then(|| at.elapsed())
     }
 
     async fn expand(&mut self, size: Size) -> Result<Next, Problem> {
@@ -215,7 +231,11 @@ impl<'a> Expansion<'a> {
         self.witness();
         hold_at("volume-grown");
 
-        let finished = self.write_status(&self.facts().grown(), "").await;
+        let finished = if self.facts().yields_status() {
+            Ok(Next::After(MANAGER_TIME))
+        } else {
+            self.write_status(&self.facts().grown(), "").await.map(|_| Next::Done)
+        };
         if finished.is_ok() {
             events.forget_warnings(Subject::Claim(&self.claim));
         }
@@ -230,7 +250,7 @@ impl<'a> Expansion<'a> {
         } else {
             self.say(EventReason::VolumeResizeSuccessful, done).await;
         }
-        finished.map(|_| Next::Done)
+        finished
     }
 
     /// Grows the image and then the PV, and returns the real size.

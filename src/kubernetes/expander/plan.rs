@@ -9,6 +9,10 @@ pub const WITHOUT_IN_TREE: u32 = 31;
 /// The first in which a failed expansion can be lowered by default.
 const WITH_RECOVERY: u32 = 32;
 
+/// The controller managers of 1.17 and 1.20 crash when their write to a claim meets a conflict. The
+/// next few releases are given the same care.
+const SURVIVES_CONFLICTS: u32 = 24;
+
 pub struct Facts<'a> {
     pub claim: &'a Claim,
     pub volume: &'a Volume,
@@ -118,9 +122,17 @@ impl Facts<'_> {
         self.minor_version >= WITH_RECOVERY || self.claim.progress.status.is_some()
     }
 
+    /// Whether to leave the claim's status to kube-controller-manager for as long as it may be at work.
+    pub fn yields_status(&self) -> bool {
+        self.minor_version < SURVIVES_CONFLICTS && self.volume.is_in_tree()
+    }
+
     /// The status while we grow the image.
     pub fn growing(&self) -> Progress {
         let Claim { progress, request, .. } = self.claim;
+        if self.yields_status() {
+            return progress.clone();
+        }
         // An attempt at a larger, since lowered request may have reached Ceph.
         let uncertain =
             progress.allocated.filter(|_| progress.status == Some(ResizeStatus::ControllerResizeInProgress));
