@@ -232,3 +232,14 @@ fn a_pv_raised_by_hand_is_checked_even_when_the_controller_manager_believed_it()
     let _watcher = scene.watcher("");
     scene.await_grown(&name, "2Gi", 2 * GIB);
 }
+
+#[test]
+fn a_block_claim_gets_the_real_size_even_when_the_controller_manager_finishes_first() {
+    let scene = Scene::new(Kube::shared());
+    let (mut watcher, name) = (scene.watcher("RBD_SIDECAR_TEST_FAULT=volume-grown"), scene.block_volume());
+    scene.request(&name, "2G");
+    watcher.await_hold();
+    wait_until("the controller manager", || scene.claim(&name)["status"]["capacity"]["storage"] == "2G");
+    watcher.release_hold();
+    scene.await_grown(&name, "1908Mi", 1908 * MIB);
+}

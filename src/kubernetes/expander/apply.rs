@@ -57,7 +57,7 @@ impl Controller for Expander {
             }
             _ => self.context.metrics.claim_stops_waiting(key),
         }
-        if plan == Plan::Nothing {
+        if plan == Plan::Nothing && !expansion.as_ref().is_some_and(Expansion::is_understated) {
             self.witnessed.lock().remove(key);
             return None;
         }
@@ -137,6 +137,9 @@ impl<'a> Expansion<'a> {
     async fn step(&mut self) -> Result<Next, Problem> {
         self.context.cache.refresh_version().await?;
         match self.facts().plan() {
+            Plan::Nothing if self.is_understated() => {
+                self.claim = self.write_status(&self.facts().grown(), "").await?
+            }
             Plan::Nothing => {}
             Plan::AwaitNode => match self.facts().growth() {
                 Plan::Grow(size) if !self.image_fills_volume().await? => return self.expand(size).await,
@@ -184,6 +187,14 @@ impl<'a> Expansion<'a> {
 
     fn witness(&self) {
         self.expander.witnessed.lock().insert(self.claim.key.clone(), (self.volume.capacity, Instant::now()));
+    }
+
+    /// When kube-controller-manager is first to finish a block claim, it records the request, not the real size.
+    fn is_understated(&self) -> bool {
+        let Self { claim, volume, .. } = self;
+        let is_finished =
+            !volume.needs_node() && volume.claim_uid == claim.uid && claim.request <= claim.progress.capacity;
+        is_finished && claim.progress.capacity < volume.capacity && self.witnessed_for().is_some()
     }
 
     /// How long ago we saw the image have the PV's capacity.
