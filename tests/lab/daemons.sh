@@ -54,7 +54,7 @@ await() { # WHAT COMMAND...
 down() {
   local file nested
   # Tests keep their private labs inside the shared one, so that even a killed run leaves none behind.
-  for nested in "$LAB_STATE"/labs/*/; do
+  for nested in "$LAB_STATE"/labs/{*,.[!.]*}/; do
     [[ ! -d $nested ]] || LAB_STATE=$nested down
   done
   [[ -d $LAB_STATE/run ]] || return 0
