@@ -73,12 +73,18 @@ pub fn volume(inventory: &Inventory, volume: &Volume, evidence: &Evidence, repor
     else {
         return;
     };
-    let facts =
-        Facts { claim, volume, class, minor_version: inventory.minor_version, max_size: evidence.max_size };
+    let facts = Facts {
+        claim,
+        volume,
+        class,
+        minor_version: inventory.minor_version,
+        max_size: evidence.max_size,
+        witnessed: None,
+    };
     let why =
         match (facts.plan(), evidence.sharers.iter().find(|other| other.phase == "Bound"), &evidence.size) {
-            (Plan::Nothing | Plan::Tidy, ..) => return,
-            (Plan::AwaitNode, ..) => {
+            (Plan::Nothing | Plan::Tidy | Plan::AwaitManager(_) | Plan::Finish, ..) => return,
+            (Plan::AwaitNode | Plan::Verify(_), ..) => {
                 "the volume is grown, and a node has yet to mount it and grow the file system".into()
             }
             (Plan::Unmountable, ..) => "this Kubernetes has no in-tree RBD".into(),

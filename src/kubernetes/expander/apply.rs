@@ -1,7 +1,6 @@
 //! Carries out a plan. Each write names the version that it was decided on, and the image is grown
 //! before anything says so; so it is safe to be killed, or raced by another expander, at any step.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,123 +9,57 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::plan::{Facts, Plan, Refusal};
+use super::plan::{Facts, MANAGER_TIME, Plan, Refusal};
 use super::status_patch;
+use super::witness::Witness;
 use crate::fault::hold_at;
 use crate::images::{Inspect, Resize, ResizeMode};
 use crate::kubernetes::Context;
 use crate::kubernetes::access::Location;
 use crate::kubernetes::events::{EventReason, REPEAT_AFTER, Subject};
 use crate::kubernetes::problem::Problem;
-use crate::kubernetes::queue::{Controller, Next};
-use crate::kubernetes::records::{Claim, Class, PRE_RESIZE_CAPACITY, Progress, Source, Volume};
+use crate::kubernetes::queue::Next;
+use crate::kubernetes::records::{Claim, Class, PRE_RESIZE_CAPACITY, Progress, Volume};
 use crate::kubernetes::table::Stored;
 use crate::model::Size;
 use crate::model::size::{human, quantity};
 
-/// kube-controller-manager writes to the same claim, so a conflict or two is normal.
-const ROUNDS: usize = 5;
-/// After this long, a controller manager that has not finished is off, or retrying only rarely.
-const MANAGER_TIME: Duration = Duration::from_secs(5);
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub struct Expander {
-    pub context: Arc<Context>,
-    /// By claim, until it is settled: the PV capacity that we have seen its image have, and when.
-    pub witnessed: Mutex<HashMap<Arc<str>, (u64, Instant)>>,
-}
-
-impl Drop for Expander {
-    fn drop(&mut self) {
-        self.context.metrics.forget_claims();
-    }
-}
-
-impl Controller for Expander {
-    fn lane(&self, key: &str) -> Option<String> {
-        let expansion = Expansion::find(self, key);
-        let plan = expansion.as_ref().map_or(Plan::Nothing, |expansion| expansion.facts().plan());
-        match (&expansion, &plan) {
-            (Some(expansion), Plan::Grow(_) | Plan::Refuse(_)) => {
-                self.context.metrics.claim_waits(key, expansion.waited())
-            }
-            _ => self.context.metrics.claim_stops_waiting(key),
-        }
-        if plan == Plan::Nothing && !expansion.as_ref().is_some_and(Expansion::is_understated) {
-            self.witnessed.lock().remove(key);
-            return None;
-        }
-        let expansion = expansion?;
-        if plan == Plan::AwaitNode && expansion.witnessed_for().is_some() {
-            return None;
-        }
-        let volume = expansion.volume;
-        let cluster = match &volume.source {
-            Source::InTree { monitors: cluster, .. } | Source::StaticCsi { cluster_id: cluster, .. } => {
-                cluster
-            }
-            Source::ManagedCsi { .. } | Source::Migrated => return None,
-        };
-        Some(format!("{cluster} {}", volume.pool))
-    }
-
-    async fn reconcile(&self, key: &str) -> Next {
-        for _ in 0..ROUNDS {
-            let Some(mut expansion) = Expansion::find(self, key) else { return Next::Done };
-            let problem = match expansion.step().await {
-                Ok(next) => return next,
-                Err(Problem::Conflict) => match expansion.reread().await {
-                    Ok(()) => continue,
-                    Err(problem) => problem,
-                },
-                Err(problem) => problem,
-            };
-            expansion
-                .say(
-                    EventReason::VolumeResizeFailed,
-                    format!("cannot expand volume {}: {problem}", expansion.volume.name),
-                )
-                .await;
-            break;
-        }
-        Next::Retry
-    }
-}
-
-struct Expansion<'a> {
-    expander: &'a Expander,
+/// A claim with its volume and class, as we last saw them.
+pub struct Expansion<'a> {
     context: &'a Context,
+    witness: &'a Witness,
     claim: Arc<Stored<Claim>>,
-    volume: Arc<Stored<Volume>>,
+    pub volume: Arc<Stored<Volume>>,
     class: Option<Arc<Stored<Class>>>,
 }
 
 impl<'a> Expansion<'a> {
-    fn find(expander: &'a Expander, key: &str) -> Option<Self> {
-        let context = &*expander.context;
+    pub fn find(context: &'a Context, witness: &'a Witness, key: &str) -> Option<Self> {
         let claim = context.cache.claims.get(key)?;
         let volume =
             context.cache.volumes.get(&claim.volume).filter(|volume| context.serves_class(&volume.class))?;
-        Some(Self { expander, context, class: context.cache.classes.get(&volume.class), claim, volume })
+        Some(Self { context, witness, class: context.cache.classes.get(&volume.class), claim, volume })
     }
 
-    fn facts(&self) -> Facts<'_> {
+    pub fn facts(&self) -> Facts<'_> {
         Facts {
             claim: &self.claim,
             volume: &self.volume,
             class: self.class.as_deref().map(|class| &**class),
             minor_version: self.context.cache.minor_version(),
             max_size: self.context.images.policy().max_image_size,
+            witnessed: self.witness.age(&self.claim.key, &self.volume),
         }
     }
 
     /// For claims that were stuck before we started. The condition's time has whole seconds only.
-    fn waited(&self) -> Duration {
+    pub fn waited(&self) -> Duration {
         let since = self
             .claim
             .resizing_since
@@ -134,17 +67,15 @@ impl<'a> Expansion<'a> {
         since.unwrap_or_default().saturating_sub(Duration::from_secs(1))
     }
 
-    async fn step(&mut self) -> Result<Next, Problem> {
+    pub async fn step(&mut self) -> Result<Next, Problem> {
         self.context.cache.refresh_version().await?;
         match self.facts().plan() {
-            Plan::Nothing if self.is_understated() => {
-                self.claim = self.write_status(&self.facts().grown(), "").await?
-            }
-            Plan::Nothing => {}
-            Plan::AwaitNode => match self.facts().growth() {
-                Plan::Grow(size) if !self.image_fills_volume().await? => return self.expand(size).await,
-                _ => self.witness(),
-            },
+            Plan::Nothing | Plan::AwaitNode => {}
+            Plan::Grow(size) => return self.expand(size).await,
+            Plan::Verify(size) if !self.image_fills_volume().await? => return self.expand(size).await,
+            Plan::Verify(_) => self.witness.record(&self.claim.key, &self.volume),
+            Plan::AwaitManager(time) => return Ok(Next::After(time)),
+            Plan::Finish => self.claim = self.write_status(&self.facts().grown(), "").await?,
             Plan::Tidy => self.tidy().await?,
             Plan::Unmountable => {
                 let message = format!(
@@ -166,41 +97,14 @@ impl<'a> Expansion<'a> {
                 // The cause is in an object that we watch. This only keeps the event from expiring.
                 return Ok(Next::After(REPEAT_AFTER));
             }
-            Plan::Grow(size) => {
-                let is_grown = self.facts().yields_status() && self.volume.capacity >= self.claim.request;
-                match self.witnessed_for().filter(|_| is_grown) {
-                    None => return self.expand(size).await,
-                    Some(time) if time < MANAGER_TIME => return Ok(Next::After(MANAGER_TIME - time)),
-                    Some(_) => self.claim = self.write_status(&self.facts().grown(), "").await?,
-                }
-            }
         }
         Ok(Next::Done)
     }
 
-    /// Given a PV that was raised by hand, kube-controller-manager hands the claim to the node unchecked.
     async fn image_fills_volume(&self) -> Result<bool, Problem> {
         let Location { image, route } = self.context.access.locate(&self.volume, self.facts().class).await?;
         let info = self.context.access.run(&route, Subject::Claim(&self.claim), Inspect(image)).await?;
         Ok(info.layout.size >= self.volume.capacity)
-    }
-
-    fn witness(&self) {
-        self.expander.witnessed.lock().insert(self.claim.key.clone(), (self.volume.capacity, Instant::now()));
-    }
-
-    /// When kube-controller-manager is first to finish a block claim, it records the request, not the real size.
-    fn is_understated(&self) -> bool {
-        let Self { claim, volume, .. } = self;
-        let is_finished =
-            !volume.needs_node() && volume.claim_uid == claim.uid && claim.request <= claim.progress.capacity;
-        is_finished && claim.progress.capacity < volume.capacity && self.witnessed_for().is_some()
-    }
-
-    /// How long ago we saw the image have the PV's capacity.
-    fn witnessed_for(&self) -> Option<Duration> {
-        let (capacity, at) = *self.expander.witnessed.lock().get(&self.claim.key)?;
-        (capacity == self.volume.capacity).then(|| at.elapsed())
     }
 
     async fn expand(&mut self, size: Size) -> Result<Next, Problem> {
@@ -239,7 +143,7 @@ impl<'a> Expansion<'a> {
             events.publish(Subject::Claim(&claim), EventReason::Resizing, message).await;
         };
         let real_size = tokio::join!(announce, self.grow(&location, size).inspect(|_| drop(growing))).1?;
-        self.witness();
+        self.witness.record(&self.claim.key, &self.volume);
         hold_at("volume-grown");
 
         let finished = if self.facts().yields_status() {
@@ -346,9 +250,9 @@ impl<'a> Expansion<'a> {
     }
 
     /// After a conflict. Usually the watch has already brought the change.
-    async fn reread(&self) -> Result<(), Problem> {
+    pub async fn reread(&self) -> Result<(), Problem> {
         let cache = &self.context.cache;
-        let now = Self::find(self.expander, &self.claim.key);
+        let now = Self::find(self.context, self.witness, &self.claim.key);
         if now.is_some_and(|now| {
             now.claim.version == self.claim.version && now.volume.version == self.volume.version
         }) {
@@ -358,6 +262,11 @@ impl<'a> Expansion<'a> {
             cache.claims.learn(claim).and(cache.volumes.learn(volume))?;
         }
         Ok(())
+    }
+
+    pub async fn report(&self, problem: &Problem) {
+        let message = format!("cannot expand volume {}: {problem}", self.volume.name);
+        self.say(EventReason::VolumeResizeFailed, message).await;
     }
 
     async fn refuse(&self, refusal: &Refusal) {

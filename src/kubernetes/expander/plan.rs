@@ -1,4 +1,6 @@
-//! What a claim needs, decided from the objects alone.
+//! What a claim needs, decided with no I/O.
+
+use std::time::Duration;
 
 use crate::kubernetes::records::Condition::{ControllerResizeError, FileSystemResizePending, Resizing};
 use crate::kubernetes::records::{Claim, Class, Condition, Progress, ResizeStatus, Volume};
@@ -12,6 +14,8 @@ const WITH_RECOVERY: u32 = 32;
 /// The controller managers of 1.17 and 1.20 crash when their write to a claim meets a conflict. The
 /// next few releases are given the same care.
 const SURVIVES_CONFLICTS: u32 = 24;
+/// After this long, a controller manager that has not finished is off, or retrying only rarely.
+pub const MANAGER_TIME: Duration = Duration::from_secs(5);
 
 pub struct Facts<'a> {
     pub claim: &'a Claim,
@@ -19,6 +23,8 @@ pub struct Facts<'a> {
     pub class: Option<&'a Class>,
     pub minor_version: u32,
     pub max_size: Size,
+    /// How long ago we saw the image have the volume's capacity, if we have.
+    pub witnessed: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +37,13 @@ pub enum Plan {
     Unmountable,
     Refuse(Refusal),
     Grow(Size),
+    /// Grow the image if it is smaller than its volume says. Given a PV that was raised by hand,
+    /// kube-controller-manager hands the claim to the node unchecked.
+    Verify(Size),
+    /// The volume is grown, and kube-controller-manager has this much longer to tell the claim.
+    AwaitManager(Duration),
+    /// The volume is grown, and only the claim's status does not say so.
+    Finish,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -63,28 +76,48 @@ pub enum Refusal {
 impl Facts<'_> {
     pub fn plan(&self) -> Plan {
         let Self { claim, volume, .. } = self;
-        let progress = &claim.progress;
         if !claim.is_bound || !volume.is_ours() {
             return Plan::Nothing;
         }
         if volume.is_in_tree() && self.minor_version >= WITHOUT_IN_TREE {
             return Plan::Unmountable;
         }
-        let is_theirs = volume.claim_uid != claim.uid;
-        if claim.request <= progress.capacity {
-            // While the volume is larger than the claim knows, the node still has work to do.
-            let is_over = volume.capacity <= progress.capacity && !is_theirs;
+        match (claim.request > claim.progress.capacity, volume.claim_uid == claim.uid) {
+            (true, true) => self.expansion(),
+            (true, false) => Plan::Refuse(Refusal::ForeignVolume),
+            (false, true) => self.aftermath(),
+            (false, false) => Plan::Nothing,
+        }
+    }
+
+    /// For a claim that asks for more than it has.
+    fn expansion(&self) -> Plan {
+        let is_managers_turn = self.yields_status() && self.volume.capacity >= self.claim.request;
+        match (self.growth(), self.witnessed) {
+            (Plan::Grow(size), None) if self.is_up_to_the_node() => Plan::Verify(size),
+            _ if self.is_up_to_the_node() => Plan::AwaitNode,
+            (Plan::Grow(_), Some(waited)) if is_managers_turn && waited < MANAGER_TIME => {
+                Plan::AwaitManager(MANAGER_TIME - waited)
+            }
+            (Plan::Grow(_), Some(_)) if is_managers_turn => Plan::Finish,
+            (growth, _) => growth,
+        }
+    }
+
+    /// For a claim that has what it asks for.
+    fn aftermath(&self) -> Plan {
+        let Self { claim: Claim { progress, .. }, volume, .. } = self;
+        if volume.capacity <= progress.capacity {
             let has_marks = volume.has_pre_resize_capacity || *progress != self.settled();
-            return if is_over && has_marks { Plan::Tidy } else { Plan::Nothing };
+            return if has_marks { Plan::Tidy } else { Plan::Nothing };
         }
-        if is_theirs {
-            return Plan::Refuse(Refusal::ForeignVolume);
-        }
-        if self.is_up_to_the_node() { Plan::AwaitNode } else { self.growth() }
+        // For a file system the node still has work to do. A block claim that kube-controller-manager
+        // finished first has the request as its capacity, not the real size.
+        if !volume.needs_node() && self.witnessed.is_some() { Plan::Finish } else { Plan::Nothing }
     }
 
     /// What to do if the image is too small.
-    pub fn growth(&self) -> Plan {
+    fn growth(&self) -> Plan {
         let Self { claim, volume, .. } = self;
         if let Some(refusal) = class_refusal(volume, self.class) {
             return Plan::Refuse(refusal);

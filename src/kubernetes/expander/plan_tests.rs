@@ -1,4 +1,8 @@
-use super::plan::{Facts, Plan, Refusal};
+use std::collections::HashSet;
+use std::mem::discriminant;
+use std::time::Duration;
+
+use super::plan::{Facts, MANAGER_TIME, Plan, Refusal};
 use crate::kubernetes::records::Condition::*;
 use crate::kubernetes::records::ResizeStatus::*;
 use crate::kubernetes::records::{Claim, Class, Progress, Source, Volume};
@@ -12,6 +16,7 @@ struct World {
     volume: Volume,
     class: Option<Class>,
     minor_version: u32,
+    witnessed: Option<Duration>,
 }
 
 impl World {
@@ -36,6 +41,7 @@ impl World {
             },
             class: Some(Class { name: "c".into(), allows_expansion: true, ..Default::default() }),
             minor_version: 30,
+            witnessed: None,
         }
     }
 
@@ -44,9 +50,28 @@ impl World {
         self.minor_version = minor_version;
     }
 
+    /// The PV says what was asked for, and the claim waits for the node.
+    fn hand_to_node(&mut self) -> &mut Self {
+        (self.volume.capacity, self.claim.progress.conditions) = (2 * GIB, vec![FileSystemResizePending]);
+        self
+    }
+
+    /// We grew the image and the PV this many seconds ago.
+    fn grow(&mut self, capacity: u64, seconds: u64) -> &mut Self {
+        (self.volume.capacity, self.witnessed) = (capacity, Some(Duration::from_secs(seconds)));
+        self
+    }
+
     fn facts(&self) -> Facts<'_> {
-        let Self { claim, volume, class, minor_version } = self;
-        Facts { claim, volume, class: class.as_ref(), minor_version: *minor_version, max_size: gib(10) }
+        let Self { claim, volume, class, minor_version, witnessed } = self;
+        Facts {
+            claim,
+            volume,
+            class: class.as_ref(),
+            minor_version: *minor_version,
+            max_size: gib(10),
+            witnessed: *witnessed,
+        }
     }
 }
 
@@ -58,16 +83,33 @@ fn gib(count: u64) -> Size {
 fn each_state_has_its_plan() {
     type Change = fn(&mut World);
     let too_large = Refusal::TooLarge { request: u64::MAX, limit: gib(10), can_lower: false };
-    let cases: [(&str, Change, Plan); 16] = [
+    let cases: [(&str, Change, Plan); 25] = [
         ("edited", |_| {}, Plan::Grow(gib(2))),
         ("not a whole MiB", |w| w.claim.request -= 1, Plan::Grow(gib(2))),
         ("PV edited by hand", |w| w.volume.capacity = 5 * GIB, Plan::Grow(gib(2))),
         ("edited again", |w| w.claim.progress.conditions = vec![FileSystemResizePending], Plan::Grow(gib(2))),
+        ("grown", |w| _ = w.grow(2 * GIB, 0).hand_to_node(), Plan::AwaitNode),
+        ("said to be grown", |w| _ = w.hand_to_node(), Plan::Verify(gib(2))),
+        ("said to be grown, but not ours to grow", |w| w.hand_to_node().class = None, Plan::AwaitNode),
+        ("grown, status not written", |w| _ = w.grow(2 * GIB, 0), Plan::Grow(gib(2))),
         (
-            "grown",
-            |w| (w.volume.capacity, w.claim.progress.conditions) = (2 * GIB, vec![FileSystemResizePending]),
-            Plan::AwaitNode,
+            "1.20, just grown",
+            |w| w.grow(2 * GIB, 1).minor_version = 20,
+            Plan::AwaitManager(Duration::from_secs(4)),
         ),
+        ("1.20, manager absent", |w| w.grow(2 * GIB, 5).minor_version = 20, Plan::Finish),
+        ("1.20, edited again", |w| w.grow(GIB + 1, 1).minor_version = 20, Plan::Grow(gib(2))),
+        (
+            "block, understated",
+            |w| (w.grow(3 * GIB, 0).claim.request, w.volume.is_block) = (GIB, true),
+            Plan::Finish,
+        ),
+        (
+            "block, PV edited by hand",
+            |w| (w.claim.request, w.volume.capacity, w.volume.is_block) = (GIB, 3 * GIB, true),
+            Plan::Nothing,
+        ),
+        ("file system, understated", |w| w.grow(3 * GIB, 0).claim.request = GIB, Plan::Nothing),
         ("settled", |w| w.claim.request = GIB, Plan::Nothing),
         (
             "annotation left",
@@ -103,11 +145,13 @@ fn each_state_has_its_plan() {
 #[test]
 fn every_state_converges_in_one_pass() {
     let mut rng = fastrand::Rng::with_seed(4);
-    let mut grows = 0;
+    let mut plans = HashSet::new();
     for _ in 0..50_000 {
         let mut world = World::new();
         if rng.bool() {
             world.make_csi(rng.choice([30, 31, 32, 34]).unwrap());
+        } else if rng.bool() {
+            world.minor_version = 20;
         }
         let has_gate = if rng.u8(..8) == 0 { world.minor_version < 32 } else { world.minor_version >= 32 };
         let store = |progress: Progress| {
@@ -131,27 +175,48 @@ fn every_state_converges_in_one_pass() {
             allocated: rng.bool().then(|| rng.u64(1..12) * GIB),
         });
         (world.volume.capacity, world.volume.is_block) = (rng.u64(1..8) * GIB, rng.bool());
-        let (before, image) = (world.clone(), rng.u64(1..8) * GIB);
+        let image = rng.u64(1..8) * GIB;
+        world.witnessed =
+            (image >= world.volume.capacity && rng.bool()).then(|| Duration::from_secs(rng.u64(..10)));
+        let before = world.clone();
+        let finish = |world: &mut World| {
+            world.claim.progress = store(world.facts().grown());
+            let (capacity, plan) = if world.volume.is_block {
+                (world.volume.capacity, Plan::Nothing)
+            } else {
+                (before.claim.progress.capacity, Plan::AwaitNode)
+            };
+            assert_eq!((world.claim.progress.capacity, world.facts().plan()), (capacity, plan), "{before:?}");
+        };
 
-        match world.facts().plan() {
-            Plan::Grow(size) => {
-                grows += 1;
+        let plan = world.facts().plan();
+        plans.insert(discriminant(&plan));
+        match plan {
+            Plan::Verify(_) if image >= world.volume.capacity => {
+                world.witnessed = Some(Duration::ZERO);
+                assert_eq!(world.facts().plan(), Plan::AwaitNode, "{before:?}");
+            }
+            Plan::Grow(size) | Plan::Verify(size) => {
                 assert!(size.bytes() >= world.claim.request && size <= gib(10), "{before:?}");
+                // A kill loses what was witnessed.
+                world.witnessed = None;
+                let goes_on =
+                    |world: &World| [Plan::Grow(size), Plan::Verify(size)].contains(&world.facts().plan());
                 world.claim.progress = store(world.facts().growing());
-                assert_eq!(world.facts().plan(), Plan::Grow(size), "killed after marking {before:?}");
+                assert!(goes_on(&world), "killed after marking {before:?}");
                 world.volume.capacity = image.max(size.bytes());
-                assert_eq!(world.facts().plan(), Plan::Grow(size), "killed after growing {before:?}");
-                world.claim.progress = store(world.facts().grown());
-                let (capacity, plan) = if world.volume.is_block {
-                    (world.volume.capacity, Plan::Nothing)
-                } else {
-                    (before.claim.progress.capacity, Plan::AwaitNode)
-                };
-                assert_eq!(
-                    (world.claim.progress.capacity, world.facts().plan()),
-                    (capacity, plan),
-                    "{before:?}"
-                );
+                assert!(goes_on(&world), "killed after growing {before:?}");
+                world.witnessed = Some(Duration::ZERO);
+                finish(&mut world);
+            }
+            Plan::AwaitManager(left) => {
+                assert!(left <= MANAGER_TIME, "{before:?}");
+                world.witnessed = world.witnessed.map(|waited| waited + left);
+                assert_eq!(world.facts().plan(), Plan::Finish, "{before:?}");
+            }
+            Plan::Finish => {
+                assert!(image >= world.volume.capacity && image >= world.claim.request, "{before:?}");
+                finish(&mut world);
             }
             Plan::Tidy => {
                 world.claim.progress = store(world.facts().settled());
@@ -165,5 +230,5 @@ fn every_state_converges_in_one_pass() {
             Plan::AwaitNode | Plan::Nothing | Plan::Unmountable => {}
         }
     }
-    assert!(grows > 10_000);
+    assert_eq!(plans.len(), 9, "not every plan came up");
 }
