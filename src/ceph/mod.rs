@@ -8,6 +8,7 @@
 mod ffi;
 mod image;
 mod lock;
+mod methods;
 mod objects;
 mod pool;
 pub mod process;

@@ -1,6 +1,7 @@
 use std::ptr;
 
 use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
+use super::methods::sized;
 use super::{Rados, sys};
 use crate::model::Layout;
 
@@ -78,6 +79,13 @@ impl<'rados> IoCtx<'rados> {
             sys::rbd_image_spec_list_cleanup(specs.as_mut_ptr(), specs.len());
             Ok(images)
         }
+    }
+
+    /// The id that the pool's directory has for a name, even if that image does not open.
+    pub fn listed_id(&self, name: &str) -> Result<Option<String>> {
+        let reply = optional(self.read_method("rbd_directory", c"rbd", c"dir_get_id", &sized(name)))?;
+        // After the id's length.
+        Ok(reply.map(|reply| text_in(reply.get(size_of::<u32>()..).unwrap_or_default())))
     }
 
     pub fn has_namespace(&self, name: &str) -> Result<bool> {

@@ -183,8 +183,6 @@ fn report(site: &Site, info: &ImageInfo) -> Outcome<Deleted> {
 
 /// A half-created image has no header yet, and a half-removed one is in the trash.
 fn may_hold_data(site: &Site, name: &str) -> Outcome<bool> {
-    let Some((_, id)) = site.io.images()?.into_iter().find(|(listed, _)| listed == name) else {
-        return Ok(false);
-    };
+    let Some(id) = site.io.listed_id(name)? else { return Ok(false) };
     Ok(site.io.trash_get(&id)?.is_none() && site.io.has_object(&header_object(&id))?)
 }
