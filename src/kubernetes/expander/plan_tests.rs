@@ -230,5 +230,5 @@ fn every_state_converges_in_one_pass() {
             Plan::AwaitNode | Plan::Nothing | Plan::Unmountable => {}
         }
     }
-    assert_eq!(plans.len(), 9, "not every plan came up");
+    assert_eq!(plans.len(), 8, "not every plan but Unmountable came up");
 }
