@@ -105,12 +105,32 @@ impl<'rados> IoCtx<'rados> {
 
     /// An `rbd_*` option as librbd sees it here: the pool's own setting, else the client's.
     pub fn rbd_option(&self, option: &str) -> Result<String> {
-        let key = c_string(format!("conf_{option}"))?;
-        let value = optional(fill_buffer(256, |value: *mut u8, size| {
-            // SAFETY: the ioctx is live, `key` is a C string and the size is the buffer's.
-            unsafe { sys::rbd_pool_metadata_get(self.raw, key.as_ptr(), value.cast(), size) }
-        }))?;
-        value.map_or_else(|| self.rados.config().get(option), |value| Ok(text_in(&value)))
+        // The settings are in the default namespace, where a user confined to another may list but not get them.
+        let pool = Self::open(self.rados, &self.rados.pool_name(self.pool_id())?, "")?;
+        let key = format!("conf_{option}");
+        let just_before = c_string(&key.as_bytes()[..key.len() - 1])?;
+        let (mut next_key, mut value) = ([0_u8; 4096], [0_u8; 4096]);
+        let (mut key_size, mut value_size) = (next_key.len(), value.len());
+        // SAFETY: the ioctx is live, the start is a C string and each size is its buffer's.
+        let code = unsafe {
+            sys::rbd_pool_metadata_list(
+                pool.raw,
+                just_before.as_ptr(),
+                1,
+                next_key.as_mut_ptr().cast(),
+                &mut key_size,
+                value.as_mut_ptr().cast(),
+                &mut value_size,
+            )
+        };
+        match check(code) {
+            Ok(_) if text_in(&next_key) == key => Ok(text_in(&value)),
+            // An entry that does not fit is not an option. librbd too goes on without those it may not read.
+            Ok(_) | Err(Errno(libc::ENOENT | libc::ERANGE | libc::EPERM | libc::EACCES)) => {
+                self.rados.config().get(option)
+            }
+            Err(errno) => Err(errno),
+        }
     }
 }
 

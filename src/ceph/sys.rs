@@ -90,7 +90,10 @@ declare! {
     fn rbd_image_spec_list_cleanup(images: *mut rbd_image_spec_t, count: size_t);
     fn rbd_namespace_exists(io: rados_ioctx_t, name: *const c_char, exists: *mut bool) -> c_int;
     fn rbd_namespace_list(io: rados_ioctx_t, names: *mut c_char, size: *mut size_t) -> c_int;
-    fn rbd_pool_metadata_get(io: rados_ioctx_t, key: *const c_char, value: *mut c_char, size: *mut size_t) -> c_int;
+    fn rbd_pool_metadata_list(
+        io: rados_ioctx_t, after: *const c_char, max: u64, keys: *mut c_char, keys_size: *mut size_t,
+        values: *mut c_char, values_size: *mut size_t
+    ) -> c_int;
 
     fn rbd_open(io: rados_ioctx_t, name: *const c_char, image: *mut rbd_image_t, snapshot: *const c_char) -> c_int;
     fn rbd_open_read_only(

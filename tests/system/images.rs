@@ -310,3 +310,38 @@ fn plain_grpcurl_finds_the_service_its_health_and_its_error_details() {
         assert_eq!(ceph.size(&format!("kube/{name}")), GIB);
     }
 }
+
+#[test]
+fn a_pools_default_data_pool_is_reported_and_checked_in_every_namespace() {
+    let ceph = Ceph::private("");
+    let namespace = ceph.namespace();
+    let caps =
+        format!("profile~rbd~pool=kube~namespace={},profile~rbd~pool=data", namespace.replace("kube/", ""));
+    ceph.run(format!("ceph auth get-or-create client.confined mon profile~rbd osd {caps}"));
+    let folder = scratch();
+    let key_file = folder.path().join("key");
+    std::fs::write(&key_file, ceph.run("ceph auth get-key client.confined")).unwrap();
+    let confined =
+        format!("--monitors {} --ceph-user confined --key-file {}", ceph.monitor, key_file.display());
+    let (sidecar, strict) = (Sidecar::start(&ceph, ""), Sidecar::start(&ceph, "--allow-pool kube"));
+
+    // The next setting in the pool's list is not taken for it.
+    ceph.run("rbd config pool set kube rbd_default_order 22");
+    assert_eq!(strict.cli("create kube/plain -s 1Gi -o json").json()["image"]["data_pool"], "");
+
+    ceph.run("rbd config pool set kube rbd_default_data_pool data");
+    for (image, cluster) in
+        [("kube/a".into(), ""), (format!("{namespace}/a"), ""), (format!("{namespace}/b"), &confined)]
+    {
+        strict.cli(format!("create {image} -s 1Gi {cluster}")).fails(6, "POOL_NOT_ALLOWED");
+        for created in [true, false] {
+            let reply = sidecar.cli(format!("create {image} -s 1Gi -o json {cluster}")).json();
+            assert_eq!(
+                (&reply["created"], &reply["image"]["data_pool"]),
+                (&json!(created), &json!("data")),
+                "{image}"
+            );
+        }
+        assert_eq!(ceph.info(&image)["data_pool"], "data");
+    }
+}

@@ -93,15 +93,8 @@ fn a_delete_purges_its_pool_with_its_own_credentials() {
 fn a_pool_that_trashes_on_remove_is_reported_truthfully() {
     let ceph = Ceph::private("");
     ceph.run("rbd config pool set kube rbd_move_to_trash_on_remove true");
-    ceph.run("rbd config pool set kube rbd_default_data_pool data");
     let sidecar = Sidecar::start(&ceph, "");
-    for created in [true, false] {
-        let reply = sidecar.cli("create kube/a -s 1Gi -o json").json();
-        assert_eq!(
-            (&reply["created"], &reply["image"]["data_pool"]),
-            (&json!(created), &ceph.info("kube/a")["data_pool"])
-        );
-    }
+    sidecar.cli("create kube/a -s 1Gi").ok();
     let reply = sidecar.cli("delete kube/a -o json").json();
     assert_eq!((&reply["outcome"], &reply["trash_entry"]["purgeable"]), (&json!("trashed"), &json!(false)));
 }
