@@ -77,8 +77,10 @@ fn every_limit_is_listed_with_its_value() {
     let constants = [
         images::MAX_CALLS,
         images::MAX_CALLS_PER_CONNECTION,
-        images::REMOVAL_THREADS,
-        images::QUICK_THREADS,
+        images::OWN_REMOVALS,
+        images::OWN_THREADS,
+        images::SPARE_THREADS,
+        images::SPARE_REMOVALS,
         grpc::MAX_CLIENT_CONNECTIONS,
         grpc::MAX_MESSAGE_BYTES,
         grpc::MAX_PAGE_SIZE,

@@ -13,8 +13,9 @@ pub fn prepare() {
     #[cfg(target_env = "gnu")]
     // SAFETY: only tunes the allocator.
     unsafe {
-        // glibc would keep eight heaps per core of the node, and Ceph has threads to fill them.
-        libc::mallopt(libc::M_ARENA_MAX, 4);
+        // glibc would keep eight heaps per core of the node, and Ceph has threads to fill them. With fewer
+        // than these, concurrent calls wait for each other's allocations.
+        libc::mallopt(libc::M_ARENA_MAX, 16);
     }
 }
 

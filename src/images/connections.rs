@@ -11,7 +11,8 @@ use tokio::time::Instant;
 
 use super::connect::connect;
 use super::runner::blocking;
-use super::{MAX_CALLS_PER_CONNECTION, QUICK_THREADS, REMOVAL_THREADS, Settings};
+use super::threads::{Spare, Threads};
+use super::{MAX_CALLS_PER_CONNECTION, Settings};
 use crate::ceph::Rados;
 use crate::model::{Credentials, Error, Reason, Result};
 use crate::telemetry::{ConnectionState, Metrics};
@@ -57,8 +58,7 @@ pub struct Slot {
     attempt: Mutex<Option<Attempt>>,
     last_used: Mutex<Instant>,
     pub admission: Semaphore,
-    pub quick_threads: Semaphore,
-    pub removal_threads: Semaphore,
+    pub threads: Threads,
 }
 
 impl Slot {
@@ -114,13 +114,14 @@ pub struct Connections {
     slots: Mutex<HashMap<Option<Credentials>, Arc<Slot>>>,
     /// librados clients alive: those in slots, and replaced ones that are still winding down.
     clients: Arc<Semaphore>,
+    spare_threads: Arc<Spare>,
 }
 
 impl Connections {
     pub fn new(settings: Arc<Settings>, metrics: Arc<Metrics>) -> Self {
         let clients =
             Arc::new(Semaphore::new(settings.max_connections + settings.max_connections.div_ceil(2)));
-        Self { settings, metrics, slots: Mutex::default(), clients }
+        Self { settings, metrics, slots: Mutex::default(), clients, spare_threads: Spare::new() }
     }
 
     pub fn slot(&self, credentials: &Option<Credentials>) -> Result<Arc<Slot>> {
@@ -160,8 +161,7 @@ impl Connections {
             attempt: Mutex::default(),
             last_used: Mutex::new(Instant::now()),
             admission: Semaphore::new(MAX_CALLS_PER_CONNECTION),
-            quick_threads: Semaphore::new(QUICK_THREADS),
-            removal_threads: Semaphore::new(REMOVAL_THREADS),
+            threads: Threads::new(self.spare_threads.clone()),
         });
         slots.insert(credentials.clone(), slot.clone());
         Ok(slot)

@@ -14,6 +14,7 @@ mod policy;
 mod probe;
 mod purger;
 mod runner;
+mod threads;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,16 +31,15 @@ pub use jobs::{
     Create, Delete, Deleted, Identify, Inspect, List, ListTrash, Page, Resize, ResizeMode, Restore,
 };
 pub use policy::Policy;
+#[cfg(test)]
+pub use threads::{OWN_REMOVALS, OWN_THREADS, SPARE_REMOVALS, SPARE_THREADS};
 
 use crate::model::{Credentials, Monitors, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};
 
 /// Calls in progress or waiting, in the whole process and on one connection.
-pub const MAX_CALLS: usize = 2048;
+pub const MAX_CALLS: usize = 1536;
 pub const MAX_CALLS_PER_CONNECTION: usize = 512;
-/// Threads for one connection. Removals can take hours, so they have their own.
-pub const QUICK_THREADS: usize = 16;
-pub const REMOVAL_THREADS: usize = 8;
 
 pub struct Settings {
     pub own_cluster: OwnCluster,

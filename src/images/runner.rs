@@ -163,19 +163,16 @@ impl<J: Job> Running<J> {
             }
             _ => None,
         };
-        let threads = if J::OPERATION.is_removal() { &slot.removal_threads } else { &slot.quick_threads };
-        let _thread = self.wait(Stage::Queued, threads.acquire()).await?;
+        let _thread = self.wait(Stage::Queued, slot.threads.take(J::OPERATION)).await?;
 
         *self.stage.lock() = Stage::InCeph;
         let _in_flight = metrics.count_in_flight();
         let (running, share) = (self.clone(), connection.clone());
         let result = blocking(move || running.work(&share)).await;
+        let reason = result.as_ref().err().map(|error| error.reason);
+        slot.threads.note_answer(reason != Some(Reason::CephTimeout));
         // A new client cures blocklisting, and picks up a new key, new caps and new monitors.
-        if let Err(Error {
-            reason: Reason::ClientBlocklisted | Reason::CephTimeout | Reason::CephPermissionDenied,
-            ..
-        }) = result
-        {
+        if let Some(Reason::ClientBlocklisted | Reason::CephTimeout | Reason::CephPermissionDenied) = reason {
             slot.discard(&connection);
         }
         result

@@ -5,34 +5,53 @@ use tonic::Code;
 
 use crate::harness::*;
 
-/// Starts the calls, a third of them deletes, and returns the failures as they come.
+/// What one connection can have in flight.
+const READS: f64 = 2.0 + 62.0;
+const REMOVALS: f64 = 1.0 + 15.0;
+
+/// Starts reads, which hang with an image half open, and returns the failures as they come.
 fn flood(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) -> std::sync::mpsc::Receiver<Failure> {
     let (client, (failures, received)) = (sidecar.client(), std::sync::mpsc::channel());
     block_on(async {
-        for (n, cluster) in clusters.enumerate() {
+        for cluster in clusters {
             let (mut client, failures) = (client.clone(), failures.clone());
-            let request = ResizeImageRequest {
+            let request = GetImageRequest {
                 image: reference(&format!("kube/{:->250}", unique())),
-                size_bytes: GIB,
                 cluster: Some(cluster),
-                ..Default::default()
             };
-            let removal = DeleteImageRequest {
-                image: request.image.clone(),
-                cluster: request.cluster.clone(),
-                ..Default::default()
-            };
-            tokio::spawn(async move {
-                let result = if n % 3 == 0 {
-                    client.delete_image(removal).await.map(drop)
-                } else {
-                    client.resize_image(request).await.map(drop)
-                };
-                failures.send(result.unwrap_err().into())
-            });
+            tokio::spawn(async move { failures.send(client.get_image(request).await.unwrap_err().into()) });
         }
     });
     received
+}
+
+/// Starts deletes of 1 TiB images, which outlast any test.
+fn start_removals(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) {
+    let mut client = sidecar.client();
+    block_on(async {
+        let mut removals = Vec::new();
+        for cluster in clusters {
+            let (image, cluster) = (reference(&format!("kube/{}", unique())), Some(cluster));
+            removals.push(DeleteImageRequest {
+                image: image.clone(),
+                cluster: cluster.clone(),
+                ..Default::default()
+            });
+            let request = CreateImageRequest { image, cluster, size_bytes: 1024 * GIB, ..Default::default() };
+            client.create_image(request).await.unwrap();
+        }
+        for removal in removals {
+            let mut client = client.clone();
+            tokio::spawn(async move { client.delete_image(removal).await });
+        }
+    });
+}
+
+#[track_caller]
+fn await_load(sidecar: &Sidecar, in_flight: f64, queued: f64) {
+    wait_until(&format!("{in_flight} calls in flight and {queued} queued"), || {
+        (sidecar.metric("operations_in_flight"), sidecar.metric("operations_queued")) == (in_flight, queued)
+    });
 }
 
 #[track_caller]
@@ -42,62 +61,74 @@ fn assert_overloaded(failure: Failure, part: &str) {
 }
 
 #[test]
-fn a_hung_cluster_fills_only_its_own_share_and_all_shares_fit_in_memory() {
+fn a_hung_cluster_fills_only_its_own_share() {
     let (hung, healthy) = (Ceph::private(""), Ceph::shared());
     let (sidecar, image) =
         (Sidecar::launch("--ceph-timeout 5m --default-timeout 5m"), healthy.image("layering"));
+    hung.lab.run("signal osd STOP");
+
+    assert_overloaded(flood(&sidecar, (0..513).map(|_| hung.cluster())).recv().unwrap(), "512 calls");
+    await_load(&sidecar, READS, 512.0 - READS);
+    assert_eq!(sidecar.info(&image, Some(healthy.cluster())).unwrap().size_bytes, GIB);
+
+    hung.lab.run("signal osd CONT");
+    await_load(&sidecar, 0.0, 0.0);
+}
+
+#[test]
+fn a_cluster_that_times_out_gives_back_the_spare_threads() {
+    let (hung, sidecar) = (Ceph::private(""), Sidecar::launch("--ceph-timeout 2s --default-timeout 5m"));
+    hung.lab.run("signal osd STOP");
+    flood(&sidecar, (0..200).map(|_| hung.cluster()));
+    wait_until("the first time-outs", || sidecar.metric("retries_total{reason=\"CEPH_TIMEOUT\"}") >= READS);
+    wait_until("the connection to keep to its own threads", || {
+        sidecar.metric("operations_in_flight") == 2.0 && sidecar.metric("operations_queued") > 100.0
+    });
+    hung.lab.run("signal osd CONT");
+    await_load(&sidecar, 0.0, 0.0);
+}
+
+#[test]
+fn every_limit_can_be_reached_within_the_memory_limit() {
+    let (ceph, sidecar) = (Ceph::private(""), Sidecar::launch("--ceph-timeout 5m --default-timeout 5m"));
     // Each spelling of the monitors is a connection of its own.
     let closed = closed_port();
     let spelling = |n: usize| Cluster {
-        monitors: vec![hung.monitor.clone(), format!("127.0.1.{n}:{closed}")],
-        ..hung.cluster()
+        monitors: vec![ceph.monitor.clone(), format!("127.0.1.{}:{closed}", 1 + n % 16)],
+        ..ceph.cluster()
     };
-    let await_in_flight =
-        |count: f64| wait_until("the threads to fill", || sidecar.metric("operations_in_flight") == count);
-    let await_queued =
-        |count: f64| wait_until("the queue to fill", || sidecar.metric("operations_queued") == count);
-    hung.lab.run("signal osd STOP");
+    // Each connection's own, and the spare ones.
+    start_removals(&sidecar, (0..31).map(spelling));
+    // An image has a hidden entry in the trash while it is being removed.
+    let under_way = || ceph.attempt("rados -p kube listomapkeys rbd_trash").stdout.lines().count();
+    wait_until("the removals to be under way", || under_way() == 31);
+    ceph.lab.run("signal osd STOP");
 
-    assert_overloaded(flood(&sidecar, (0..513).map(|_| spelling(1))).recv().unwrap(), "512 calls");
-    await_in_flight(24.0);
-    await_queued(488.0);
-    assert_eq!(sidecar.info(&image, Some(healthy.cluster())).unwrap().size_bytes, GIB);
-
-    for n in 2..=16 {
-        flood(&sidecar, (0..24).map(|_| spelling(n)));
-        await_in_flight(24.0 * f64::from(u8::try_from(n).unwrap()));
-    }
-    assert_overloaded(sidecar.info(&image, Some(healthy.cluster())).unwrap_err(), "16 Ceph connections");
-    assert_overloaded(
-        flood(&sidecar, (0..2048 - 512 - 15 * 24 + 1).map(|n| spelling(2 + n % 15))).recv().unwrap(),
-        "2048 calls",
-    );
-    await_queued(2048.0 - 16.0 * 24.0);
-    let (memory, threads) = (sidecar.usage("VmHWM"), sidecar.usage("Threads"));
-    println!("with every limit reached: {memory} KiB at the peak, {threads} threads");
-    assert!(memory < 128 << 10 && threads < 800, "{memory} KiB, {threads} threads");
-
-    hung.lab.run("signal osd CONT");
-    await_in_flight(0.0);
-    await_queued(0.0);
-    sidecar.info(&image, Some(healthy.cluster())).unwrap();
+    assert_overloaded(sidecar.info("kube/a", Some(ceph.cluster())).unwrap_err(), "16 Ceph connections");
+    assert_overloaded(flood(&sidecar, (31..=1536).map(spelling)).recv().unwrap(), "1536 calls");
+    let in_flight = 31.0 + 16.0 * 2.0 + 32.0;
+    await_load(&sidecar, in_flight, 1536.0 - in_flight);
+    // Code is left out, since a debug build has much more. A release build's takes the other quarter.
+    let (data, threads) = (sidecar.usage("VmHWM") - sidecar.usage("RssFile"), sidecar.usage("Threads"));
+    println!("with every limit reached: {data} KiB of data at the peak, {threads} threads");
+    assert!(data < 96 << 10 && threads < 400, "{data} KiB, {threads} threads");
 }
 
 #[test]
 fn removals_that_take_for_ever_leave_threads_for_everything_else() {
     let ceph = Ceph::private("");
-    let (sidecar, image) = (Sidecar::start(&ceph, ""), ceph.image("layering"));
-    let deletes = std::array::from_fn::<_, 10, _>(|n| {
-        sidecar.cli(format!("create kube/{n} -s 1Ti")).ok();
-        n
-    });
-    let deletes = deletes.map(|n| sidecar.background(format!("delete kube/{n} --timeout 1h")));
-    wait_until("the removals", || {
-        (sidecar.metric("operations_in_flight"), sidecar.metric("operations_queued")) == (8.0, 2.0)
-    });
-    sidecar.cli(format!("resize {image} -s 2Gi")).ok();
-    assert_eq!(sidecar.info(&image, None).unwrap().size_bytes, 2 * GIB);
-    assert!(!deletes.iter().any(|delete| delete.is_finished()));
+    let (sidecar, image) = (Sidecar::launch("--default-timeout 1h"), ceph.image("layering"));
+    start_removals(&sidecar, (0..18).map(|_| ceph.cluster()));
+    await_load(&sidecar, REMOVALS, 2.0);
+    let resize = ResizeImageRequest {
+        image: reference(&image),
+        size_bytes: 2 * GIB,
+        cluster: Some(ceph.cluster()),
+        ..Default::default()
+    };
+    sidecar.call(async |mut client| client.resize_image(resize).await).unwrap();
+    assert_eq!(sidecar.info(&image, Some(ceph.cluster())).unwrap().size_bytes, 2 * GIB);
+    await_load(&sidecar, REMOVALS, 2.0);
 }
 
 #[test]
