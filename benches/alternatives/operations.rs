@@ -39,6 +39,8 @@ const WAYS: [&str; 4] = [FLOOR, "gRPC", "rbd-shim", "rbd command"];
 struct Bench<'a> {
     ceph: &'a Ceph,
     floor: Floor,
+    /// A process of its own: checking every result would keep the floor in the CPU's caches, and no other way.
+    witness: Floor,
     sidecar: Sidecar,
     /// Of one thread, as the C program and the commands are.
     runtime: tokio::runtime::Runtime,
@@ -53,7 +55,7 @@ impl Bench<'_> {
             "rbd-shim" => self.by_command(&shim(), operation, batch),
             _ => self.by_command("rbd".as_ref(), operation, batch),
         };
-        self.floor.run(
+        self.witness.run(
             if operation == Operation::Delete { "absent" } else { "info" },
             batch,
             operation.gib(),
@@ -63,52 +65,11 @@ impl Bench<'_> {
 
     fn over_grpc(&self, operation: Operation, batch: &Batch) -> Duration {
         let caller = |caller| {
-            let (mut client, names) = (self.client.clone(), Vec::from_iter(batch.names_of(caller)));
-            let (cluster, size_bytes) = (Some(self.ceph.cluster()), operation.gib() * GIB);
+            let (mut client, names, cluster) =
+                (self.client.clone(), Vec::from_iter(batch.names_of(caller)), self.ceph.cluster());
             async move {
                 for name in names {
-                    let (image, cluster) = (reference(&format!("kube/{name}")), cluster.clone());
-                    match operation {
-                        Operation::Create => drop(
-                            client
-                                .create_image(CreateImageRequest {
-                                    image,
-                                    size_bytes,
-                                    cluster,
-                                    ..Default::default()
-                                })
-                                .await
-                                .unwrap(),
-                        ),
-                        Operation::Info => assert_eq!(
-                            client
-                                .get_image(GetImageRequest { image, cluster })
-                                .await
-                                .unwrap()
-                                .into_inner()
-                                .image
-                                .unwrap()
-                                .size_bytes,
-                            size_bytes
-                        ),
-                        Operation::Resize => drop(
-                            client
-                                .resize_image(ResizeImageRequest {
-                                    image,
-                                    size_bytes,
-                                    cluster,
-                                    ..Default::default()
-                                })
-                                .await
-                                .unwrap(),
-                        ),
-                        Operation::Delete => drop(
-                            client
-                                .delete_image(DeleteImageRequest { image, cluster, ..Default::default() })
-                                .await
-                                .unwrap(),
-                        ),
-                    }
+                    call(&mut client, operation, &name, cluster.clone()).await.unwrap();
                 }
             }
         };
@@ -170,13 +131,39 @@ impl Bench<'_> {
     }
 }
 
+async fn call(client: &mut Client, operation: Operation, name: &str, cluster: Cluster) -> tonic::Result<()> {
+    let (image, cluster, size_bytes) =
+        (reference(&format!("kube/{name}")), Some(cluster), operation.gib() * GIB);
+    match operation {
+        Operation::Create => {
+            client
+                .create_image(CreateImageRequest { image, size_bytes, cluster, ..Default::default() })
+                .await?;
+        }
+        Operation::Info => {
+            let reply = client.get_image(GetImageRequest { image, cluster }).await?;
+            assert_eq!(reply.into_inner().image.unwrap().size_bytes, size_bytes);
+        }
+        Operation::Resize => {
+            client
+                .resize_image(ResizeImageRequest { image, size_bytes, cluster, ..Default::default() })
+                .await?;
+        }
+        Operation::Delete => {
+            client.delete_image(DeleteImageRequest { image, cluster, ..Default::default() }).await?;
+        }
+    }
+    Ok(())
+}
+
 pub fn measure(ceph: &Ceph, report: &mut Report) {
     let sidecar = Sidecar::launch("");
     sidecar.info(&ceph.image("layering"), Some(ceph.cluster())).unwrap();
     report.judge("MiB resident, idle with one connection", mebibytes(sidecar.usage("VmRSS")), AtMost(45.0));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
-    let mut bench = Bench { ceph, floor: Floor::start(ceph), runtime, client, sidecar };
+    let mut bench =
+        Bench { ceph, floor: Floor::start(ceph), witness: Floor::start(ceph), runtime, client, sidecar };
     bench.rounds(3, |_| Batch::new(1, 1));
 
     for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(100, |_| Batch::new(1, 1))) {
@@ -201,7 +188,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     }
 
     let crowd = |way: &str| Batch::new(64, if WAYS[..2].contains(&way) { 3 } else { 1 });
-    for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(3, crowd)) {
+    for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(7, crowd)) {
         let what = format!("{}, 64 callers", operation.name());
         let [floor, grpc, _, command] = std::array::from_fn(|way| {
             report.measured(
