@@ -9,6 +9,8 @@ LEADER_ELECT: "true"
 LEADER_ELECT_NAME: {{ quote .Release.Name }}
 PROVISIONER: {{ quote .Values.provisioner }}
 CSI_CONFIG_MAP: {{ quote .Values.csiConfigMap }}
+{{- else if or .Values.dryRun .Values.storageClasses }}
+{{- fail "dryRun and storageClasses need watchClaims or provisioner; to refuse changes over gRPC add --read-only to extraArgs" }}
 {{- end }}
 DRY_RUN: {{ quote .Values.dryRun }}
 STORAGE_CLASS: {{ join "," .Values.storageClasses | quote }}

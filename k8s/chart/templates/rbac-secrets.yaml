@@ -1,6 +1,7 @@
 {{- /* A namespace gets a Role only through a name in it: empty resourceNames would grant every Secret. */}}
 {{- $namesIn := dict }}
-{{- range .Values.secrets }}
+{{- /* Helm reads `--set secrets={}` as one empty name. */}}
+{{- range compact .Values.secrets }}
 {{- $_ := set $namesIn (dir .) (append (get $namesIn (dir .) | default list) (base .)) }}
 {{- end }}
 {{- range $namespace, $names := $namesIn }}

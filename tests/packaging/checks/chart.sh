@@ -49,6 +49,8 @@ mistaken_values_are_refused() {
   fails_with csiConfigMap chart --set csiConfigMap=ceph/
   fails_with grpc.tlsSecret chart --set grpc.enabled=true
   fails_with ceph.keySecret chart --set ceph.monitors=mon.example
+  fails_with 'need watchClaims' chart --set watchClaims=false,dryRun=true
+  fails_with 'need watchClaims' chart --set 'watchClaims=false,storageClasses={fast}'
 }
 
 by_default_no_secret_is_granted() {
@@ -59,6 +61,7 @@ by_default_no_secret_is_granted() {
 
 each_option_adds_only_its_own_rights() {
   prints "$(lines 'a get secrets '{one,three} 'b get secrets two')" added_rights --set 'secrets={a/one,b/two,a/three}'
+  prints '' added_rights --set 'secrets={}'
   prints 'ceph get configmaps config' added_rights --set csiConfigMap=ceph/config
   prints "$(lines '* '{create,delete}' persistentvolumes *' '* list endpoints ceph.com-rbd' \
     '* patch persistentvolumeclaims *')" added_rights --set provisioner=ceph.com/rbd
