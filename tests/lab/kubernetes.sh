@@ -51,3 +51,12 @@ END
     "${manager_flags[@]}" "$@"
   await "the controller manager" kubectl get serviceaccount default
 }
+
+kube_upgrade() { # VERSION
+  local command
+  need_kubernetes "$1"
+  mapfile -d '' command <"$LAB_STATE/run/kube-apiserver.command"
+  halt kube-apiserver
+  launch kube-apiserver "$(kubernetes_bin "$1")/kube-apiserver" "${command[@]:1}"
+  await "the API server" kubectl get --raw /readyz
+}

@@ -50,3 +50,14 @@ fn kubernetes_1_34() {
     assert_eq!(csi.recovery_fields(&mistyped), json!(["NodeResizePending", "200Gi"]));
     scene.assert_untouched(&in_tree);
 }
+
+#[test]
+fn a_running_watcher_notices_an_upgrade_past_in_tree_volumes() {
+    let kube = Kube::private(Kube::DEFAULT, "");
+    let scene = Scene::new(&kube);
+    let (_watcher, name) = (scene.watcher(""), scene.volume());
+    scene.let_watcher_catch_up();
+
+    kube.lab.run("kube-upgrade 1.34.3");
+    scene.await_event(&name, "VolumeUnsupported", "1.34 can no longer mount");
+}

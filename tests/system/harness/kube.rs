@@ -28,11 +28,12 @@ impl Kube {
         &SHARED
     }
 
+    /// A claim that is created just after its volume is bound only at the binder's next pass, so those are frequent.
     pub fn private(version: &str, settings: &str) -> Self {
         Self::with_flags(
             version,
             &format!("LAB_AUDIT=on {settings}"),
-            "--kube-api-qps 200 --kube-api-burst 400",
+            "--kube-api-qps 200 --kube-api-burst 400 --pvclaimbinder-sync-period 1s",
         )
     }
 
