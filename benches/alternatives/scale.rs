@@ -37,13 +37,9 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
             || timed(|| assert_eq!(watcher.cli(format!("list kube {cluster}")).ok().lines().count(), total));
         let list = report.measured("list", by, "ms", (0..9).map(|_| list()).collect());
         let line = format!("audit --ignore blocks-upgrade --kubeconfig {}", kube.config);
-        let audit = timed(|| {
-            assert_has(
-                Run::of(&mut Sidecar::command(&line)).stdout,
-                format!("Volumes: {total}. Findings: 1. Unchecked: 0."),
-            )
-        });
-        let figures = [expansion, list, report.measured("audit", by, "s", vec![audit / 1000.0])];
+        let summary = format!("Volumes: {total}. Findings: 1. Unchecked: 0.");
+        let audit = || timed(|| assert_has(Run::of(&mut Sidecar::command(&line)).stdout, &summary)) / 1000.0;
+        let figures = [expansion, list, report.measured("audit", by, "s", (0..3).map(|_| audit()).collect())];
         watcher.stop();
         figures
     });
