@@ -161,7 +161,7 @@ impl Connections {
             attempt: Mutex::default(),
             last_used: Mutex::new(Instant::now()),
             admission: Semaphore::new(MAX_CALLS_PER_CONNECTION),
-            threads: Threads::new(self.spare_threads.clone()),
+            threads: Threads::new(self.spare_threads.clone(), self.settings.ceph_timeout),
         });
         slots.insert(credentials.clone(), slot.clone());
         Ok(slot)

@@ -32,7 +32,7 @@ pub use jobs::{
 };
 pub use policy::Policy;
 #[cfg(test)]
-pub use threads::{OWN_REMOVALS, OWN_THREADS, SPARE_REMOVALS, SPARE_THREADS};
+pub use threads::{AILING_SHARE, OWN_REMOVALS, OWN_THREADS, REMOVAL_SHARE, SPARE_THREADS};
 
 use crate::model::{Credentials, Monitors, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};

@@ -170,7 +170,9 @@ impl<J: Job> Running<J> {
         let (running, share) = (self.clone(), connection.clone());
         let result = blocking(move || running.work(&share)).await;
         let reason = result.as_ref().err().map(|error| error.reason);
-        slot.threads.note_answer(reason != Some(Reason::CephTimeout));
+        if reason == Some(Reason::CephTimeout) {
+            slot.threads.note_timeout();
+        }
         // A new client cures blocklisting, and picks up a new key, new caps and new monitors.
         if let Some(Reason::ClientBlocklisted | Reason::CephTimeout | Reason::CephPermissionDenied) = reason {
             slot.discard(&connection);

@@ -4,8 +4,11 @@
 //! every connection many. So each has a few threads of its own, and borrows spare ones.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
 
 use super::Operation;
 
@@ -14,34 +17,38 @@ pub const OWN_THREADS: usize = 2;
 pub const OWN_REMOVALS: usize = 1;
 /// For all connections together.
 pub const SPARE_THREADS: usize = 62;
-pub const SPARE_REMOVALS: usize = 15;
+/// Calls that may keep a thread for long get only a share of the spare ones.
+pub const REMOVAL_SHARE: usize = 15;
+pub const AILING_SHARE: usize = 16;
 /// A removal takes the memory of this many other calls.
 const REMOVAL_WEIGHT: u32 = 2;
 
-/// Room for one call, until it is dropped. Only a closed semaphore gives no permit, and none is closed.
+/// Room for one call, until it is dropped.
 pub struct Place<'a> {
+    // Only a closed semaphore gives no permit, and none is ever closed.
     _thread: Option<SemaphorePermit<'a>>,
-    _removal: Option<SemaphorePermit<'a>>,
+    _share: Option<SemaphorePermit<'a>>,
 }
 
 /// The threads that any connection may borrow.
 pub struct Spare {
     threads: Semaphore,
-    removals: Semaphore,
+    removal_share: Semaphore,
+    ailing_share: Semaphore,
 }
 
 impl Spare {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { threads: Semaphore::new(SPARE_THREADS), removals: Semaphore::new(SPARE_REMOVALS) })
+        Arc::new(Self {
+            threads: Semaphore::new(SPARE_THREADS),
+            removal_share: Semaphore::new(REMOVAL_SHARE),
+            ailing_share: Semaphore::new(AILING_SHARE),
+        })
     }
 
-    async fn take(&self, operation: Operation) -> Place<'_> {
-        let (_removal, weight) = if operation.is_removal() {
-            (self.removals.acquire().await.ok(), REMOVAL_WEIGHT)
-        } else {
-            (None, 1)
-        };
-        Place { _thread: self.threads.acquire_many(weight).await.ok(), _removal }
+    async fn take<'a>(&'a self, share: &'a Semaphore, weight: u32) -> Place<'a> {
+        let _share = share.acquire().await.ok();
+        Place { _thread: self.threads.acquire_many(weight).await.ok(), _share }
     }
 }
 
@@ -50,41 +57,47 @@ pub struct Threads {
     own: Semaphore,
     own_removals: Semaphore,
     spare: Arc<Spare>,
-    may_borrow: watch::Sender<bool>,
+    last_timeout: Mutex<Option<Instant>>,
+    ceph_timeout: Duration,
 }
 
 impl Threads {
-    pub fn new(spare: Arc<Spare>) -> Self {
-        Self {
-            own: Semaphore::new(OWN_THREADS),
-            own_removals: Semaphore::new(OWN_REMOVALS),
-            spare,
-            may_borrow: watch::Sender::new(true),
-        }
+    pub fn new(spare: Arc<Spare>, ceph_timeout: Duration) -> Self {
+        let (own, own_removals) = (Semaphore::new(OWN_THREADS), Semaphore::new(OWN_REMOVALS));
+        Self { own, own_removals, spare, last_timeout: Mutex::default(), ceph_timeout }
     }
 
     pub async fn take(&self, operation: Operation) -> Place<'_> {
         let own = if operation.is_removal() { &self.own_removals } else { &self.own };
         tokio::select! {
             biased;
-            thread = own.acquire() => Place { _thread: thread.ok(), _removal: None },
+            thread = own.acquire() => Place { _thread: thread.ok(), _share: None },
             place = self.borrow(operation) => place,
         }
     }
 
     async fn borrow(&self, operation: Operation) -> Place<'_> {
-        loop {
-            let _ = self.may_borrow.subscribe().wait_for(|&may| may).await;
-            let place = self.spare.take(operation).await;
-            if *self.may_borrow.borrow() {
-                return place;
+        let spare = &*self.spare;
+        if operation.is_removal() {
+            return spare.take(&spare.removal_share, REMOVAL_WEIGHT).await;
+        }
+        if !self.is_ailing() {
+            let _thread = spare.threads.acquire().await.ok();
+            // The wait may have ended because the calls ahead of this one timed out.
+            if !self.is_ailing() {
+                return Place { _thread, _share: None };
             }
         }
+        spare.take(&spare.ailing_share, 1).await
     }
 
-    /// A cluster whose last call timed out borrows nothing, so that the spare threads go to the others.
-    pub fn note_answer(&self, answered: bool) {
-        self.may_borrow.send_if_modified(|may| std::mem::replace(may, answered) != answered);
+    pub fn note_timeout(&self) {
+        *self.last_timeout.lock() = Some(Instant::now());
+    }
+
+    /// Lasts from one time-out to the next, for as long as any part of the cluster hangs.
+    fn is_ailing(&self) -> bool {
+        self.last_timeout.lock().is_some_and(|at| at.elapsed() / 2 < self.ceph_timeout)
     }
 }
 
@@ -94,33 +107,48 @@ mod tests {
 
     use super::*;
 
+    const CEPH_TIMEOUT: Duration = Duration::from_secs(10);
+
+    fn two_connections() -> [Threads; 2] {
+        let spare = Spare::new();
+        [(); 2].map(|()| Threads::new(spare.clone(), CEPH_TIMEOUT))
+    }
+
     fn take_all(threads: &Threads, operation: Operation) -> Vec<Place<'_>> {
-        std::iter::from_fn(|| threads.take(operation).now_or_never()).collect()
+        std::iter::from_fn(|| tokio::task::unconstrained(threads.take(operation)).now_or_never()).collect()
     }
 
     #[test]
     fn a_busy_connection_leaves_the_others_their_own_threads() {
-        let spare = Spare::new();
-        let (busy, other) = (Threads::new(spare.clone()), Threads::new(spare));
+        let [busy, other] = two_connections();
         let held = [Operation::Delete, Operation::Info]
             .map(|operation| [take_all(&busy, operation), take_all(&other, operation)]);
         assert_eq!(held.each_ref().map(|taken| taken.each_ref().map(Vec::len)), [[1 + 15, 1], [2 + 32, 2]]);
     }
 
-    #[test]
-    fn a_silent_cluster_borrows_nothing_until_it_answers() {
-        let spare = Spare::new();
-        let (silent, other) = (Threads::new(spare.clone()), Threads::new(spare));
-        let (mut hung, mut waiting) =
-            (take_all(&silent, Operation::Info), silent.take(Operation::Info).boxed());
-        assert!((&mut waiting).now_or_never().is_none());
+    #[tokio::test(start_paused = true)]
+    async fn a_cluster_that_times_out_borrows_few_threads_for_a_while() {
+        let [ailing, other] = two_connections();
+        let hung = take_all(&ailing, Operation::Info);
+        let mut waiting = Vec::from_iter((0..40).map(|_| ailing.take(Operation::Info).boxed()));
+        let mut started = || {
+            let mut places = Vec::new();
+            waiting.retain_mut(|call| {
+                tokio::task::unconstrained(call).now_or_never().map(|place| places.push(place)).is_none()
+            });
+            places
+        };
+        assert_eq!(started().len(), 0);
 
-        silent.note_answer(false);
-        hung.truncate(OWN_THREADS);
-        assert!((&mut waiting).now_or_never().is_none());
-        assert_eq!(take_all(&other, Operation::Info).len(), OWN_THREADS + SPARE_THREADS);
+        ailing.note_timeout();
+        drop(hung);
+        let places = [started(), started()];
+        assert_eq!(places.iter().flatten().count(), 2 + 16);
+        assert_eq!(take_all(&other, Operation::Info).len(), 2 + 62 - 16);
+        assert_eq!(take_all(&ailing, Operation::Delete).len(), 1 + 15);
 
-        silent.note_answer(true);
-        assert!(waiting.now_or_never().is_some());
+        drop((waiting, places));
+        tokio::time::advance(2 * CEPH_TIMEOUT).await;
+        assert_eq!(take_all(&ailing, Operation::Info).len(), 2 + 62);
     }
 }
