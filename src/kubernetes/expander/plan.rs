@@ -11,8 +11,8 @@ pub const WITHOUT_IN_TREE: u32 = 31;
 /// The first in which a failed expansion can be lowered by default.
 const WITH_RECOVERY: u32 = 32;
 
-/// The controller managers of 1.17 and 1.20 crash when their write to a claim meets a conflict. The
-/// next few releases are given the same care.
+/// Controller managers up to 1.22 crash when their write to a claim fails. That of 1.23.6 does not, but
+/// its earlier patch releases may.
 const SURVIVES_CONFLICTS: u32 = 24;
 /// After this long, a controller manager that has not finished is off, or retrying only rarely.
 pub const MANAGER_TIME: Duration = Duration::from_secs(5);
