@@ -94,6 +94,25 @@ fn every_limit_is_listed_with_its_value() {
 }
 
 #[test]
+fn every_other_flag_is_listed_with_its_default() {
+    let command = crate::cli::Arguments::command();
+    let limits: Vec<_> = table("limits.md", "Limit").into_iter().map(|mut row| row.swap_remove(2)).collect();
+    let actual: BTreeSet<_> = command
+        .find_subcommand("serve")
+        .unwrap()
+        .get_arguments()
+        .map(|flag| {
+            let default = flag.get_default_values().first().and_then(|value| value.to_str());
+            (format!("--{}", flag.get_long().unwrap()), default.unwrap_or_default())
+        })
+        .filter(|(flag, _)| !limits.contains(flag))
+        .collect();
+    let rows = table("configuration.md", "Flag");
+    let listed = rows.iter().flat_map(|row| row[0].split("`, `").map(|flag| (flag.to_owned(), &*row[1])));
+    assert_eq!(BTreeSet::from_iter(listed), actual);
+}
+
+#[test]
 fn every_flag_of_the_server_has_its_variable() {
     let command = crate::cli::Arguments::command();
     command.clone().debug_assert();

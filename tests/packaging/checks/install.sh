@@ -45,6 +45,7 @@ the_page_lists_the_secrets() {
 END
   secrets=$(from_docs install list-secrets)
   prints "$(lines default/other-admin kube-system/ceph-admin)" echo "$secrets"
+  secrets=a/b PATH=$(dirname "$SIDECAR_BIN"):$PATH mentions 'a/b.*kube-system/ceph-admin$' from_docs install audit-secrets
 }
 
 a_dry_run_names_the_claim_and_writes_nothing() {
@@ -84,7 +85,8 @@ only_listed_secrets_can_be_read() {
 }
 
 the_provisioner_has_the_rights_it_needs() {
-  set_values --set provisioner=ceph.com/rbd --set watchClaims=false
+  quietly from_docs provisioner helm-provisioner
+  set_values --set watchClaims=false
   start_replica provisioner
   new_claim fresh ceph.com/rbd
   eventually prints Bound field .status.phase pvc/fresh
@@ -163,6 +165,12 @@ the_grpc_service_serves_only_allowed_clients() {
   stop_pod grpc
 }
 
+an_upgrade_changes_the_image_and_keeps_the_values() {
+  image=registry.invalid/tested:2 quietly from_docs install helm-upgrade
+  prints registry.invalid/tested:2 field '.spec.template.spec.containers[0].image' -n rbd-sidecar deployment/rbd-sidecar
+  prints grpc field '.spec.ports[0].targetPort' -n rbd-sidecar service/rbd-sidecar
+}
+
 install_yaml_works_without_helm() {
   quietly from_docs install helm-uninstall
   prints '' kubectl get clusterroles,roles -A -l app.kubernetes.io/name=rbd-sidecar -o name
@@ -173,6 +181,6 @@ install_yaml_works_without_helm() {
   quietly from_docs install plain-start
   only_listed_secrets_can_be_read
   start_replica plain
-  request_size data 4
+  quietly from_docs install enlarge
   eventually has_grown data 4
 }
