@@ -47,6 +47,11 @@ pub trait Job: Send + Sync + 'static {
 
     fn run(&self, site: &Site) -> Outcome<Self::Output>;
 
+    /// Lets a job answer before it has cleaned up, if that waits for nothing and nobody can see it.
+    fn run_and_answer(&self, site: &Site, answer: impl FnOnce(Outcome<Self::Output>)) {
+        answer(self.run(site));
+    }
+
     fn requested_size(&self) -> Option<u64> {
         None
     }

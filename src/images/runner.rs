@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -168,7 +169,9 @@ impl<J: Job> Running<J> {
         *self.stage.lock() = Stage::InCeph;
         let _in_flight = metrics.count_in_flight();
         let (running, share) = (self.clone(), connection.clone());
-        let result = blocking(move || running.work(&share)).await;
+        let (answer, answered) = oneshot::channel();
+        tokio::task::spawn_blocking(move || running.work(&share, |result| drop(answer.send(result))));
+        let result = answered.await.unwrap_or_else(|_| Err(crashed("see the server's log")));
         let reason = result.as_ref().err().map(|error| error.reason);
         if reason == Some(Reason::CephTimeout) {
             slot.threads.note_timeout();
@@ -180,9 +183,12 @@ impl<J: Job> Running<J> {
         result
     }
 
-    fn work(&self, connection: &Connection) -> Result<J::Output> {
+    fn work(&self, connection: &Connection, answer: impl FnOnce(Result<J::Output>)) {
         let (Connection { rados, fsid, .. }, (pool, _)) = (connection, self.job.subject());
-        let io = &open_pool(rados, pool)?;
+        let io = &match open_pool(rados, pool) {
+            Ok(io) => io,
+            Err(error) => return answer(Err(error)),
+        };
         let site = Site {
             rados,
             fsid,
@@ -191,13 +197,14 @@ impl<J: Job> Running<J> {
             abandoned: &self.abandoned,
             before_write: &self.before_write,
         };
-        self.job.run(&site).map_err(|fault| match fault {
+        let to_error = |fault| match fault {
             Fault::Error(error) => error,
             Fault::Ceph(errno @ Errno::NOT_FOUND) => {
                 check_pool_exists(rados, io, pool).err().unwrap_or_else(|| explain(errno))
             }
             Fault::Ceph(errno) => explain(errno),
-        })
+        };
+        self.job.run_and_answer(&site, |outcome| answer(outcome.map_err(to_error)));
     }
 
     async fn wait<T>(&self, stage: Stage, future: impl Future<Output = T>) -> Result<T> {
@@ -277,6 +284,6 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     tokio::task::spawn_blocking(work).await.map_err(crashed)?
 }
 
-fn crashed(error: tokio::task::JoinError) -> Error {
+fn crashed(error: impl std::fmt::Display) -> Error {
     Error::new(Reason::Internal, format!("the operation crashed, which is a bug to report: {error}"))
 }

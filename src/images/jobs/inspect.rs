@@ -16,6 +16,12 @@ impl Job for Inspect {
     fn run(&self, site: &Site) -> Outcome<ImageInfo> {
         describe(&Image::open_read_only(site.io, self.0.name.as_str())?)
     }
+
+    /// Closing takes a twentieth of the call, and a read-only handle has no watch to remove.
+    fn run_and_answer(&self, site: &Site, answer: impl FnOnce(Outcome<ImageInfo>)) {
+        let image = Image::open_read_only(site.io, self.0.name.as_str());
+        answer(image.as_ref().map_err(|&errno| errno.into()).and_then(describe));
+    }
 }
 
 pub fn describe(image: &Image) -> Outcome<ImageInfo> {
