@@ -16,7 +16,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
 
     let [small, large] = [(1000, "1,000 volumes"), (10_000, "10,000 volumes")].map(|(total, by)| {
         volumes::make(&scene, &mut floor, 1, (total - count) % 8);
-        volumes::make(&scene, &mut floor, 8, (total - count) / 8);
+        let added = volumes::make(&scene, &mut floor, 8, (total - count) / 8);
         count = total;
         let mut watcher = scene.watcher("--leader-elect");
         watcher.await_log("controllers started");
@@ -40,6 +40,9 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         let summary = format!("Volumes: {total}. Findings: 1. Unchecked: 0.");
         let audit = || timed(|| assert_has(Run::of(&mut Sidecar::command(&line)).stdout, &summary)) / 1000.0;
         let figures = [expansion, list, report.measured("audit", by, "s", (0..3).map(|_| audit()).collect())];
+        // An audit is mostly these reads, so this shows how much of its growth is Ceph's or the machine's.
+        let reads = floor.run("info", &added, 1).as_secs_f64() * 1000.0 / added.names().len() as f64;
+        report.measured("1,000 reads by librbd from C", by, "s", vec![reads]);
         watcher.stop();
         figures
     });
