@@ -10,7 +10,7 @@ use serde_json::json;
 use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, OutputFormat};
 use super::output::{self, table};
 use super::{Exit, Failure};
-use crate::images::{Images, Policy, Settings};
+use crate::images::{ImageSettings, Images, Policy};
 use crate::kubernetes::audit::{self, Kind, Report};
 use crate::model::Size;
 use crate::telemetry::Metrics;
@@ -63,7 +63,7 @@ fn read_only_images(flags: &AuditFlags) -> Result<Arc<Images>, Failure> {
         allow_lock_break: false,
         trash_period: Duration::ZERO,
     };
-    let settings = Settings {
+    let settings = ImageSettings {
         own_cluster: flags.ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?,
         policy,
         default_timeout: flags.ceph.ceph_timeout * 6,

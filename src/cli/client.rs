@@ -45,6 +45,9 @@ pub enum Command {
         /// Destroy the data past the new size
         #[arg(long)]
         allow_shrink: bool,
+        /// Shrink it even if a claim is bound to it
+        #[arg(long, requires = "allow_shrink")]
+        allow_bound: bool,
         /// Refuse an image with another id
         #[arg(long, value_name = "ID")]
         expected_id: Option<String>,
@@ -59,6 +62,9 @@ pub enum Command {
         /// Succeed if there is no such image
         #[arg(long)]
         allow_missing: bool,
+        /// Delete it even if a claim is bound to it
+        #[arg(long)]
+        allow_bound: bool,
         /// Refuse an image with another id
         #[arg(long, value_name = "ID")]
         expected_id: Option<String>,
@@ -217,12 +223,13 @@ async fn call(
                 client.get_image(with_timeout(request, timeout)).await?.into_inner(),
             )
         }
-        Command::Resize { target, size, allow_shrink, expected_id } => {
+        Command::Resize { target, size, allow_shrink, allow_bound, expected_id } => {
             let request = v1::ResizeImageRequest {
                 image: Some((&target.image).into()),
                 size_bytes: int64(size.bytes()),
                 cluster,
                 allow_shrink: *allow_shrink,
+                allow_bound: *allow_bound,
                 expected_id: guard(expected_id)?,
             };
             output::resized(
@@ -230,11 +237,12 @@ async fn call(
                 client.resize_image(with_timeout(request, timeout)).await?.into_inner(),
             )
         }
-        Command::Delete { target, trash_period, allow_missing, expected_id } => {
+        Command::Delete { target, trash_period, allow_missing, allow_bound, expected_id } => {
             let request = v1::DeleteImageRequest {
                 image: Some((&target.image).into()),
                 cluster,
                 allow_missing: *allow_missing,
+                allow_bound: *allow_bound,
                 expected_id: guard(expected_id)?,
                 trash_period: trash_period.and_then(|period| period.try_into().ok()),
             };

@@ -41,7 +41,7 @@ pub async fn run(flags: ServeFlags) -> Result<Exit, Failure> {
     if let Some(folder) = &flags.listening.install_shim {
         install_shim::install(folder).map_err(|error| Exit::Failed.because(error))?;
     }
-    let server = Server::new(images.clone(), metrics.clone(), tls)
+    let server = Server::new(images.clone(), metrics.clone(), tls, None)
         .await
         .map_err(|error| Exit::Failed.because(error))?;
     server.start(listeners);
@@ -93,7 +93,9 @@ async fn finish(drained: impl Future<Output = ()>, grace_period: Duration, signa
     Exit::Success
 }
 
-fn image_settings(ServeFlags { ceph, safety, limits, .. }: &ServeFlags) -> Result<images::Settings, Failure> {
+fn image_settings(
+    ServeFlags { ceph, safety, limits, .. }: &ServeFlags,
+) -> Result<images::ImageSettings, Failure> {
     let own_cluster = ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?;
     let policy = Policy {
         read_only: safety.read_only,
@@ -107,7 +109,7 @@ fn image_settings(ServeFlags { ceph, safety, limits, .. }: &ServeFlags) -> Resul
             policy.check_writable().and(policy.check_pool(pool.name.as_str())).and(own_cluster.monitors());
         possible.map_err(|error| Exit::BadInput.because(error.about("--purge-pool")))?;
     }
-    Ok(images::Settings {
+    Ok(images::ImageSettings {
         own_cluster,
         policy,
         default_timeout: limits.default_timeout,

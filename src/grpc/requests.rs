@@ -40,6 +40,7 @@ pub fn create(request: &v1::CreateImageRequest) -> Result<Create> {
             bytes => ObjectSize::new(bytes).map_err(|error| error.in_field("object_size_bytes"))?,
         },
         data_pool: optional("data_pool", &request.data_pool)?,
+        replace_incomplete: false,
     })
 }
 

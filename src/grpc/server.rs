@@ -20,7 +20,7 @@ use super::gate::{Caller, Gate};
 use super::listener::Stream;
 use super::service::Service;
 use super::{Listener, MAX_CLIENT_CONNECTIONS, MAX_MESSAGE_BYTES, Tls};
-use crate::images::Images;
+use crate::images::{Guard, Images};
 use crate::model::{Error, Reason};
 use crate::telemetry::Metrics;
 use crate::v1::image_service_server::{ImageServiceServer, SERVICE_NAME};
@@ -48,6 +48,7 @@ impl Server {
         images: Arc<Images>,
         metrics: Arc<Metrics>,
         tls: Option<Tls>,
+        guard: Option<Arc<dyn Guard>>,
     ) -> Result<Arc<Self>, tonic_reflection::server::Error> {
         let reflection = || {
             [DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, tonic_types::pb::FILE_DESCRIPTOR_SET]
@@ -58,7 +59,7 @@ impl Server {
         };
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
-        let service = ImageServiceServer::new(Service { images, metrics: metrics.clone() });
+        let service = ImageServiceServer::new(Service { images, metrics: metrics.clone(), guard });
         let routes = Routes::new(service.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(health_service.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE_BYTES))

@@ -6,7 +6,7 @@ use tonic::{Request, Response, Status};
 use super::gate::Caller;
 use super::status::to_status;
 use super::{replies, requests};
-use crate::images::{Call, Images, List, ListTrash};
+use crate::images::{Call, Guard, Images, List, ListTrash};
 use crate::model::Result;
 use crate::telemetry::Metrics;
 use crate::v1::{self, image_service_server::ImageService};
@@ -16,6 +16,8 @@ type Reply<T> = Result<Response<T>, Status>;
 pub struct Service {
     pub images: Arc<Images>,
     pub metrics: Arc<Metrics>,
+    /// Protects the images of bound volumes.
+    pub guard: Option<Arc<dyn Guard>>,
 }
 
 impl Service {
@@ -35,7 +37,7 @@ impl Service {
             request.metadata().get("grpc-timeout").and_then(|value| parse_timeout(value.to_str().ok()?));
         // Answering a little early lets the caller read why, instead of its own bare time-out.
         let timeout = timeout.map(|timeout| timeout - (timeout / 10).min(Duration::from_millis(200)));
-        Ok((Call { caller: caller.unwrap_or_default(), target, timeout }, job))
+        Ok((Call { caller: caller.unwrap_or_default(), target, timeout, guard: None }, job))
     }
 }
 
@@ -60,7 +62,9 @@ impl ImageService for Service {
     }
 
     async fn resize_image(&self, request: Request<v1::ResizeImageRequest>) -> Reply<v1::ResizeImageResponse> {
+        let guard = self.guard.clone().filter(|_| !request.get_ref().allow_bound);
         let (call, job) = self.accept(request, |request| request.cluster.as_ref(), requests::resize)?;
+        let call = Call { guard, ..call };
         let name = job.image.clone();
         let resized = self.images.run(call, job).await.map_err(to_status)?;
         let previous_size_bytes = replies::int64(resized.previous_size);
@@ -69,7 +73,9 @@ impl ImageService for Service {
     }
 
     async fn delete_image(&self, request: Request<v1::DeleteImageRequest>) -> Reply<v1::DeleteImageResponse> {
+        let guard = self.guard.clone().filter(|_| !request.get_ref().allow_bound);
         let (call, job) = self.accept(request, |request| request.cluster.as_ref(), requests::delete)?;
+        let call = Call { guard, ..call };
         Ok(replies::deleted(self.images.delete(call, job).await.map_err(to_status)?).into())
     }
 

@@ -20,6 +20,7 @@ pub fn code(reason: Reason) -> Code {
         ImageIncomplete
         | ImageIdMismatch
         | ImageInUse
+        | ImageBound
         | ImageHasSnapshots
         | ShrinkNotAllowed
         | LockOwnerUnresponsive
@@ -28,7 +29,7 @@ pub fn code(reason: Reason) -> Code {
         | ClusterNotConfigured
         | ClusterMismatch => Code::FailedPrecondition,
         ImageLocked => Code::Aborted,
-        ClusterUnreachable | CephTimeout | ClientBlocklisted => Code::Unavailable,
+        ClusterUnreachable | KubernetesUnavailable | CephTimeout | ClientBlocklisted => Code::Unavailable,
         CephAuthFailed => Code::Unauthenticated,
         CephPermissionDenied | PoolNotAllowed | ClientNotAllowed | ReadOnly => Code::PermissionDenied,
         PoolFull | Overloaded | MessageTooLarge => Code::ResourceExhausted,

@@ -4,7 +4,7 @@ use std::net::ToSocketAddrs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Settings, probe};
+use super::{ImageSettings, probe};
 use crate::ceph::{Config, Errno, Rados};
 use crate::model::{Credentials, Error, Host, Key, Monitor, Monitors, Reason, Result, User};
 
@@ -107,7 +107,7 @@ impl OwnCluster {
 }
 
 /// Connects with the given credentials and nothing else, or else with the server's own.
-pub fn connect(settings: &Settings, credentials: Option<&Credentials>) -> Result<Rados> {
+pub fn connect(settings: &ImageSettings, credentials: Option<&Credentials>) -> Result<Rados> {
     let own = &settings.own_cluster;
     let (mut config, monitors, user, key) = match credentials {
         Some(given) => {

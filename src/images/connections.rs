@@ -12,12 +12,12 @@ use tokio::time::Instant;
 use super::connect::connect;
 use super::runner::blocking;
 use super::threads::{Spare, Threads};
-use super::{MAX_CALLS_PER_CONNECTION, Settings};
+use super::{ImageSettings, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Rados;
 use crate::model::{Credentials, Error, Reason, Result};
 use crate::telemetry::{ConnectionState, Metrics};
 
-pub struct Connection {
+pub struct CephConnection {
     pub rados: Rados,
     pub fsid: String,
     /// Declared after `rados`, so it is returned only once the client's threads are gone.
@@ -26,12 +26,12 @@ pub struct Connection {
 
 /// A share in a connection. Shutting one down blocks, so the last share does it on a thread for that.
 #[derive(Clone)]
-pub struct Handle(Option<Arc<Connection>>);
+pub struct Handle(Option<Arc<CephConnection>>);
 
 impl std::ops::Deref for Handle {
-    type Target = Connection;
+    type Target = CephConnection;
 
-    fn deref(&self) -> &Connection {
+    fn deref(&self) -> &CephConnection {
         self.0.as_ref().expect("emptied only by drop")
     }
 }
@@ -53,7 +53,7 @@ type Attempt = Shared<BoxFuture<'static, Result<Handle>>>;
 /// count calls that hang on a connection which has been replaced.
 pub struct Slot {
     credentials: Option<Credentials>,
-    settings: Arc<Settings>,
+    settings: Arc<ImageSettings>,
     clients: Arc<Semaphore>,
     attempt: Mutex<Option<Attempt>>,
     last_used: Mutex<Instant>,
@@ -79,7 +79,7 @@ impl Slot {
                 let rados = connect(&slot.settings, slot.credentials.as_ref())?;
                 let fsid = rados.fsid().map_err(internal)?;
                 tracing::info!(fsid, client = rados.client_id(), "connected to Ceph");
-                Ok(Handle(Some(Arc::new(Connection { rados, fsid, _client: client }))))
+                Ok(Handle(Some(Arc::new(CephConnection { rados, fsid, _client: client }))))
             })
             .await
         };
@@ -90,7 +90,7 @@ impl Slot {
     }
 
     /// Makes the next call connect anew, unless another call has already seen to that.
-    pub fn discard(&self, connection: &Connection) {
+    pub fn discard(&self, connection: &CephConnection) {
         let is_current = |attempt: &mut Attempt| matches!(attempt.peek(), Some(Ok(handle)) if std::ptr::eq(&**handle, connection));
         self.attempt.lock().take_if(is_current);
     }
@@ -109,7 +109,7 @@ impl Slot {
 }
 
 pub struct Connections {
-    settings: Arc<Settings>,
+    settings: Arc<ImageSettings>,
     metrics: Arc<Metrics>,
     slots: Mutex<HashMap<Option<Credentials>, Arc<Slot>>>,
     /// librados clients alive: those in slots, and replaced ones that are still winding down.
@@ -118,7 +118,7 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new(settings: Arc<Settings>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(settings: Arc<ImageSettings>, metrics: Arc<Metrics>) -> Self {
         let clients =
             Arc::new(Semaphore::new(settings.max_connections + settings.max_connections.div_ceil(2)));
         Self { settings, metrics, slots: Mutex::default(), clients, spare_threads: Spare::new() }

@@ -4,26 +4,26 @@ use crate::ceph::{Errno, IoCtx, Rados};
 use crate::model::{Error, Pool, Reason};
 
 /// How a job fails: with an error that it has worded, or an errno that means what it always means.
-pub enum Fault {
+pub enum JobError {
     Error(Error),
     Ceph(Errno),
 }
 
-pub type Outcome<T> = Result<T, Fault>;
+pub type JobResult<T> = Result<T, JobError>;
 
-impl From<Error> for Fault {
+impl From<Error> for JobError {
     fn from(error: Error) -> Self {
         Self::Error(error)
     }
 }
 
-impl From<Errno> for Fault {
+impl From<Errno> for JobError {
     fn from(errno: Errno) -> Self {
         Self::Ceph(errno)
     }
 }
 
-pub fn refuse<T>(reason: Reason, message: impl Into<String>) -> Outcome<T> {
+pub fn refuse<T>(reason: Reason, message: impl Into<String>) -> JobResult<T> {
     Err(Error::new(reason, message).into())
 }
 

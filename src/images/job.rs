@@ -3,10 +3,10 @@ use std::sync::OnceLock;
 use strum::{EnumIter, IntoStaticStr};
 use tokio_util::sync::CancellationToken;
 
-use super::errors::Outcome;
-use super::{Policy, Settings};
+use super::errors::{JobResult, refuse};
+use super::{Guard, ImageSettings, Policy};
 use crate::ceph::{IoCtx, Rados};
-use crate::model::{ImageInfo, Pool, Result};
+use crate::model::{ImageInfo, ImageRef, Pool, Reason, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -45,11 +45,11 @@ pub trait Job: Send + Sync + 'static {
         Ok(())
     }
 
-    fn run(&self, site: &Site) -> Outcome<Self::Output>;
+    fn run(&self, context: &JobContext) -> JobResult<Self::Output>;
 
     /// Lets a job answer before it has cleaned up, if that waits for nothing and nobody can see it.
-    fn run_and_answer(&self, site: &Site, answer: impl FnOnce(Outcome<Self::Output>)) {
-        answer(self.run(site));
+    fn run_and_answer(&self, context: &JobContext, answer: impl FnOnce(JobResult<Self::Output>)) {
+        answer(self.run(context));
     }
 
     fn requested_size(&self) -> Option<u64> {
@@ -70,14 +70,27 @@ pub struct Summary {
 }
 
 /// What a job works with.
-pub struct Site<'a> {
+pub struct JobContext<'a> {
     pub rados: &'a Rados,
     pub fsid: &'a str,
     pub io: &'a IoCtx<'a>,
-    pub settings: &'a Settings,
+    pub settings: &'a ImageSettings,
     /// Cancelled when the caller has stopped waiting.
     pub abandoned: &'a CancellationToken,
     /// The image as it was before this call first wrote to it. A write that timed out may have
     /// landed, and the retry must report it as this call's work.
     pub before_write: &'a OnceLock<ImageInfo>,
+    pub guard: Option<&'a dyn Guard>,
+}
+
+impl JobContext<'_> {
+    /// Call before trashing, removing or shrinking the image.
+    pub fn ask_guard(&self, image: &ImageRef) -> JobResult<()> {
+        let Some(guard) = self.guard else { return Ok(()) };
+        let answer = self.abandoned.run_until_cancelled(guard.approve(self.fsid, image));
+        match tokio::runtime::Handle::current().block_on(answer) {
+            Some(answer) => Ok(answer?),
+            None => refuse(Reason::Cancelled, "the caller left before the change began"),
+        }
+    }
 }

@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
-use super::errors::{Fault, Outcome, refuse};
-use super::job::Site;
+use super::errors::{JobError, JobResult, refuse};
+use super::job::JobContext;
 use crate::ceph::{Errno, LockMode};
 use crate::model::{Error, Reason};
 
@@ -26,7 +26,7 @@ pub enum IfPoolIsFull {
 }
 
 pub struct Lease<'a> {
-    site: &'a Site<'a>,
+    context: &'a JobContext<'a>,
     /// `None` when going ahead without the lease.
     object: Option<&'a str>,
     taken: Instant,
@@ -34,17 +34,17 @@ pub struct Lease<'a> {
 
 impl Lease<'_> {
     /// Call just before the write: what was read under the lease holds only if it never lapsed.
-    pub fn confirm(&self) -> Outcome<()> {
+    pub fn confirm(&self) -> JobResult<()> {
         crate::fault::hold_at("before-confirm");
-        if self.site.abandoned.is_cancelled() {
+        if self.context.abandoned.is_cancelled() {
             return refuse(Reason::Cancelled, "the caller left before the change began");
         }
         // A fresh lease needs no renewal to cover the write.
-        let is_fresh = self.taken.elapsed() < self.site.settings.lease_time / RENEWALS;
+        let is_fresh = self.taken.elapsed() < self.context.settings.lease_time / RENEWALS;
         match self
             .object
             .filter(|_| is_fresh)
-            .map_or_else(|| self.renew(), |object| self.site.io.check_lock(object))
+            .map_or_else(|| self.renew(), |object| self.context.io.check_lock(object))
         {
             Err(Errno::NOT_FOUND | Errno::BUSY) => {
                 refuse(Reason::ImageLocked, "our lease on the image lapsed; try again")
@@ -59,25 +59,25 @@ impl Lease<'_> {
 
     fn renew(&self) -> Result<(), Errno> {
         self.object.map_or(Ok(()), |object| {
-            self.site.io.lock(object, self.site.settings.lease_time, LockMode::RenewOnly)
+            self.context.io.lock(object, self.context.settings.lease_time, LockMode::RenewOnly)
         })
     }
 }
 
 /// Runs `work` while holding and renewing the lease on `name`. Does not wait for another holder.
 pub fn with_lease<T>(
-    site: &Site,
+    context: &JobContext,
     name: &str,
     if_full: IfPoolIsFull,
-    work: impl FnOnce(&Lease) -> Outcome<T>,
-) -> Outcome<T> {
+    work: impl FnOnce(&Lease) -> JobResult<T>,
+) -> JobResult<T> {
     let taken = Instant::now();
-    let without_lease = Lease { site, object: None, taken };
+    let without_lease = Lease { context, object: None, taken };
     if crate::fault::skips_lease() {
         return work(&without_lease);
     }
     let object = format!("{OBJECT_PREFIX}{name}");
-    match site.io.lock(&object, site.settings.lease_time, LockMode::TakeOrRenew) {
+    match context.io.lock(&object, context.settings.lease_time, LockMode::TakeOrRenew) {
         Err(Errno::BUSY) => {
             return refuse(Reason::ImageLocked, "another sidecar is changing the image; try again");
         }
@@ -87,11 +87,12 @@ pub fn with_lease<T>(
         locked => locked?,
     }
 
-    let lease = &Lease { site, object: Some(&object), taken };
+    let lease = &Lease { context, object: Some(&object), taken };
     let outcome = thread::scope(|scope| {
         let (_stop, stopped) = mpsc::channel::<()>();
         let keep_renewing = move || {
-            while stopped.recv_timeout(site.settings.lease_time / RENEWALS) == Err(RecvTimeoutError::Timeout)
+            while stopped.recv_timeout(context.settings.lease_time / RENEWALS)
+                == Err(RecvTimeoutError::Timeout)
             {
                 if let Err(errno) = lease.renew() {
                     tracing::warn!(image = name, %errno, "cannot renew the lease on an image");
@@ -107,8 +108,8 @@ pub fn with_lease<T>(
     });
     // A write that timed out may still land, so others had better wait until the lease runs out.
 
-    if !matches!(outcome, Err(Fault::Ceph(Errno::TIMED_OUT))) {
-        let _ = site.io.unlock(&object);
+    if !matches!(outcome, Err(JobError::Ceph(Errno::TIMED_OUT))) {
+        let _ = context.io.unlock(&object);
     }
     outcome
 }

@@ -6,6 +6,7 @@
 mod connect;
 mod connections;
 mod errors;
+mod guard;
 mod job;
 mod jobs;
 mod lease;
@@ -26,6 +27,7 @@ use tokio_util::task::TaskTracker;
 
 pub use connect::{OwnCluster, resolve};
 use connections::Connections;
+pub use guard::Guard;
 pub use job::{Job, Operation};
 pub use jobs::{
     Create, Delete, Deleted, Identify, Inspect, List, ListTrash, Page, Resize, ResizeMode, Restore,
@@ -41,7 +43,7 @@ use crate::telemetry::{Metrics, Readiness};
 pub const MAX_CALLS: usize = 1536;
 pub const MAX_CALLS_PER_CONNECTION: usize = 512;
 
-pub struct Settings {
+pub struct ImageSettings {
     pub own_cluster: OwnCluster,
     pub policy: Policy,
     pub default_timeout: Duration,
@@ -61,17 +63,18 @@ pub struct Target {
     pub fsid: Option<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Call {
     /// Who asked, for the log.
     pub caller: String,
     pub target: Target,
     /// `None` for the default.
     pub timeout: Option<Duration>,
+    pub guard: Option<Arc<dyn Guard>>,
 }
 
 pub struct Images {
-    settings: Arc<Settings>,
+    settings: Arc<ImageSettings>,
     metrics: Arc<Metrics>,
     connections: Connections,
     locks: locks::Locks,
@@ -82,7 +85,7 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn new(settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub fn new(settings: ImageSettings, metrics: Arc<Metrics>) -> Arc<Self> {
         let settings = Arc::new(settings);
         Arc::new(Self {
             connections: Connections::new(settings.clone(), metrics.clone()),

@@ -64,7 +64,7 @@ impl Images {
 }
 
 fn call(target: &Target) -> Call {
-    Call { caller: "trash purge".into(), target: target.clone(), timeout: Some(PURGE_TIMEOUT) }
+    Call { caller: "trash purge".into(), target: target.clone(), timeout: Some(PURGE_TIMEOUT), guard: None }
 }
 
 fn warn_on_failure<T: Default>(result: Result<T>) -> T {

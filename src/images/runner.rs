@@ -9,9 +9,9 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::connections::{Connection, Slot};
-use super::errors::{Fault, check_pool_exists, explain, open_pool};
-use super::job::{Job, Site, Summary};
+use super::connections::{CephConnection, Slot};
+use super::errors::{JobError, check_pool_exists, explain, open_pool};
+use super::job::{Job, JobContext, Summary};
 use super::{Call, Images, MAX_CALLS, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Errno;
 use crate::model::{Error, ImageInfo, Reason, Result};
@@ -183,28 +183,29 @@ impl<J: Job> Running<J> {
         result
     }
 
-    fn work(&self, connection: &Connection, answer: impl FnOnce(Result<J::Output>)) {
-        let (Connection { rados, fsid, .. }, (pool, _)) = (connection, self.job.subject());
+    fn work(&self, connection: &CephConnection, answer: impl FnOnce(Result<J::Output>)) {
+        let (CephConnection { rados, fsid, .. }, (pool, _)) = (connection, self.job.subject());
         let io = &match open_pool(rados, pool) {
             Ok(io) => io,
             Err(error) => return answer(Err(error)),
         };
-        let site = Site {
+        let context = JobContext {
             rados,
             fsid,
             io,
             settings: &self.images.settings,
             abandoned: &self.abandoned,
             before_write: &self.before_write,
+            guard: self.call.guard.as_deref(),
         };
         let to_error = |fault| match fault {
-            Fault::Error(error) => error,
-            Fault::Ceph(errno @ Errno::NOT_FOUND) => {
+            JobError::Error(error) => error,
+            JobError::Ceph(errno @ Errno::NOT_FOUND) => {
                 check_pool_exists(rados, io, pool).err().unwrap_or_else(|| explain(errno))
             }
-            Fault::Ceph(errno) => explain(errno),
+            JobError::Ceph(errno) => explain(errno),
         };
-        self.job.run_and_answer(&site, |outcome| answer(outcome.map_err(to_error)));
+        self.job.run_and_answer(&context, |outcome| answer(outcome.map_err(to_error)));
     }
 
     async fn wait<T>(&self, stage: Stage, future: impl Future<Output = T>) -> Result<T> {

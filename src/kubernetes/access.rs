@@ -30,7 +30,7 @@ pub struct Location {
 
 impl Route {
     pub fn call(&self, caller: impl ToString, timeout: Option<Duration>) -> Call {
-        Call { caller: caller.to_string(), target: self.target.clone(), timeout }
+        Call { caller: caller.to_string(), target: self.target.clone(), timeout, guard: None }
     }
 
     /// When Ceph refuses the key, the Secret is what the operator has to mend.

@@ -65,14 +65,14 @@ impl Features {
             }
         }
         // librbd adds this one silently.
-        Ok(if features.contains(Self::OBJECT_MAP) { features.and(Self::FAST_DIFF) } else { features })
+        Ok(if features.contains(Self::OBJECT_MAP) { features.union(Self::FAST_DIFF) } else { features })
     }
 
     pub fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }
 
-    pub fn and(self, other: Self) -> Self {
+    pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 

@@ -55,9 +55,9 @@ fn errno(reason: Reason) -> u8 {
         CephPermissionDenied | PoolNotAllowed | ClientNotAllowed => 1,
         ImageNotFound | PoolNotFound | NamespaceNotFound | ClusterNotConfigured => 2,
         Internal | Cancelled => EIO,
-        Overloaded => 11,
+        Overloaded | KubernetesUnavailable => 11,
         CephAuthFailed => 13,
-        ImageInUse | ImageLocked | LockOwnerUnresponsive => 16,
+        ImageInUse | ImageBound | ImageLocked | LockOwnerUnresponsive => 16,
         ImageExists | ImageIncomplete => EEXIST,
         InvalidArgument | SizeAboveLimit | ShrinkNotAllowed | ImageIdMismatch | TrashEntryAmbiguous
         | ClusterMismatch | MessageTooLarge => EINVAL,

@@ -4,22 +4,15 @@
 
 mod harness;
 
-mod audit;
 mod ceph_faults;
 mod cli;
 mod clusters;
 mod images;
-mod leader;
+mod kubernetes;
 mod lifecycle;
 mod limits;
 mod locking;
-mod other_versions;
-mod provisioner;
 mod security;
 mod shim;
 mod soak;
-mod static_csi;
 mod trash;
-mod watcher;
-mod watcher_credentials;
-mod watcher_refusals;

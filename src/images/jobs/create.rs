@@ -4,8 +4,8 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
-use crate::images::errors::{Outcome, check_pool_exists, open_pool, refuse};
-use crate::images::job::{Job, Operation, Site, Summary};
+use crate::images::errors::{JobResult, check_pool_exists, open_pool, refuse};
+use crate::images::job::{Job, JobContext, Operation, Summary};
 use crate::model::{
     Details, Error, Features, ImageInfo, ImageRef, Layout, ObjectSize, Pool, PoolName, Reason, Result, Size,
 };
@@ -22,6 +22,9 @@ pub struct Create {
     pub features: Features,
     pub object_size: ObjectSize,
     pub data_pool: Option<PoolName>,
+    /// Clears what an interrupted create left under this name, instead of reporting it.
+    #[expect(dead_code)]
+    pub replace_incomplete: bool,
 }
 
 pub struct Created {
@@ -42,20 +45,20 @@ impl Job for Create {
         self.data_pool.iter().try_for_each(|pool| policy.check_pool(pool.as_str()))
     }
 
-    fn run(&self, site: &Site) -> Outcome<Created> {
-        let layout = self.layout(site)?;
-        layout.data_pool.iter().try_for_each(|pool| site.settings.policy.check_pool(pool))?;
-        match site.io.create_image(self.image.name.as_str(), &layout) {
+    fn run(&self, context: &JobContext) -> JobResult<Created> {
+        let layout = self.layout(context)?;
+        layout.data_pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
+        match context.io.create_image(self.image.name.as_str(), &layout) {
             // Opening the new image for its id would double the time of the call.
             Ok(()) => Ok(Created {
                 info: ImageInfo { id: String::new(), layout, details: Details::default() },
                 is_new: true,
             }),
-            Err(Errno::EXISTS) => self.accept_if_same(site, &layout),
+            Err(Errno::EXISTS) => self.accept_if_same(context, &layout),
             Err(errno @ (Errno::NOT_FOUND | Errno::INVALID)) => {
-                check_pool_exists(site.rados, site.io, &self.image.pool)?;
+                check_pool_exists(context.rados, context.io, &self.image.pool)?;
                 if let Some(name) = &layout.data_pool {
-                    open_pool(site.rados, &Pool { name: name.parse()?, namespace: None })?;
+                    open_pool(context.rados, &Pool { name: name.parse()?, namespace: None })?;
                 }
                 let message = format!(
                     "librbd cannot create {layout} ({errno}); an erasure-coded data pool needs \
@@ -79,10 +82,10 @@ impl Job for Create {
 
 impl Create {
     /// The image that librbd will make of this request.
-    fn layout(&self, site: &Site) -> Outcome<Layout> {
+    fn layout(&self, context: &JobContext) -> JobResult<Layout> {
         let data_pool = match &self.data_pool {
             Some(pool) => pool.to_string(),
-            None => site.io.rbd_option("rbd_default_data_pool")?,
+            None => context.io.rbd_option("rbd_default_data_pool")?,
         };
         let data_pool =
             Some(data_pool).filter(|pool| !pool.is_empty() && pool != self.image.pool.name.as_str());
@@ -90,7 +93,7 @@ impl Create {
             size: self.size.bytes(),
             format: 2,
             features: if data_pool.is_some() {
-                self.features.and(Features::DATA_POOL)
+                self.features.union(Features::DATA_POOL)
             } else {
                 self.features
             },
@@ -99,8 +102,8 @@ impl Create {
         })
     }
 
-    fn accept_if_same(&self, site: &Site, wanted: &Layout) -> Outcome<Created> {
-        let open = || Image::open_read_only(site.io, self.image.name.as_str());
+    fn accept_if_same(&self, context: &JobContext, wanted: &Layout) -> JobResult<Created> {
+        let open = || Image::open_read_only(context.io, self.image.name.as_str());
         let image = match open
             .retry(PATIENCE)
             .sleep(std::thread::sleep)

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::header_object;
 use crate::ceph::{Image, LockOwner};
-use crate::images::errors::{Outcome, refuse};
-use crate::images::job::Site;
+use crate::images::errors::{JobResult, refuse};
+use crate::images::job::JobContext;
 use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
 
 /// As long as librbd itself waits for an answer to a notification.
@@ -16,7 +16,7 @@ const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 const SIDECARS_ATTRIBUTE: &CStr = c"rbd-sidecar.clients";
 
 /// Reads an image that is about to be changed, and refuses the wrong one.
-pub fn identify(site: &Site, image: &Image, expected_id: Option<&ImageId>) -> Outcome<ImageInfo> {
+pub fn identify(context: &JobContext, image: &Image, expected_id: Option<&ImageId>) -> JobResult<ImageInfo> {
     let info = ImageInfo { id: image.id()?, layout: image.layout()?, details: Details::default() };
     if let Some(expected) = expected_id.filter(|expected| expected.as_str() != info.id) {
         let message = format!(
@@ -25,12 +25,12 @@ pub fn identify(site: &Site, image: &Image, expected_id: Option<&ImageId>) -> Ou
         );
         return Err(Error::new(Reason::ImageIdMismatch, message).with("id", &info.id).into());
     }
-    info.layout.data_pool.iter().try_for_each(|pool| site.settings.policy.check_pool(pool))?;
+    info.layout.data_pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
     Ok(info)
 }
 
-pub fn check_unused(site: &Site, image: &Image) -> Outcome<()> {
-    let ours = site.rados.client_id();
+pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
+    let ours = context.rados.client_id();
     let others = image.watchers()?.into_iter().filter(|watcher| watcher.client_id != ours);
     let names: Vec<String> =
         others.map(|watcher| format!("{} (client.{})", watcher.address, watcher.client_id)).collect();
@@ -42,7 +42,7 @@ pub fn check_unused(site: &Site, image: &Image) -> Outcome<()> {
     Err(Error::new(Reason::ImageInUse, message).with("watchers", some_of(&names)).into())
 }
 
-pub fn check_no_snapshots(image: &Image) -> Outcome<()> {
+pub fn check_no_snapshots(image: &Image) -> JobResult<()> {
     let names: Vec<String> = image.snapshots()?.iter().map(|name| format!("{name:?}")).collect();
     if names.is_empty() {
         return Ok(());
@@ -57,33 +57,33 @@ pub fn check_no_snapshots(image: &Image) -> Outcome<()> {
 /// librbd would break the lock of an owner that is gone and blocklist its node, which may only be
 /// cut off. A listed watch proves nothing: librbd would wait for it to lapse, and then do the same.
 /// So the owner has to answer.
-pub fn check_lock_owner(site: &Site, image: &Image, info: &ImageInfo) -> Outcome<()> {
+pub fn check_lock_owner(context: &JobContext, image: &Image, info: &ImageInfo) -> JobResult<()> {
     if !info.layout.features.contains(Features::EXCLUSIVE_LOCK) {
         return Ok(());
     }
     let (header, owner) = (header_object(&info.id), image.lock_owner()?);
-    let sidecars = site.io.attribute(&header, SIDECARS_ATTRIBUTE)?.unwrap_or_default();
+    let sidecars = context.io.attribute(&header, SIDECARS_ATTRIBUTE)?.unwrap_or_default();
     // A sidecar that died in mid-change is no node, and fencing it harms nobody.
     let predecessor =
         sidecars.split(' ').find(|client| owner.as_ref().is_some_and(|owner| owner.client == *client));
     if let (Some(owner), None) = (&owner, predecessor) {
-        check_answers(site, image, &header, owner)?;
+        check_answers(context, image, &header, owner)?;
     }
-    let sidecars = format!("client.{} {}", site.rados.client_id(), predecessor.unwrap_or_default());
-    Ok(site.io.set_attribute(&header, SIDECARS_ATTRIBUTE, Some(sidecars.trim_end()))?)
+    let sidecars = format!("client.{} {}", context.rados.client_id(), predecessor.unwrap_or_default());
+    Ok(context.io.set_attribute(&header, SIDECARS_ATTRIBUTE, Some(sidecars.trim_end()))?)
 }
 
-fn check_answers(site: &Site, image: &Image, header: &str, owner: &LockOwner) -> Outcome<()> {
+fn check_answers(context: &JobContext, image: &Image, header: &str, owner: &LockOwner) -> JobResult<()> {
     if !owner.cookie.starts_with("auto ") {
         let message = format!("{} holds the lock {:?} on it; see `rbd lock ls`", owner.address, owner.cookie);
         return refuse(Reason::ImageInUse, message);
     }
-    if site.settings.policy.allow_lock_break {
+    if context.settings.policy.allow_lock_break {
         return Ok(());
     }
-    let patience = OWNER_PATIENCE.min(site.settings.ceph_timeout / 2);
-    let answered = site.io.ping_watchers(header, patience)?;
-    let still_owns = || Outcome::Ok(image.lock_owner()?.is_some_and(|now| now.client == owner.client));
+    let patience = OWNER_PATIENCE.min(context.settings.ceph_timeout / 2);
+    let answered = context.io.ping_watchers(header, patience)?;
+    let still_owns = || JobResult::Ok(image.lock_owner()?.is_some_and(|now| now.client == owner.client));
     if answered.iter().any(|id| owner.client == format!("client.{id}")) || !still_owns()? {
         return Ok(());
     }

@@ -1,6 +1,6 @@
 use crate::ceph::Image;
-use crate::images::errors::Outcome;
-use crate::images::job::{Job, Operation, Site};
+use crate::images::errors::JobResult;
+use crate::images::job::{Job, JobContext, Operation};
 use crate::model::{Details, ImageInfo, ImageRef, Pool};
 
 pub struct Inspect(pub ImageRef);
@@ -13,18 +13,18 @@ impl Job for Inspect {
         (&self.0.pool, Some(self.0.name.as_str()))
     }
 
-    fn run(&self, site: &Site) -> Outcome<ImageInfo> {
-        describe(&Image::open_read_only(site.io, self.0.name.as_str())?)
+    fn run(&self, context: &JobContext) -> JobResult<ImageInfo> {
+        describe(&Image::open_read_only(context.io, self.0.name.as_str())?)
     }
 
     /// Closing takes a twentieth of the call, and a read-only handle has no watch to remove.
-    fn run_and_answer(&self, site: &Site, answer: impl FnOnce(Outcome<ImageInfo>)) {
-        let image = Image::open_read_only(site.io, self.0.name.as_str());
+    fn run_and_answer(&self, context: &JobContext, answer: impl FnOnce(JobResult<ImageInfo>)) {
+        let image = Image::open_read_only(context.io, self.0.name.as_str());
         answer(image.as_ref().map_err(|&errno| errno.into()).and_then(describe));
     }
 }
 
-pub fn describe(image: &Image) -> Outcome<ImageInfo> {
+pub fn describe(image: &Image) -> JobResult<ImageInfo> {
     let details = Details {
         parent: image.parent()?,
         snapshots: image.snapshots()?,
@@ -45,7 +45,7 @@ impl Job for Identify {
         (&self.0, None)
     }
 
-    fn run(&self, site: &Site) -> Outcome<String> {
-        Ok(site.fsid.to_owned())
+    fn run(&self, context: &JobContext) -> JobResult<String> {
+        Ok(context.fsid.to_owned())
     }
 }

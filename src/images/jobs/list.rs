@@ -1,7 +1,7 @@
 use super::trash_mark;
 use crate::ceph::TrashSource;
-use crate::images::errors::{Outcome, check_pool_exists};
-use crate::images::job::{Job, Operation, Site};
+use crate::images::errors::{JobResult, check_pool_exists};
+use crate::images::job::{Job, JobContext, Operation};
 use crate::model::{Namespace, Pool, TrashEntry};
 
 /// A stretch of a listing in order of name and id. It starts after a position, not at an index, so
@@ -21,12 +21,12 @@ pub struct Listing<T> {
 impl Page {
     fn cut<T>(
         &self,
-        site: &Site,
+        context: &JobContext,
         mut items: Vec<T>,
         position: fn(&T) -> (&str, &str),
-    ) -> Outcome<Listing<T>> {
+    ) -> JobResult<Listing<T>> {
         if items.is_empty() {
-            check_pool_exists(site.rados, site.io, &self.pool)?;
+            check_pool_exists(context.rados, context.io, &self.pool)?;
         }
         if let Some((name, id)) = &self.after {
             items.retain(|item| position(item) > (name, id));
@@ -54,8 +54,8 @@ impl Job for List {
         (&self.0.pool, None)
     }
 
-    fn run(&self, site: &Site) -> Outcome<Self::Output> {
-        self.0.cut(site, site.io.images()?, |(name, id)| (name, id))
+    fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
+        self.0.cut(context, context.io.images()?, |(name, id)| (name, id))
     }
 }
 
@@ -69,15 +69,15 @@ impl Job for ListTrash {
         (&self.0.pool, None)
     }
 
-    fn run(&self, site: &Site) -> Outcome<Self::Output> {
-        let mut restorable = site.io.trash_list()?;
+    fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
+        let mut restorable = context.io.trash_list()?;
         restorable.retain(|entry| entry.source == TrashSource::User);
-        let Listing { items, next } = self.0.cut(site, restorable, |entry| (&entry.name, &entry.id))?;
+        let Listing { items, next } = self.0.cut(context, restorable, |entry| (&entry.name, &entry.id))?;
         Ok(Listing {
             items: items
                 .into_iter()
-                .map(|entry| trash_mark::describe(site, entry))
-                .collect::<Outcome<_>>()?,
+                .map(|entry| trash_mark::describe(context, entry))
+                .collect::<JobResult<_>>()?,
             next,
         })
     }
@@ -93,8 +93,8 @@ impl Job for Namespaces {
         (&self.0, None)
     }
 
-    fn run(&self, site: &Site) -> Outcome<Vec<Namespace>> {
+    fn run(&self, context: &JobContext) -> JobResult<Vec<Namespace>> {
         // We cannot have trashed anything in a namespace whose name we refuse.
-        Ok(site.io.namespaces()?.iter().filter_map(|name| name.parse().ok()).collect())
+        Ok(context.io.namespaces()?.iter().filter_map(|name| name.parse().ok()).collect())
     }
 }

@@ -2,8 +2,8 @@ use jiff::Timestamp;
 
 use super::trash_mark;
 use crate::ceph::{Errno, Trashed};
-use crate::images::errors::{Outcome, refuse};
-use crate::images::job::{Job, Operation, Site, Summary};
+use crate::images::errors::{JobResult, refuse};
+use crate::images::job::{Job, JobContext, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, with_lease};
 use crate::model::{Pool, Reason};
 
@@ -18,8 +18,8 @@ impl Job for ScanTrash {
         (&self.0, None)
     }
 
-    fn run(&self, site: &Site) -> Outcome<Vec<Trashed>> {
-        site.io.trash_list()?.into_iter().filter_map(|entry| if_due(site, entry).transpose()).collect()
+    fn run(&self, context: &JobContext) -> JobResult<Vec<Trashed>> {
+        context.io.trash_list()?.into_iter().filter_map(|entry| if_due(context, entry).transpose()).collect()
     }
 }
 
@@ -45,24 +45,30 @@ impl Job for Purge {
         (&self.pool, Some(&self.label))
     }
 
-    fn run(&self, site: &Site) -> Outcome<bool> {
-        with_lease(site, &self.label, IfPoolIsFull::GoAhead, |lease| {
+    fn run(&self, context: &JobContext) -> JobResult<bool> {
+        with_lease(context, &self.label, IfPoolIsFull::GoAhead, |lease| {
             // Since the scan it may have been restored, and even trashed again.
-            if site.io.trash_get(&self.id)?.map(|entry| if_due(site, entry)).transpose()?.flatten().is_none()
+            if context
+                .io
+                .trash_get(&self.id)?
+                .map(|entry| if_due(context, entry))
+                .transpose()?
+                .flatten()
+                .is_none()
             {
                 return Ok(false);
             }
             lease.confirm()?;
-            let had_begun = trash_mark::is_purging(site, &self.id)?;
-            trash_mark::set_purging(site, &self.id, true)?;
+            let had_begun = trash_mark::is_purging(context, &self.id)?;
+            trash_mark::set_purging(context, &self.id, true)?;
             crate::fault::hold_at("purging");
-            let (reason, obstacle) = match site.io.trash_remove(&self.id, false) {
+            let (reason, obstacle) = match context.io.trash_remove(&self.id, false) {
                 Err(Errno::BUSY) => (Reason::ImageInUse, "a client has it open"),
                 Err(Errno(libc::ENOTEMPTY)) => (Reason::ImageHasSnapshots, "it has snapshots"),
                 removed => return Ok(removed.map(|()| true)?),
             };
             // librbd checks those two before it removes anything.
-            trash_mark::set_purging(site, &self.id, had_begun)?;
+            trash_mark::set_purging(context, &self.id, had_begun)?;
             refuse(reason, format!("{obstacle}, so it stays in the trash"))
         })
     }
@@ -72,8 +78,8 @@ impl Job for Purge {
     }
 }
 
-fn if_due(site: &Site, entry: Trashed) -> Outcome<Option<Trashed>> {
+fn if_due(context: &JobContext, entry: Trashed) -> JobResult<Option<Trashed>> {
     // Ceph reports whole seconds but compares finer ones.
     let expired = entry.expires.as_second() < Timestamp::now().as_second();
-    Ok((expired && trash_mark::describe(site, entry.clone())?.purgeable).then_some(entry))
+    Ok((expired && trash_mark::describe(context, entry.clone())?.purgeable).then_some(entry))
 }

@@ -3,8 +3,8 @@ use std::cmp::Ordering;
 use super::guards::{check_lock_owner, check_unused, identify};
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
-use crate::images::errors::{Outcome, refuse};
-use crate::images::job::{Job, Operation, Site, Summary};
+use crate::images::errors::{JobResult, refuse};
+use crate::images::job::{Job, JobContext, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{Error, ImageId, ImageInfo, ImageRef, Pool, Reason, Result, Size, size};
 
@@ -40,8 +40,8 @@ impl Job for Resize {
         policy.check_size(self.size)
     }
 
-    fn run(&self, site: &Site) -> Outcome<Resized> {
-        with_lease(site, self.image.name.as_str(), IfPoolIsFull::Fail, |lease| self.resize(site, lease))
+    fn run(&self, context: &JobContext) -> JobResult<Resized> {
+        with_lease(context, self.image.name.as_str(), IfPoolIsFull::Fail, |lease| self.resize(context, lease))
     }
 
     fn requested_size(&self) -> Option<u64> {
@@ -60,22 +60,25 @@ impl Job for Resize {
 }
 
 impl Resize {
-    fn resize(&self, site: &Site, lease: &Lease) -> Outcome<Resized> {
-        let mut image = Image::open(site.io, self.image.name.as_str())?;
-        let mut info = identify(site, &image, self.expected_id.as_ref())?;
+    fn resize(&self, context: &JobContext, lease: &Lease) -> JobResult<Resized> {
+        let mut image = Image::open(context.io, self.image.name.as_str())?;
+        let mut info = identify(context, &image, self.expected_id.as_ref())?;
         let (current, wanted) = (info.layout.size, self.size.bytes());
-        let previous_size = site.before_write.get().map_or(current, |before| before.layout.size);
+        let previous_size = context.before_write.get().map_or(current, |before| before.layout.size);
         match (current.cmp(&wanted), self.mode) {
             (Ordering::Equal, _) | (Ordering::Greater, ResizeMode::AcceptLarger) => {
                 return Ok(Resized { info, previous_size });
             }
             (Ordering::Greater, ResizeMode::RefuseLarger) => return Err(self.would_shrink(current).into()),
-            (Ordering::Greater, ResizeMode::Shrink) => check_unused(site, &image)?,
+            (Ordering::Greater, ResizeMode::Shrink) => check_unused(context, &image)?,
             (Ordering::Less, _) => {}
         }
-        check_lock_owner(site, &image, &info)?;
+        check_lock_owner(context, &image, &info)?;
+        if wanted < current {
+            context.ask_guard(&self.image)?;
+        }
         lease.confirm()?;
-        site.before_write.get_or_init(|| info.clone());
+        context.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("resizing");
 
         let result = image.resize(wanted, wanted < current);

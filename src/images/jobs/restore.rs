@@ -1,8 +1,8 @@
 use super::inspect::describe;
 use super::trash_mark;
 use crate::ceph::{Errno, Image, TrashSource, Trashed};
-use crate::images::errors::{Outcome, check_pool_exists, refuse};
-use crate::images::job::{Job, Operation, Site, Summary};
+use crate::images::errors::{JobResult, check_pool_exists, refuse};
+use crate::images::job::{Job, JobContext, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, with_lease};
 use crate::model::{ImageId, ImageInfo, ImageRef, Pool, Reason};
 
@@ -24,13 +24,13 @@ impl Job for Restore {
         (&self.image.pool, Some(self.image.name.as_str()))
     }
 
-    fn run(&self, site: &Site) -> Outcome<Restored> {
+    fn run(&self, context: &JobContext) -> JobResult<Restored> {
         let name = self.image.name.as_str();
-        with_lease(site, name, IfPoolIsFull::Fail, |lease| {
-            let Some(entry) = self.find_entry(site)? else { return self.already_restored(site) };
+        with_lease(context, name, IfPoolIsFull::Fail, |lease| {
+            let Some(entry) = self.find_entry(context)? else { return self.already_restored(context) };
             lease.confirm()?;
-            let is_purging = trash_mark::is_purging(site, &entry.id)?;
-            match if is_purging { Err(Errno::BUSY) } else { site.io.trash_restore(&entry.id, name) } {
+            let is_purging = trash_mark::is_purging(context, &entry.id)?;
+            match if is_purging { Err(Errno::BUSY) } else { context.io.trash_restore(&entry.id, name) } {
                 Err(Errno::EXISTS) => {
                     let message =
                         format!("another image has this name now; restore id {} under a new name", entry.id);
@@ -44,8 +44,8 @@ impl Job for Restore {
                 }
                 restored => restored?,
             }
-            trash_mark::clear(site, &entry.id);
-            Ok(Restored { info: describe(&Image::open_read_only(site.io, name)?)?, was_in_trash: true })
+            trash_mark::clear(context, &entry.id);
+            Ok(Restored { info: describe(&Image::open_read_only(context.io, name)?)?, was_in_trash: true })
         })
     }
 
@@ -56,10 +56,10 @@ impl Job for Restore {
 }
 
 impl Restore {
-    fn find_entry(&self, site: &Site) -> Outcome<Option<Trashed>> {
+    fn find_entry(&self, context: &JobContext) -> JobResult<Option<Trashed>> {
         let mut entries = match &self.id {
-            Some(id) => Vec::from_iter(site.io.trash_get(id.as_str())?),
-            None => site
+            Some(id) => Vec::from_iter(context.io.trash_get(id.as_str())?),
+            None => context
                 .io
                 .trash_list()?
                 .into_iter()
@@ -78,15 +78,15 @@ impl Restore {
     }
 
     /// A repeated restore finds the image back in its place.
-    fn already_restored(&self, site: &Site) -> Outcome<Restored> {
-        let info = match Image::open_read_only(site.io, self.image.name.as_str()) {
+    fn already_restored(&self, context: &JobContext) -> JobResult<Restored> {
+        let info = match Image::open_read_only(context.io, self.image.name.as_str()) {
             Err(Errno::NOT_FOUND) => None,
             image => Some(describe(&image?)?),
         };
         match info.filter(|info| self.id.as_ref().is_none_or(|id| id.as_str() == info.id)) {
             Some(info) => Ok(Restored { info, was_in_trash: false }),
             None => {
-                check_pool_exists(site.rados, site.io, &self.image.pool)?;
+                check_pool_exists(context.rados, context.io, &self.image.pool)?;
                 refuse(Reason::ImageNotFound, "no such image is in the trash; see `rbd-sidecar list --trash`")
             }
         }

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::header_object;
 use crate::ceph::{TrashSource, Trashed};
-use crate::images::errors::Outcome;
-use crate::images::job::Site;
+use crate::images::errors::JobResult;
+use crate::images::job::JobContext;
 use crate::model::TrashEntry;
 
 const ATTRIBUTE: &CStr = c"rbd-sidecar.trashed";
@@ -39,25 +39,25 @@ impl Mark {
     }
 }
 
-pub fn set(site: &Site, image_id: &str, period: u64) -> Outcome<()> {
-    write(site, image_id, &Mark { at: Timestamp::now().as_second(), period, purging: false })
+pub fn set(context: &JobContext, image_id: &str, period: u64) -> JobResult<()> {
+    write(context, image_id, &Mark { at: Timestamp::now().as_second(), period, purging: false })
 }
 
-pub fn is_purging(site: &Site, image_id: &str) -> Outcome<bool> {
-    Ok(read(site, image_id)?.is_some_and(|mark| mark.purging))
+pub fn is_purging(context: &JobContext, image_id: &str) -> JobResult<bool> {
+    Ok(read(context, image_id)?.is_some_and(|mark| mark.purging))
 }
 
-pub fn set_purging(site: &Site, image_id: &str, purging: bool) -> Outcome<()> {
-    read(site, image_id)?.map_or(Ok(()), |mark| write(site, image_id, &Mark { purging, ..mark }))
+pub fn set_purging(context: &JobContext, image_id: &str, purging: bool) -> JobResult<()> {
+    read(context, image_id)?.map_or(Ok(()), |mark| write(context, image_id, &Mark { purging, ..mark }))
 }
 
 /// Only tidiness: a mark that stays matches no later entry.
-pub fn clear(site: &Site, image_id: &str) {
-    let _ = site.io.set_attribute(&header_object(image_id), ATTRIBUTE, None);
+pub fn clear(context: &JobContext, image_id: &str) {
+    let _ = context.io.set_attribute(&header_object(image_id), ATTRIBUTE, None);
 }
 
-pub fn describe(site: &Site, entry: Trashed) -> Outcome<TrashEntry> {
-    let purgeable = read(site, &entry.id)?.is_some_and(|mark| mark.matches(&entry));
+pub fn describe(context: &JobContext, entry: Trashed) -> JobResult<TrashEntry> {
+    let purgeable = read(context, &entry.id)?.is_some_and(|mark| mark.matches(&entry));
     Ok(TrashEntry {
         name: entry.name,
         id: entry.id,
@@ -67,15 +67,15 @@ pub fn describe(site: &Site, entry: Trashed) -> Outcome<TrashEntry> {
     })
 }
 
-fn read(site: &Site, image_id: &str) -> Outcome<Option<Mark>> {
-    Ok(site
+fn read(context: &JobContext, image_id: &str) -> JobResult<Option<Mark>> {
+    Ok(context
         .io
         .attribute(&header_object(image_id), ATTRIBUTE)?
         .and_then(|mark| serde_json::from_str(&mark).ok()))
 }
 
-fn write(site: &Site, image_id: &str, mark: &Mark) -> Outcome<()> {
-    Ok(site.io.set_attribute(
+fn write(context: &JobContext, image_id: &str, mark: &Mark) -> JobResult<()> {
+    Ok(context.io.set_attribute(
         &header_object(image_id),
         ATTRIBUTE,
         Some(&serde_json::json!(mark).to_string()),

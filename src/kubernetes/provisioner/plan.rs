@@ -126,6 +126,7 @@ pub fn image(
         features: Features::from_names(class.parameter("imageFeatures"))
             .map_err(in_parameter("imageFeatures"))?,
         object_size: ObjectSize::DEFAULT,
+        replace_incomplete: true,
         data_pool: class
             .parameter("dataPool")
             .map(str::parse)

@@ -1,11 +1,12 @@
 //! The oldest and the newest Kubernetes. `./dev test --all` runs these.
 
+use super::{expander, provisioner, static_csi};
 use crate::harness::*;
-use crate::{provisioner, shim, static_csi, watcher};
+use crate::shim;
 
 fn serves_in_tree_volumes(version: &str) {
     let kube = Kube::private(version, "");
-    watcher::grows_claims_beside_a_failing_controller_manager(&kube);
+    expander::grows_claims_beside_a_failing_controller_manager(&kube);
     provisioner::provisions_and_deletes_like_the_old_provisioner(&kube);
 
     // This fails if we have crashed the controller manager. Without it, the watcher finishes alone.

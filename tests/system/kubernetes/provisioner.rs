@@ -187,7 +187,7 @@ fn a_crash_at_any_step_leaks_no_image_and_makes_no_second_one() {
 
 #[test]
 fn an_image_is_kept_while_it_is_in_use_shared_unreachable_or_not_ours() {
-    let csi = crate::static_csi::Csi::new(Kube::shared());
+    let csi = super::static_csi::Csi::new(Kube::shared());
     let scene = &csi.0;
     // Pool and monitors come from the PV, whatever the class says now.
     scene.class(|class| {

@@ -1,0 +1,10 @@
+//! The controllers and the commands that work on a Kubernetes cluster.
+
+mod audit;
+mod credentials;
+mod expander;
+mod leader;
+mod other_versions;
+mod provisioner;
+mod refusals;
+mod static_csi;
