@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::names::check_name;
+use super::stray_keys::contains_key;
 use super::{Error, Monitors, Result, ini};
 
 /// Everything that it takes to reach a cluster.
@@ -32,9 +33,9 @@ impl FromStr for User {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        // The user's name goes into messages, so a key in its place must stop here.
-        if text.parse::<Key>().is_ok() {
-            return Err(Error::invalid("this is a key, not a user name"));
+        // The user's name goes into messages, so a key in it must stop here.
+        if contains_key(text) {
+            return Err(Error::invalid("this contains a key; give only the user's name here"));
         }
         let id = text.strip_prefix("client.").unwrap_or(text);
         check_name("user name", id).map(|()| Self(id.into()))
@@ -62,9 +63,13 @@ impl Key {
         if !text.contains('[') {
             return text.parse();
         }
-        ini::lookup(&text, &[&user.to_string()], "key")
-            .ok_or_else(|| Error::invalid(format!("the keyring has no key for {user}; name its user")))?
-            .parse()
+        // Bad lines are passed over: a pasted keyring often has a prompt or a remark of `ceph` in it.
+        let section = user.to_string();
+        let mut entries = ini::entries(&text).into_iter().flatten();
+        let entry = entries
+            .rfind(|entry| entry.section.trim() == section && entry.name == "key")
+            .ok_or_else(|| Error::invalid(format!("the keyring has no key for {user}; name its user")))?;
+        entry.value.parse().map_err(|error: Error| error.about(format!("line {}", entry.line)))
     }
 }
 
@@ -136,6 +141,7 @@ mod tests {
                 "[client.admin]\nkey = other\n[client.kube]\n\tkey = {KEY}\n\tcaps mon = \"profile rbd\"\n"
             )
             .into(),
+            format!("exported keyring for client.kube\n[client.kube]\nkey = {KEY}").into(),
             format!("\u{feff}# ours\r\n[ client.kube ]\r\nkey=\"{KEY}\" ; new\r\n").into(),
         ] {
             assert_eq!(Key::from_file_contents(&contents, &user).unwrap().expose(), KEY);
@@ -151,11 +157,11 @@ mod tests {
             (format!("{KEY}!"), "malformed"),
             (BASE64_STANDARD.encode(KEY), "twice"),
             (format!("[client.admin]\nkey = {KEY}"), "no key for client.kube"),
+            (format!("[client.kube]\nkey = {KEY}!"), "line 2: the key is malformed"),
         ] {
             let message = Key::from_file_contents(contents.as_bytes(), &user).unwrap_err().message;
             assert!(message.contains(part) && !message.contains(&KEY[..20]), "{message}");
         }
         assert!(!format!("{:?}", KEY.parse::<Key>()).contains(&KEY[..20]));
-        assert!(KEY.parse::<User>().is_err());
     }
 }

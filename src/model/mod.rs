@@ -1,16 +1,19 @@
 //! Checked values. Nothing here does I/O, and a value that exists is valid.
 
 mod address;
+mod ceph_conf;
 mod credentials;
 mod error;
 mod features;
 mod image;
-pub mod ini;
+mod ini;
 mod monitors;
 mod names;
 pub mod size;
+mod stray_keys;
 
 pub use address::Address;
+pub use ceph_conf::{CephConf, Identity};
 pub use credentials::{Credentials, Key, User};
 pub use error::{Error, Reason, Result};
 pub use features::Features;
@@ -18,5 +21,6 @@ pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, TrashEntry, Watc
 pub use monitors::{Host, Monitor, Monitors};
 pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName};
 pub use size::Size;
+pub use stray_keys::hide_keys;
 #[cfg(test)]
 pub use {monitors::MAX_ADDRESSES, names::MAX_NAME_BYTES};

@@ -2,6 +2,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::stray_keys::contains_key;
 use super::{Error, Result};
 
 pub const MAX_ADDRESSES: usize = 64;
@@ -102,6 +103,10 @@ impl FromStr for Monitors {
 
     /// The `[v2:…,v1:…]` groups are flattened: a client only needs somewhere to start.
     fn from_str(list: &str) -> Result<Self> {
+        // Monitors go into messages and to the resolver, and a key may even pass for a host name.
+        if contains_key(list) {
+            return Err(Error::invalid("this contains a key; give only the monitors' addresses here"));
+        }
         if list.matches('[').count() != list.matches(']').count() {
             return Err(Error::invalid("the brackets in the monitor list do not pair up"));
         }
@@ -116,7 +121,7 @@ impl FromStr for Monitors {
                     opened.strip_suffix(']').unwrap_or(opened),
                 ];
                 spellings.into_iter().find_map(Monitor::parse).ok_or_else(|| {
-                    // Not quoted if it may be a key in the wrong field.
+                    // Not quoted if it may be a damaged key.
                     let shown =
                         if item.starts_with(['A', 'Q']) { position.to_string() } else { format!("{item:?}") };
                     Error::invalid(format!(

@@ -3,13 +3,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::failure::{EINVAL, Failure, USAGE};
-use crate::model::{Features, ImageRef, Pool, size};
+use crate::model::{Features, size};
 
-const SCOPE: &str = "this is rbd-shim, which does only create, info, resize, rm, status and ls (see --help)";
+pub const SCOPE: &str =
+    "this is rbd-shim, which does only create, info, resize, rm, status and ls (see --help)";
 
 #[derive(Parser)]
 #[command(name = "rbd-shim", version, args_override_self = true)]
@@ -19,16 +21,22 @@ pub struct Arguments {
     pub command: Command,
     #[command(flatten)]
     pub cluster: ClusterOptions,
-    /// [default: rbd]
+    #[command(flatten)]
+    pub pool: PoolOptions,
+}
+
+#[derive(Args)]
+pub struct PoolOptions {
+    /// [default: rbd_default_pool in ceph.conf, else rbd]
     #[arg(short, long, global = true)]
     pub pool: Option<String>,
     #[arg(long, global = true)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 }
 
 #[derive(Args)]
 pub struct ClusterOptions {
-    /// Monitors [default: mon_host in ceph.conf, else the sidecar's own cluster]
+    /// Monitors [default: those in ceph.conf, else the sidecar's own cluster]
     #[arg(short = 'm', long = "mon_host", alias = "mon-host", global = true)]
     pub monitors: Option<String>,
     /// The cephx user [default: admin]
@@ -39,10 +47,13 @@ pub struct ClusterOptions {
     #[arg(short = 'K', long, global = true)]
     pub keyfile: Option<PathBuf>,
     #[arg(short, long, global = true)]
-    pub keyring: Option<PathBuf>,
-    /// Read for mon_host, keyring and rbd_default_pool only
-    #[arg(short, long, global = true)]
-    pub conf: Option<PathBuf>,
+    pub keyring: Option<String>,
+    /// The ceph.conf, or a list of which the first that exists is read [default: as for rbd]
+    #[arg(short, long, global = true, value_parser = NonEmptyStringValueParser::new())]
+    pub conf: Option<String>,
+    /// The cluster's name, as in /etc/ceph/NAME.conf [default: ceph]
+    #[arg(long = "cluster", value_name = "NAME", global = true, value_parser = NonEmptyStringValueParser::new())]
+    pub cluster_name: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -100,9 +111,9 @@ pub enum Command {
 #[derive(Args)]
 pub struct ImageSpec {
     #[arg(value_name = "[POOL/[NAMESPACE/]]IMAGE")]
-    spec: Option<String>,
+    pub spec: Option<String>,
     #[arg(long)]
-    image: Option<String>,
+    pub image: Option<String>,
 }
 
 #[derive(Args)]
@@ -119,7 +130,7 @@ pub struct LayoutOptions {
     /// Only 2
     #[arg(long)]
     pub image_format: Option<u8>,
-    /// [default: layering, exclusive-lock, object-map, fast-diff, deep-flatten]
+    /// [default: as in ceph.conf, else layering, exclusive-lock, object-map, fast-diff, deep-flatten]
     #[arg(long, value_parser = known_features)]
     pub image_feature: Vec<String>,
     #[arg(long, value_parser = |text: &str| parse_size(text, 1))]
@@ -150,7 +161,8 @@ pub enum Parsed {
     Help(String),
 }
 
-pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Parsed, Failure> {
+pub fn parse(words: Vec<OsString>) -> Result<Parsed, Failure> {
+    check_place_options(&words)?;
     let error = match Arguments::try_parse_from(words) {
         Ok(arguments) => return Ok(Parsed::Run(Box::new(arguments))),
         Err(error) => error,
@@ -174,34 +186,24 @@ pub fn parse(words: impl IntoIterator<Item = OsString>) -> Result<Parsed, Failur
     Err(Failure::new(USAGE, message))
 }
 
-impl Arguments {
-    /// As in `rbd`, what the positional argument names wins over the options.
-    pub fn pool(&self, spec: Option<&str>) -> Result<Pool, Failure> {
-        let given = |option: &'_ Option<String>| option.clone().filter(|value| !value.is_empty());
-        let mut pool: Pool =
-            spec.map(str::to_owned).or(given(&self.pool)).as_deref().unwrap_or("rbd").parse()?;
-        if pool.namespace.is_none() {
-            pool.namespace = given(&self.namespace).map(|name| name.parse()).transpose()?;
-        }
-        Ok(pool)
+/// Refuses two spellings in which clap would find a pool or an image, and `rbd` would not.
+fn check_place_options(words: &[OsString]) -> Result<(), Failure> {
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+    if words.iter().any(|word| word.starts_with("-p=")) {
+        return Err(Failure::new(
+            USAGE,
+            "write -p POOL or --pool=POOL; to rbd, the = of -p= is part of the name",
+        ));
     }
-
-    pub fn image(&self, image: &ImageSpec) -> Result<ImageRef, Failure> {
-        let spec = image
-            .spec
-            .as_ref()
-            .or(image.image.as_ref())
-            .ok_or_else(|| Failure::new(EINVAL, "image name was not specified"))?;
-        if spec.contains('@') {
-            return Err(Failure::new(EINVAL, format!("snapshots are not supported: {SCOPE}")));
+    let names = words
+        .iter()
+        .filter_map(|word| if word.starts_with("-p") { Some("--pool") } else { word.split('=').next() });
+    for option in ["--pool", "--namespace", "--image"] {
+        if names.clone().filter(|&name| name == option).count() > 1 {
+            return Err(Failure::new(USAGE, format!("{option} is given more than once, counting CEPH_ARGS")));
         }
-        if spec.contains("//") {
-            return Err(Failure::new(EINVAL, "the namespace between the slashes is empty"));
-        }
-        let (pool, name) =
-            spec.rsplit_once('/').map_or((None, spec.as_str()), |(pool, name)| (Some(pool), name));
-        Ok(ImageRef { pool: self.pool(pool)?, name: name.parse()? })
     }
+    Ok(())
 }
 
 impl SizeOption {

@@ -1,31 +1,32 @@
 use std::time::Duration;
 
-use super::arguments::{Arguments, Command, ImageSpec, LayoutOptions};
-use super::failure::{EDOM, EEXIST, EINVAL, ENOTCONN, Failure};
-use super::{cluster, output};
+use super::arguments::{Arguments, Command, ImageSpec};
+use super::conf::Configuration;
+use super::failure::{EEXIST, EINVAL, ENOTCONN, Failure};
+use super::target::{DefaultPool, Targets};
+use super::{cluster, layout, output, variable};
 use crate::client::{self, Client, DEFAULT_ENDPOINT, with_timeout};
-use crate::model::ObjectSize;
 use crate::v1;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// A large image takes long to remove. A sidecar that goes silent is noticed much sooner.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(3600);
-const RBD_DEFAULT_FEATURES: &str = "layering,exclusive-lock,object-map,fast-diff,deep-flatten";
 
 /// Returns what to print. The sidecar lets every call be repeated, but `rbd` fails on a repeat, and
 /// scripts rely on that.
-pub async fn run(mut arguments: Arguments) -> Result<String, Failure> {
-    let conf = cluster::Conf::read(&arguments.cluster)?;
-    let cluster = cluster::choose(&arguments.cluster, &conf)?;
-    arguments.pool = arguments.pool.or(conf.get("rbd_default_pool").map(String::from));
-    let reference = |image: &ImageSpec| arguments.image(image).map(|image| Some(v1::ImageRef::from(&image)));
+pub async fn run(arguments: Arguments) -> Result<String, Failure> {
+    let configuration = Configuration::find(&arguments.cluster)?;
+    let cluster = cluster::choose(&arguments.cluster, &configuration)?;
+    let default_pool = DefaultPool::of(&arguments.command, &configuration.conf)?;
+    let targets = Targets { options: &arguments.pool, default_pool };
+    let reference = |image: &ImageSpec| targets.image(image).map(|image| Some(v1::ImageRef::from(&image)));
     match &arguments.command {
         Command::Create { image, size, layout } => {
             let request = v1::CreateImageRequest {
                 image: reference(image)?,
                 size_bytes: size.bytes()?,
                 cluster,
-                ..create_options(layout)?
+                ..layout::request(layout, &configuration.conf)?
             };
             let created =
                 connect().await?.create_image(with_timeout(request, TIMEOUT)).await?.into_inner().created;
@@ -59,7 +60,7 @@ pub async fn run(mut arguments: Arguments) -> Result<String, Failure> {
             Ok(String::new())
         }
         Command::Ls { spec, format } => {
-            let pool = arguments.pool(spec.as_deref())?;
+            let pool = targets.listed_pool(spec.as_deref())?;
             let (pool, namespace) = (pool.name.to_string(), pool.namespace_str().to_owned());
             let request = v1::ListImagesRequest { pool, namespace, cluster, ..Default::default() };
             Ok(output::names(
@@ -70,32 +71,8 @@ pub async fn run(mut arguments: Arguments) -> Result<String, Failure> {
     }
 }
 
-fn create_options(layout: &LayoutOptions) -> Result<v1::CreateImageRequest, Failure> {
-    if let Some(format) = layout.image_format.filter(|&format| format != 2) {
-        return Err(Failure::new(
-            EINVAL,
-            format!("--image-format {format} is not supported by rbd-shim; use 2"),
-        ));
-    }
-    let object_size = layout.object_size.or(layout.order.map(|order| 1_u64.checked_shl(order).unwrap_or(0)));
-    let object_size = object_size
-        .map_or(Ok(ObjectSize::DEFAULT), ObjectSize::new)
-        .map_err(|error| Failure::new(EDOM, error))?;
-    let names = if layout.image_feature.is_empty() {
-        vec![RBD_DEFAULT_FEATURES.into()]
-    } else {
-        layout.image_feature.clone()
-    };
-    Ok(v1::CreateImageRequest {
-        features: Some(v1::Features { names }),
-        object_size_bytes: object_size.bytes().cast_signed(),
-        data_pool: layout.data_pool.clone().unwrap_or_default(),
-        ..Default::default()
-    })
-}
-
 async fn connect() -> Result<Client, Failure> {
-    let endpoint = std::env::var("RBD_SIDECAR_ENDPOINT").unwrap_or_else(|_| DEFAULT_ENDPOINT.into());
+    let endpoint = variable("RBD_SIDECAR_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
     let advice = |error| {
         Failure::new(ENOTCONN, format!("{error}; check that the sidecar runs, and RBD_SIDECAR_ENDPOINT"))
     };

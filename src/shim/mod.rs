@@ -3,13 +3,18 @@
 mod arguments;
 mod cluster;
 mod commands;
+mod conf;
 mod failure;
+mod layout;
 mod output;
+mod target;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use failure::Failure;
+
+use crate::model::hide_keys;
 
 /// Runs the program.
 pub fn main() -> ExitCode {
@@ -18,16 +23,22 @@ pub fn main() -> ExitCode {
     match printed {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            let _ = writeln!(std::io::stderr(), "rbd: {}", failure.message);
+            // Kubernetes puts this in events, and any argument that it repeats may be a misplaced key.
+            let _ = writeln!(std::io::stderr(), "rbd: {}", hide_keys(&failure.message));
             ExitCode::from(failure.code)
         }
     }
 }
 
+/// A variable that is not UTF-8 is still set, so it must not pass for a missing one.
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
 fn run() -> Result<String, Failure> {
-    let (mut words, defaults) = (std::env::args_os(), std::env::var("CEPH_ARGS").unwrap_or_default());
+    let (mut words, defaults) = (std::env::args_os(), variable("CEPH_ARGS").unwrap_or_default());
     let words = words.next().into_iter().chain(defaults.split_whitespace().map(Into::into)).chain(words);
-    match arguments::parse(words)? {
+    match arguments::parse(words.collect())? {
         arguments::Parsed::Help(text) => Ok(text),
         arguments::Parsed::Run(arguments) => {
             let runtime =

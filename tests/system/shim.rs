@@ -1,5 +1,7 @@
 //! `rbd-shim` beside the real `rbd`, and under a real controller manager.
 
+mod configuration;
+
 use std::process::Command;
 
 use crate::harness::*;
@@ -99,7 +101,7 @@ fn the_same_command_lines_give_the_same_codes_and_output() {
         "remove kube/a",
         "rm kube/d",
         "rm kube/team/e",
-        "rm c",
+        "rm rbd/c",
         "ls kube --format json",
     ];
     let keyring = ceph.conf.replace("ceph.conf", "keyring");
