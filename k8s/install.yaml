@@ -113,6 +113,7 @@ spec:
             - {name: RBD_SIDECAR_HTTP_LISTEN, value: "0.0.0.0:9928"}
             - {name: RBD_SIDECAR_LEADER_ELECT, value: "true"}
             - {name: RBD_SIDECAR_LEADER_ELECT_NAME, value: "rbd-sidecar"}
+            - {name: RBD_SIDECAR_PROTECT_BOUND, value: "true"}
             - {name: RBD_SIDECAR_TRASH_PERIOD, value: "7d"}
             - {name: RBD_SIDECAR_WATCH_CLAIMS, value: "true"}
           ports:

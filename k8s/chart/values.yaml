@@ -3,7 +3,7 @@ image: ""
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# 0 installs the ServiceAccount and its rights alone, for a watcher that runs elsewhere.
+# 0 installs the ServiceAccount and its rights alone, for an expander that runs elsewhere.
 replicas: 2
 
 # The Secrets that may be read, each as NAMESPACE/NAME. No other can be.
@@ -20,6 +20,9 @@ provisioner: ""
 # ceph-csi's ConfigMap as NAMESPACE/NAME, to grow static ceph-csi volumes.
 csiConfigMap: ""
 
+# Refuse a gRPC call that would delete or shrink the image of a bound volume. Has no effect unless
+# watchClaims or provisioner is set.
+protectBound: true
 # How long a deleted image can be restored.
 trashPeriod: 7d
 

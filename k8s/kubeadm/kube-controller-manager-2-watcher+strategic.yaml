@@ -1,5 +1,5 @@
-# Optional, on top of the first patch: switches the watcher on, with a kubeconfig of its own from
-# make-kubeconfig. Until that file exists the watcher waits, and the shim works.
+# Optional, on top of the first patch: switches the expander on, with a kubeconfig of its own from
+# make-kubeconfig. Until that file exists the expander waits, and so do the shim's deletes.
 spec:
   containers:
     - name: kube-controller-manager
@@ -7,6 +7,8 @@ spec:
       env:
         - {name: RBD_SIDECAR_WATCH_CLAIMS, value: "true"}
         - {name: RBD_SIDECAR_LEADER_ELECT, value: "true"}
+        # Refuse to delete or shrink the image of a bound volume.
+        - {name: RBD_SIDECAR_PROTECT_BOUND, value: "true"}
         - {name: RBD_SIDECAR_KUBECONFIG, value: /etc/rbd-sidecar/kubeconfig}
       volumeMounts:
         - {name: rbd-sidecar-kubeconfig, mountPath: /etc/rbd-sidecar, readOnly: true}

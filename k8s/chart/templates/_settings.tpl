@@ -9,6 +9,8 @@ LEADER_ELECT: "true"
 LEADER_ELECT_NAME: {{ quote .Release.Name }}
 PROVISIONER: {{ quote .Values.provisioner }}
 CSI_CONFIG_MAP: {{ quote .Values.csiConfigMap }}
+{{- /* `helm upgrade --reuse-values` from a chart without this value leaves it unset, which means true. */}}
+PROTECT_BOUND: {{ ne (toString .Values.protectBound) "false" | quote }}
 {{- else if or .Values.dryRun .Values.storageClasses }}
 {{- fail "dryRun and storageClasses need watchClaims or provisioner; to refuse changes over gRPC add --read-only to extraArgs" }}
 {{- end }}

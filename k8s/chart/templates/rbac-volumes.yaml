@@ -18,7 +18,9 @@ rules:
   # Provision and delete. A finalizer holds a claim while its image has no volume yet.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
-  # See the retired provisioner's lock, in whichever namespace it is.
+  # Annotate a volume before deleting its image. Seeing that write come back proves the watch current.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+  # See whether the retired provisioner still has a leader, in whichever namespace it runs.
   - {apiGroups: [""], resources: [endpoints], resourceNames: [{{ replace "/" "-" . | quote }}], verbs: [list]}
   {{- end }}
 ---
