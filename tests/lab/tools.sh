@@ -6,6 +6,8 @@ LAB_TOOLS=${LAB_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/rbd-sidecar}
 CEPH_ROOT=$LAB_TOOLS/ceph
 CEPH_LIB=$CEPH_ROOT/usr/lib/$(uname -m)-linux-gnu
 export DEFAULT_KUBERNETES=1.30.3
+# The last release. Its API must still be served, and its chart must still upgrade.
+export RELEASED_COMMIT=e0df642
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
@@ -46,6 +48,12 @@ unpack_packages() {
   rm -rf "$root"
   mv "$stage/root" "$root"
   rm -r "$stage"
+}
+
+# Copies a folder of the last release.
+unpack_released() { # FOLDER DESTINATION
+  git cat-file -e "$RELEASED_COMMIT" || die "this clone lacks the commit $RELEASED_COMMIT; run git fetch --unshallow"
+  git archive "$RELEASED_COMMIT" "$1" | tar -xC "$2"
 }
 
 link_tool() { # PROGRAM
@@ -92,8 +100,8 @@ download() {
   mkdir -p "$(dirname "$file")"
   curl -fsSL --retry 3 -o "$file.part" "$url"
   published=$(curl -fsSL --retry 3 "$sums")
-  read -r sum _ < <(sha256sum "$file.part")
-  if [[ $published != *"$sum"* ]]; then
+  sum=$(sha256sum <"$file.part" | cut -d ' ' -f 1)
+  if [[ ! $sum || $published != *"$sum"* ]]; then
     rm "$file.part"
     die "$url does not match the checksum at $sums"
   fi

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the chart renders. Needs no cluster.
+# What the chart renders, and what API servers make of it.
 
 ALL_OPTIONS=(
   --set 'secrets={a/one,b/two}' --set provisioner=ceph.com/rbd --set csiConfigMap=ceph/config
@@ -24,12 +24,15 @@ rights() { # [HELM FLAG...]
   # shellcheck disable=SC2016 # jq's variable
   query_chart '(.metadata.namespace // "*") as $namespace | .rules[]? |
     "\($namespace) \(.verbs[]) \(.resources[]) \(.resourceNames | if length > 0 then .[] else "*" end)"' "$@" |
-    LC_ALL=C sort
+    LC_ALL=C sort -u
 }
 
-added_rights() { LC_ALL=C comm -13 <(rights) <(rights "$@"); }
-
-lines() { printf '%s\n' "$@"; }
+added_rights() { # HELM FLAG...
+  local default chosen
+  default=$(rights)
+  chosen=$(rights "$@")
+  LC_ALL=C comm -13 - <(echo "$chosen") <<<"$default"
+}
 
 the_chart_passes_lint() {
   quietly helm lint --strict k8s/chart --set image=test
@@ -66,6 +69,24 @@ each_option_adds_only_its_own_rights() {
   prints "$(lines '* '{create,delete}' persistentvolumes *' '* list endpoints ceph.com-rbd' \
     '* patch persistentvolumeclaims *')" added_rights --set provisioner=ceph.com/rbd
   prints '' rights --set watchClaims=false
+  mentions 'patch persistentvolumes ' rights --set watchClaims=false,provisioner=ceph.com/rbd
+  # A chart that does not render must not pass for one that adds no right.
+  fails_with secrets added_rights --set 'secrets={ceph-admin}'
+}
+
+PROTECT_BOUND='.. | select(.name? == "RBD_SIDECAR_PROTECT_BOUND").value'
+
+query_file() { to_json <"$2" | jq -r "$1"; } # FILTER YAML_FILE
+
+every_manifest_with_a_controller_protects_bound_volumes() {
+  prints true query_chart "$PROTECT_BOUND"
+  prints true query_chart "$PROTECT_BOUND" --set watchClaims=false,provisioner=ceph.com/rbd
+  prints false query_chart "$PROTECT_BOUND" --set protectBound=false
+  # The server refuses the setting when no controller runs.
+  prints '' query_chart "$PROTECT_BOUND" --set watchClaims=false
+  local files file
+  files=$(grep -lE 'WATCH_CLAIMS|PROVISIONER|--watch-claims|--provisioner' k8s/install.yaml k8s/{kubeadm,examples}/*.yaml)
+  for file in $files; do prints true query_file "$PROTECT_BOUND" "$file"; done
 }
 
 the_operators_objects_fit_the_pods() {
@@ -98,6 +119,8 @@ admit_pod() { # [JQ FILTER]
 }
 
 the_pods_meet_the_restricted_level() {
+  need_cluster
+  quietly kubectl apply -f k8s/install.yaml
   local deployment
   deployment=$(kubectl -n rbd-sidecar get deployment rbd-sidecar -o json)
   quietly admit_pod <<<"$deployment"

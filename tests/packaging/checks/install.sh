@@ -1,30 +1,12 @@
 # shellcheck shell=bash
-# docs/install.md, followed step by step. Each check builds on the one before.
+# docs/install.md, followed step by step.
 
-SERVICE_ACCOUNT=system:serviceaccount:rbd-sidecar:rbd-sidecar
-export image=registry.invalid/tested:1 secrets volume
-
-set_values() { quietly helm upgrade rbd-sidecar k8s/chart --namespace rbd-sidecar --reuse-values "$@"; }
-
-# What the server, as the ServiceAccount, asked of the API server: CODE VERB RESOURCE, once each.
-requests() {
-  jq -r --arg user "$SERVICE_ACCOUNT" 'select(.user.username == $user and .objectRef) |
-    select(.userAgent // "" | startswith("kubectl") | not) |
-    "\(.responseStatus.code) \(.verb) \([.objectRef | .resource, .subresource | values] | join("/"))"' \
-    "$LAB_STATE/kube/audit.log" | sort -u
-}
-
-requests_like() { requests | sed -En "/$1/p"; }
-
-has_grown() { # CLAIM GIBIBYTES
-  prints "$2Gi" field .spec.capacity.storage "pv/$1" &&
-    prints "$(gibibytes "$2")" image_size "$1" &&
-    mentions FileSystemResizePending field '.status.conditions[*].type' "pvc/$1"
-}
+export image=registry.invalid/tested:1 secrets=kube-system/ceph-admin
 
 the_page_lists_the_volumes_that_would_be_deleted() {
-  tests/lab/legacy-volume data
-  tests/lab/legacy-volume abandoned
+  need_cluster
+  legacy_volume data
+  legacy_volume abandoned
   quietly kubectl patch pv data abandoned -p '{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}'
   quietly kubectl delete pvc abandoned
   eventually prints 'abandoned kube/abandoned' from_docs install list-doomed
@@ -33,6 +15,8 @@ the_page_lists_the_volumes_that_would_be_deleted() {
 }
 
 the_page_lists_the_secrets() {
+  need_cluster
+  legacy_volume data
   quietly kubectl create -f - <<END
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: in-tree}, provisioner: kubernetes.io/rbd,
@@ -43,12 +27,13 @@ the_page_lists_the_secrets() {
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: bare}, provisioner: ceph.com/rbd}
 END
-  secrets=$(from_docs install list-secrets)
-  prints "$(lines default/other-admin kube-system/ceph-admin)" echo "$secrets"
-  secrets=a/b PATH=$(dirname "$SIDECAR_BIN"):$PATH mentions 'a/b.*kube-system/ceph-admin$' from_docs install audit-secrets
+  prints "$(lines default/other-admin kube-system/ceph-admin)" from_docs install list-secrets
+  secrets=a/b PATH=$LAB_STATE/programs:$PATH mentions 'a/b.*kube-system/ceph-admin$' from_docs install audit-secrets
 }
 
 a_dry_run_names_the_claim_and_writes_nothing() {
+  need_cluster
+  legacy_volume data
   request_size data 2
   quietly from_docs install helm-install
   start_replica dry-run
@@ -57,9 +42,14 @@ a_dry_run_names_the_claim_and_writes_nothing() {
   mentions '200 list persistentvolumeclaims' requests
   prints '' requests_like ' (create|update|patch|delete) '
   prints "$(gibibytes 1)" image_size data
+  no_request_was_forbidden
 }
 
 the_leader_grows_the_claim_and_the_standby_takes_over() {
+  need_cluster
+  legacy_volume data
+  request_size data 2
+  quietly from_docs install helm-install
   quietly from_docs install helm-start
   start_replica first
   eventually has_grown data 2
@@ -71,7 +61,14 @@ the_leader_grows_the_claim_and_the_standby_takes_over() {
   request_size data 3
   eventually has_grown data 3
   prints 1 metric second leader
-  stop_pod second
+  no_request_was_forbidden
+}
+
+the_chart_grants_only_the_listed_secrets() {
+  need_cluster
+  legacy_volume data
+  install_chart
+  only_listed_secrets_can_be_read
 }
 
 only_listed_secrets_can_be_read() {
@@ -85,6 +82,9 @@ only_listed_secrets_can_be_read() {
 }
 
 the_provisioner_has_the_rights_it_needs() {
+  need_cluster
+  legacy_volume data
+  install_chart
   quietly from_docs provisioner helm-provisioner
   set_values --set watchClaims=false
   start_replica provisioner
@@ -97,10 +97,11 @@ the_provisioner_has_the_rights_it_needs() {
   quietly kubectl delete pvc fresh --timeout "${PATIENCE}s"
   eventually fails_with NotFound kubectl get pv "$fresh_volume"
   mentions "$name" rbd trash ls kube
-  stop_pod provisioner
+  no_request_was_forbidden
 }
 
 static_csi_volumes_have_the_rights_they_need() {
+  need_cluster
   rbd create kube/static --size 1G --image-feature layering
   quietly kubectl create -f - <<END
 ---
@@ -128,17 +129,13 @@ spec:
 {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: static},
  spec: {accessModes: [ReadWriteOnce], storageClassName: static, volumeName: static, resources: {requests: {storage: 1Gi}}}}
 END
-  set_values --set provisioner= --set watchClaims=true --set csiConfigMap=kube-system/ceph-csi-config \
+  install_chart --set csiConfigMap=kube-system/ceph-csi-config \
     --set 'secrets={default/csi}' --set 'storageClasses={static,other}'
   start_replica csi
   eventually prints Bound field .status.phase pvc/static
   request_size static 2
   eventually has_grown static 2
-  stop_pod csi
-}
-
-no_request_of_the_server_was_forbidden() {
-  prints '' requests_like '^40[13] '
+  no_request_was_forbidden
 }
 
 issue_certificate() { # FOLDER NAME
@@ -147,6 +144,8 @@ issue_certificate() { # FOLDER NAME
 }
 
 the_grpc_service_serves_only_allowed_clients() {
+  need_cluster
+  rbd create kube/data --size 1G
   local etc name
   etc=$(pod_root grpc)/etc
   mkdir -p "$etc/tls" "$etc/ceph"
@@ -154,7 +153,7 @@ the_grpc_service_serves_only_allowed_clients() {
   quietly openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca \
     -keyout "$etc/tls/ca.key" -out "$etc/tls/ca.crt"
   for name in tls backup stranger; do issue_certificate "$etc/tls" "$name"; done
-  set_values --reset-values --reuse-values=false --set image="$image" --set watchClaims=false \
+  install_chart --set watchClaims=false \
     --set 'grpc.enabled=true,grpc.tlsSecret=tls,grpc.allowClients={backup}' \
     --set "ceph.monitors=$LAB_MON,ceph.user=kube,ceph.keySecret=ceph"
   prints grpc field '.spec.ports[0].targetPort' -n rbd-sidecar service/rbd-sidecar
@@ -162,25 +161,67 @@ the_grpc_service_serves_only_allowed_clients() {
   local call=(sidecar info kube/data --endpoint "127.0.0.1:${GRPC_PORT[grpc]}" --tls-ca "$etc/tls/ca.crt")
   quietly "${call[@]}" --tls-cert "$etc/tls/backup.crt" --tls-key "$etc/tls/backup.key"
   fails_with allow-client "${call[@]}" --tls-cert "$etc/tls/stranger.crt" --tls-key "$etc/tls/stranger.key"
-  stop_pod grpc
 }
 
-an_upgrade_changes_the_image_and_keeps_the_values() {
+deployed_setting() { # NAME
+  field ".spec.template.spec.containers[0].env[?(@.name==\"RBD_SIDECAR_$1\")].value" -n rbd-sidecar deployment/rbd-sidecar
+}
+
+deployed_image() { field '.spec.template.spec.containers[0].image' -n rbd-sidecar deployment/rbd-sidecar; }
+
+an_upgrade_from_the_release_keeps_the_values_and_protects_bound_volumes() {
+  need_cluster
+  unpack_released k8s/chart "$LAB_STATE"
+  CHART=$LAB_STATE/k8s/chart install_chart --set trashPeriod=30d
+  prints '' deployed_setting PROTECT_BOUND
   image=registry.invalid/tested:2 quietly from_docs install helm-upgrade
-  prints registry.invalid/tested:2 field '.spec.template.spec.containers[0].image' -n rbd-sidecar deployment/rbd-sidecar
-  prints grpc field '.spec.ports[0].targetPort' -n rbd-sidecar service/rbd-sidecar
+  prints registry.invalid/tested:2 deployed_image
+  prints 30d deployed_setting TRASH_PERIOD
+  prints true deployed_setting PROTECT_BOUND
+  set_values --set protectBound=false
+  quietly from_docs install helm-upgrade
+  prints false deployed_setting PROTECT_BOUND
+}
+
+# A Deployment of the same name in another namespace, and a claim, neither of which an uninstall may touch.
+add_bystanders() {
+  legacy_volume data
+  quietly kubectl create deployment rbd-sidecar --image "$image"
+}
+
+only_the_bystanders_are_left() {
+  local rights
+  rights=$(kubectl get clusterroles,clusterrolebindings,roles,rolebindings -A -o name)
+  fails_with '^$' grep rbd-sidecar <<<"$rights"
+  prints default field '.items[*].metadata.namespace' deployments -A
+  prints Bound field .status.phase pvc/data
+  quietly kubectl -n kube-system get secret ceph-admin
+}
+
+helm_uninstalls_only_the_release() {
+  need_cluster
+  add_bystanders
+  install_chart
+  quietly paste_from_docs install helm-uninstall
+  only_the_bystanders_are_left
 }
 
 install_yaml_works_without_helm() {
-  quietly from_docs install helm-uninstall
-  prints '' kubectl get clusterroles,roles -A -l app.kubernetes.io/name=rbd-sidecar -o name
+  need_cluster
+  add_bystanders
   quietly from_docs install plain-install
-  local container='.spec.template.spec.containers[0]'
-  prints "$image" field "$container.image" -n rbd-sidecar deployment/rbd-sidecar
-  prints true field "$container"'.env[?(@.name=="RBD_SIDECAR_DRY_RUN")].value' -n rbd-sidecar deployment/rbd-sidecar
+  prints "$image" deployed_image
+  prints true deployed_setting DRY_RUN
   quietly from_docs install plain-start
   only_listed_secrets_can_be_read
   start_replica plain
   quietly from_docs install enlarge
   eventually has_grown data 4
+  stop_pod plain
+  no_request_was_forbidden
+
+  secrets='' fails_with secrets paste_from_docs install plain-uninstall
+  prints "$image" deployed_image
+  quietly paste_from_docs install plain-uninstall
+  only_the_bystanders_are_left
 }

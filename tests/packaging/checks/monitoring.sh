@@ -18,7 +18,7 @@ need_upstream_prometheus() {
   fi
 }
 
-alerts() { to_json <k8s/chart/alerts.yaml | jq -r ".groups[].rules[] | $1"; }
+alerts() { to_json <k8s/chart/alerts.yaml | jq -er ".groups[].rules[] | $1"; }
 
 every_alert_passes_its_tests_and_has_a_remedy() {
   quietly promtool test rules k8s/monitoring/alerts.test.yaml
@@ -37,6 +37,7 @@ has_data() { # QUERY
 
 # Prometheus finds the server through a Pod object that stands for the patched controller manager.
 start_prometheus() { # POD
+  need_upstream_prometheus
   kubeadm_manifest "$DEFAULT_KUBERNETES" "$SHIM_PATCH" | jq '.metadata.namespace = "default"' |
     quietly kubectl create -f -
   quietly kubectl patch pod kube-controller-manager --subresource status \
@@ -44,21 +45,32 @@ start_prometheus() { # POD
   sed "s/:9928/:${HTTP_PORT[$1]}/" k8s/monitoring/scrape.yaml | to_json |
     jq '.global.scrape_interval = "500ms" | .scrape_configs[0].kubernetes_sd_configs[0].kubeconfig_file = env.KUBECONFIG' \
       >"$LAB_STATE/prometheus.yaml"
+  mkdir -p "$(pod_root prometheus)"
   launch prometheus "$PROMETHEUS/bin/prometheus" --config.file "$LAB_STATE/prometheus.yaml" \
-    --storage.tsdb.path "$LAB_STATE/prometheus" --web.listen-address "127.0.0.1:$((LAB_PORT + 10))"
+    --storage.tsdb.path "$(pod_root prometheus)" --web.listen-address "127.0.0.1:$((LAB_PORT + 10))"
 }
 
-prometheus_finds_the_sidecar() {
+# A Prometheus that has found a replica of the chart.
+start_monitoring() {
+  need_cluster
+  legacy_volume data
+  install_chart
   start_replica scraped
   start_prometheus scraped
   eventually has_data 'count(up{job="rbd-sidecar"}) == 1 and sum(up{pod="kube-controller-manager"}) == 1'
 }
 
-every_dashboard_query_has_data() {
-  request_size data 6
-  eventually has_grown data 6
-  fails_with missing sidecar info kube/missing --endpoint "unix://$(pod_root scraped)/run/rbd.sock" \
+prometheus_finds_the_sidecar_and_has_data_for_every_panel_and_alert() {
+  start_monitoring
+  request_size data 2
+  eventually has_grown data 2
+  fails_with IMAGE_NOT_FOUND sidecar info kube/missing --endpoint "unix://$(pod_root scraped)/run/rbd.sock" \
     --monitors "$LAB_MON" --ceph-user kube --key-file "$LAB_STATE/ceph/kube.key"
+  dashboard_queries_have_data
+  alerts_select_series_that_exist
+}
+
+dashboard_queries_have_data() {
   local queries query
   queries=$(jq -er '.panels[].targets[].expr | gsub("\\$__(range|rate_interval)"; "5m")' k8s/monitoring/dashboard.json)
   while read -r query; do
@@ -67,7 +79,7 @@ every_dashboard_query_has_data() {
 }
 
 # The unit tests invent their series, so they would not notice a renamed metric or reason.
-every_alert_selects_series_that_exist() {
+alerts_select_series_that_exist() {
   local metrics reasons name
   metrics=$(alerts .expr | grep -Eo 'rbd_sidecar_[a-z_]+(\{[^}]*\})?' | sort -u)
   reasons=$(alerts .expr | grep -Eo '\b[A-Z_]{4,}\b' | sort -u)

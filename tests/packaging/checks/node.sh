@@ -51,8 +51,8 @@ the_mapped_image_cannot_be_deleted() {
   data_is_intact
 }
 
-the_pods_watcher_waits_for_its_kubeconfig() {
-  run_manager watcher . "$SHIM_PATCH" "$WATCHER_PATCH"
+the_pods_expander_waits_for_its_kubeconfig() {
+  run_manager expander . "$SHIM_PATCH" "$EXPANDER_PATCH"
   eventually mentions kubeconfig sidecar_log
   quietly helm install rbd-sidecar k8s/chart --namespace rbd-sidecar --create-namespace \
     --set replicas=0 --set 'secrets={kube-system/ceph-admin}'
@@ -63,13 +63,13 @@ the_pods_watcher_waits_for_its_kubeconfig() {
 }
 
 the_controller_manager_runs_beside_a_crashing_sidecar() {
-  run_manager crashing '.spec.containers[1].args += ["--no-such-flag"]' "$SHIM_PATCH" "$WATCHER_PATCH"
+  run_manager crashing '.spec.containers[1].args += ["--no-such-flag"]' "$SHIM_PATCH" "$EXPANDER_PATCH"
   eventually mentions '^[2-9]' container_field rbd-sidecar restartCount
   manager_works
 }
 
 the_controller_manager_runs_when_the_image_cannot_be_pulled() {
-  run_manager unpullable '.spec.containers[1].image = "localhost:1/missing:test"' "$SHIM_PATCH" "$WATCHER_PATCH"
+  run_manager unpullable '.spec.containers[1].image = "localhost:1/missing:test"' "$SHIM_PATCH" "$EXPANDER_PATCH"
   eventually prints ImagePullBackOff container_field rbd-sidecar state.waiting.reason
   manager_works
 }
@@ -89,8 +89,9 @@ replicas_are_ready() {
 
 # The lab has no scheduler.
 place_replicas() {
-  local pod
-  for pod in $(field '.items[*].metadata.name' -n rbd-sidecar pods --field-selector spec.nodeName=); do
+  local pods pod
+  pods=$(field '.items[*].metadata.name' -n rbd-sidecar pods --field-selector spec.nodeName=)
+  for pod in $pods; do
     printf '%s\n' 'apiVersion: v1' 'kind: Binding' "metadata: {name: $pod}" "target: {name: $NODE}" |
       kubectl -n rbd-sidecar create -f -
   done
@@ -100,7 +101,9 @@ place_replicas() {
 the_deployment_starts_as_a_dry_run() {
   quietly from_docs install helm-uninstall
   quietly kubectl label namespace rbd-sidecar pod-security.kubernetes.io/enforce=restricted
-  image=$SIDECAR_IMAGE secrets=$(from_docs install list-secrets) quietly from_docs install helm-install
+  local secrets
+  secrets=$(from_docs install list-secrets)
+  image=$SIDECAR_IMAGE secrets=$secrets quietly from_docs install helm-install
   eventually place_replicas
   eventually mentions 'would.*default/data|default/data.*would' from_docs install logs
   prints "$(gibibytes 3)" image_size "$(image_of data)"

@@ -24,8 +24,7 @@ leaves_the_controller_manager_alone() { # VERSION PATCH...
 the_kubeadm_patches_cannot_hold_back_the_controller_manager() {
   local version
   for version in 1.20.3 "$DEFAULT_KUBERNETES"; do
-    need_kubernetes "$version" kubeadm
-    leaves_the_controller_manager_alone "$version" "$SHIM_PATCH" "$WATCHER_PATCH"
+    leaves_the_controller_manager_alone "$version" "$SHIM_PATCH" "$EXPANDER_PATCH"
     leaves_the_controller_manager_alone "$version" "$SHIM_PATCH"
     all_true "$LAB_STATE/pod.json" '.added | all(.emptyDir)'
   done
@@ -36,9 +35,9 @@ the_patches_can_be_applied_without_kubeadm() {
   local sorted='.spec | (.volumes, .containers[].volumeMounts, .containers[].env) |= sort_by(.name)'
   mkdir "$folder"
   kubeadm_manifest "$DEFAULT_KUBERNETES" >"$folder/kube-controller-manager.yaml"
-  backup=$folder patches=k8s/kubeadm from_docs kubeadm patch-by-hand
+  PATH=$(kubernetes_bin "$DEFAULT_KUBERNETES"):$PATH backup=$folder patches=k8s/kubeadm from_docs kubeadm patch-by-hand
   by_hand=$(to_json <"$folder/patched.yaml" | jq -S "$sorted")
-  by_kubeadm=$(kubeadm_manifest "$DEFAULT_KUBERNETES" "$SHIM_PATCH" "$WATCHER_PATCH" | jq -S "$sorted")
+  by_kubeadm=$(kubeadm_manifest "$DEFAULT_KUBERNETES" "$SHIM_PATCH" "$EXPANDER_PATCH" | jq -S "$sorted")
   diff <(echo "$by_kubeadm") <(echo "$by_hand")
 }
 
@@ -53,6 +52,7 @@ creates_and_trashes_through_the_shim() { # POD POD_SPEC
 }
 
 the_patched_pod_needs_no_kubeconfig() {
+  need_cluster
   local spec
   spec=$(kubeadm_manifest "$DEFAULT_KUBERNETES" "$SHIM_PATCH" | jq .spec)
   start_pod shim "$spec"
@@ -61,24 +61,43 @@ the_patched_pod_needs_no_kubeconfig() {
   stop_pod shim
 }
 
-the_patched_pods_watcher_shares_the_charts_lease() {
+the_patched_pods_expander_shares_the_charts_lease() {
+  need_cluster
+  legacy_volume data
+  install_chart
+  start_replica deployed
+  eventually prints 1 metric deployed leader
   local spec
-  spec=$(kubeadm_manifest "$DEFAULT_KUBERNETES" "$SHIM_PATCH" "$WATCHER_PATCH" | jq .spec)
-  start_pod watcher "$spec"
-  creates_and_trashes_through_the_shim watcher "$spec"
-  fails_with kubernetes ask_pod watcher /readyz
-  give_kubeconfig "$(pod_root watcher)/etc/kubeconfig"
-  eventually ask_pod watcher /readyz
-  prints 0 metric watcher leader
-  stop_pod plain
-  eventually prints 1 metric watcher leader
+  spec=$(kubeadm_manifest "$DEFAULT_KUBERNETES" "$SHIM_PATCH" "$EXPANDER_PATCH" | jq .spec)
+  start_pod patched "$spec"
+  eventually prints 'Watchers: none' pod_rbd patched "$spec" status data
+  fails_with kubernetes ask_pod patched /readyz
+  give_kubeconfig "$(pod_root patched)/etc/kubeconfig"
+  eventually ask_pod patched /readyz
+  prints 0 metric patched leader
+  creates_and_trashes_through_the_shim patched "$spec"
+  stop_pod deployed
+  eventually prints 1 metric patched leader
   prints lease.coordination.k8s.io/rbd-sidecar kubectl get leases -A --field-selector metadata.name=rbd-sidecar -o name
-  request_size data 5
-  eventually has_grown data 5
-  stop_pod watcher
+  request_size data 2
+  eventually has_grown data 2
+  no_request_was_forbidden
 }
 
+the_undo_removes_only_what_the_page_added() {
+  local etc=$LAB_STATE/etc-kubernetes
+  mkdir -p "$etc"/{patches,rbd-sidecar,manifests}
+  touch "$etc"/{patches/etcd+strategic.yaml,rbd-sidecar/kubeconfig,manifests/kube-controller-manager.yaml}
+  # The second patch is optional.
+  cp "$SHIM_PATCH" "$etc/patches/"
+  EDIT="s#/etc/kubernetes#$etc#g" quietly paste_from_docs kubeadm undo
+  prints "$(lines manifests{,/kube-controller-manager.yaml} patches{,/etcd+strategic.yaml})" files_in "$etc"
+}
+
+files_in() { find "$1" -mindepth 1 -printf '%P\n' | LC_ALL=C sort; }
+
 the_example_gives_a_provisioner_the_shim() {
+  need_cluster
   local spec
   quietly kubectl create deployment rbd-provisioner --image registry.invalid/rbd-provisioner
   quietly kubectl patch deployment rbd-provisioner --patch "$(<k8s/examples/beside-a-provisioner.yaml)"

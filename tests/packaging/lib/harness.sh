@@ -1,15 +1,19 @@
 # shellcheck shell=bash
-# What the packaging tests share: a lab of their own, and assertions. Sourced from the repository's top.
+# What the packaging tests share: a lab of their own, assertions, and the blocks of the docs.
+# Sourced from the repository's top.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=tests/lab/tools.sh
 source tests/lab/tools.sh
 # shellcheck source=tests/lab/daemons.sh
 source tests/lab/daemons.sh
+# shellcheck source=tests/packaging/lib/assertions.sh
+source tests/packaging/lib/assertions.sh
+# shellcheck source=tests/packaging/lib/docs.sh
+source tests/packaging/lib/docs.sh
 
 LAB=$PWD/tests/lab/lab
 SCRIPT=$PWD/tests/packaging/${0##*/}
-PATIENCE=60
 
 # A run gets 50 ports: the lab's 10, then its own servers'.
 free_ports() {
@@ -33,7 +37,11 @@ open_lab() {
   load_lab
 }
 
-load_lab() { eval "$("$LAB" env)"; }
+load_lab() {
+  local variables
+  variables=$("$LAB" env)
+  eval "$variables"
+}
 
 close_lab() {
   local status=$?
@@ -46,65 +54,19 @@ close_lab() {
 }
 
 # Runs a function whose name says what must be true.
-check() { # FUNCTION
+check() { # FUNCTION [RUNNER]
   local started=$SECONDS
   current_check=${1//_/ }
-  "$1"
+  "${@:2}" "$1"
   say "ok  $current_check ($((SECONDS - started)) s)"
   current_check=
 }
 
-quietly() { # COMMAND...
-  "$@" >"$LAB_STATE/output" 2>&1 || die "$* failed: $(<"$LAB_STATE/output")"
-}
-
-prints() { # TEXT COMMAND...
-  local output
-  output=$("${@:2}") || return
-  [[ $output == "$1" ]] || { say "${*:2} printed '$output', not '$1'"; return 1; }
-}
-
-mentions() { # PATTERN COMMAND...
-  local output
-  output=$("${@:2}" 2>&1) || { say "$output"; return 1; }
-  [[ $output =~ $1 ]] || { say "${*:2} did not print '$1', but: $output"; return 1; }
-}
-
-fails_with() { # PATTERN COMMAND...
-  local output
-  if output=$("${@:2}" 2>&1); then
-    say "${*:2} succeeded, but should have failed with '$1'"
-    return 1
-  fi
-  [[ $output =~ $1 ]] || { say "${*:2} did not fail with '$1', but: $output"; return 1; }
-}
-
-eventually() { # COMMAND...
-  local deadline=$((SECONDS + PATIENCE)) output
-  until output=$("$@" 2>&1); do
-    ((SECONDS < deadline)) || die "after $PATIENCE s, still not: $*"$'\n'"$output"
-    sleep "${POLL:-0.2}"
-  done
-}
-
-# Runs the shell block that follows `<!-- tested: NAME -->` in a page, so that the page cannot rot.
-from_docs() { # PAGE NAME
-  local block
-  block=$(sed -n "/^<!-- tested: $2 -->/,/^\`\`\`$/{/^<!--/d;/^\`\`\`/d;p}" "docs/$1.md")
-  [[ $block ]] || die "docs/$1.md has no block named $2"
-  bash -euo pipefail -c "$block"
-}
+lines() { printf '%s\n' "$@"; }
 
 to_json() { # a stream of YAML documents on standard input
   /usr/bin/python3 -c 'import json, sys, yaml
 for document in filter(None, yaml.safe_load_all(sys.stdin)): print(json.dumps(document))'
-}
-
-all_true() { # JSON_FILE FILTER...
-  local filter
-  for filter in "${@:2}"; do
-    prints true jq "$filter" "$1"
-  done
 }
 
 # Starts this script again as root, with the caller's tools.

@@ -2,14 +2,15 @@
 # The controller manager's manifest as the real kubeadm renders it.
 
 SHIM_PATCH=k8s/kubeadm/kube-controller-manager-1-shim+strategic.yaml
-WATCHER_PATCH=k8s/kubeadm/kube-controller-manager-2-watcher+strategic.yaml
-export SHIM_PATCH WATCHER_PATCH
+EXPANDER_PATCH=k8s/kubeadm/kube-controller-manager-2-watcher+strategic.yaml
+export SHIM_PATCH EXPANDER_PATCH
 
 # Prints it as JSON. MANAGER_FLAGS adds flags, as a YAML map.
 kubeadm_manifest() { # VERSION [PATCH...]
   local version=$1 root api=v1beta3 setting='patches: {directory: /patches}' flags=()
   shift
   ((${version:2:2} >= 22)) || api=v1beta2 setting='' flags=(--experimental-patches /patches)
+  need_kubernetes "$version" kubeadm
   root=$(mktemp -d "$LAB_STATE/kubeadm.XXXXXX")
   mkdir "$root/patches"
   ((!$#)) || cp "$@" "$root/patches/"

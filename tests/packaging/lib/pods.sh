@@ -17,20 +17,23 @@ install_programs() {
 sidecar() { env -i CEPH_CONF=/dev/null "$LAB_STATE/programs/rbd-sidecar" "$@"; }
 
 start_pod() { # NAME POD_SPEC [VARIABLE=VALUE...]
-  local name=$1 root container args variables
+  local name=$1 root container words args variables probe
   root=$(pod_root "$name")
+  mkdir -p "$root"
   HTTP_PORT[$name]=$((LAB_PORT + 12 + 2 * pods_started++))
   GRPC_PORT[$name]=$((HTTP_PORT[$name] + 1))
   container=$(jq '.containers[] | select(.name == "rbd-sidecar")' <<<"$2" | sed -E \
     -e "s#/(run|etc)/rbd-sidecar#$root/\1#g" \
     -e "s#(0\.0\.0\.0|\\$\(NODE_IP\)):9928#127.0.0.1:${HTTP_PORT[$name]}#" \
     -e "s#0\.0\.0\.0:9927#127.0.0.1:${GRPC_PORT[$name]}#")
-  mapfile -t args < <(jq -r '.args[]' <<<"$container")
-  mapfile -t variables < <(jq -r '.env[]? | select(.value) | "\(.name)=\(.value)"' <<<"$container")
-  launch "$name" env -i CEPH_CONF=/dev/null RBD_SIDECAR_LISTEN="unix://$root/run/rbd.sock" \
+  words=$(jq -er '.args[]' <<<"$container")
+  mapfile -t args <<<"$words"
+  words=$(jq -r '"CEPH_CONF=/dev/null", (.env[]? | select(.value) | "\(.name)=\(.value)")' <<<"$container")
+  mapfile -t variables <<<"$words"
+  launch "$name" env -i RBD_SIDECAR_LISTEN="unix://$root/run/rbd.sock" \
     "${variables[@]}" "${@:3}" "$LAB_STATE/programs/rbd-sidecar" "${args[@]}"
-  local probe
-  for probe in $(jq -r '.livenessProbe, .readinessProbe | values | .httpGet.path' <<<"$container"); do
+  words=$(jq -er '.livenessProbe, .readinessProbe | values | .httpGet.path' <<<"$container")
+  for probe in $words; do
     eventually ask_pod "$name" "$probe"
   done
 }
@@ -50,8 +53,10 @@ give_kubeconfig() { # FILE
 }
 
 stop_pod() { # NAME
+  local pid
+  pid=$(<"$LAB_STATE/run/$1.pid")
   signal "$1" TERM
-  eventually has_exited "$(<"$LAB_STATE/run/$1.pid")"
+  eventually has_exited "$pid"
 }
 
 pod_log() { cat "$LAB_STATE/run/$1.log"; }

@@ -11,6 +11,8 @@ request_size() { # CLAIM GIBIBYTES
   quietly kubectl patch pvc "$1" -p "{\"spec\": {\"resources\": {\"requests\": {\"storage\": \"$2Gi\"}}}}"
 }
 
+legacy_volume() { quietly tests/lab/legacy-volume "$@"; } # NAME [NAMESPACE/CLAIM]
+
 # A class that shares the Secrets which tests/lab/legacy-volume makes, and a 1Gi claim of it.
 new_claim() { # NAME PROVISIONER
   quietly kubectl apply -f - <<END
@@ -37,7 +39,17 @@ END
 
 volume_of() { field .spec.volumeName "pvc/$1"; }
 
-image_of() { field .spec.rbd.image "pv/$(volume_of "$1")"; }
+image_of() { # CLAIM
+  local volume
+  volume=$(volume_of "$1")
+  field .spec.rbd.image "pv/$volume"
+}
+
+has_grown() { # CLAIM GIBIBYTES
+  prints "$2Gi" field .spec.capacity.storage "pv/$1"
+  prints "$(gibibytes "$2")" image_size "$1"
+  mentions FileSystemResizePending field '.status.conditions[*].type' "pvc/$1"
+}
 
 # Who wrote events with this reason about a claim.
 event_sources() { # CLAIM REASON
