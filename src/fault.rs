@@ -2,10 +2,10 @@
 
 fn is_requested(fault: &str) -> bool {
     cfg!(debug_assertions)
-        && std::env::var_os("RBD_SIDECAR_TEST_FAULT").is_some_and(|requested| requested == fault)
+        && std::env::var("RBD_SIDECAR_TEST_FAULT").is_ok_and(|list| list.split(',').any(|step| step == fault))
 }
 
-/// Blocks the thread, as a hung C call would, until standard input is closed.
+/// Blocks the thread, as a hung C call would, until standard input has a line or is closed.
 pub fn hold_at(step: &str) {
     if is_requested(step) {
         tracing::warn!(step, "holding for a test");

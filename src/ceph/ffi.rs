@@ -1,7 +1,9 @@
 //! Conversions at the C boundary: return codes, strings and lists.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::{fmt, io};
+use std::{fmt, io, slice};
+
+use super::sys;
 
 /// Far above any real pool, yet a corrupt count cannot exhaust memory.
 const MAX_LIST_ENTRIES: usize = 4 << 20;
@@ -18,6 +20,7 @@ impl Errno {
     pub const INVALID: Self = Self(libc::EINVAL);
     pub const TIMED_OUT: Self = Self(libc::ETIMEDOUT);
     pub const NO_DATA: Self = Self(libc::ENODATA);
+    pub const CANCELED: Self = Self(libc::ECANCELED);
     const RANGE: Self = Self(libc::ERANGE);
 }
 
@@ -52,6 +55,22 @@ pub unsafe fn copy_string(pointer: *const c_char) -> String {
     }
     // SAFETY: not null, and terminated by the caller's promise.
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
+}
+
+/// Copies and frees a buffer that librados has allocated.
+///
+/// # Safety
+/// `pointer` is null, or points to `length` bytes from librados that are not used again.
+pub unsafe fn take_buffer(pointer: *mut c_char, length: usize) -> Vec<u8> {
+    if pointer.is_null() {
+        return Vec::new();
+    }
+    // SAFETY: not null, and of that length and ours to free by the caller's promise.
+    unsafe {
+        let bytes = slice::from_raw_parts(pointer.cast(), length).to_vec();
+        sys::rados_buffer_free(pointer);
+        bytes
+    }
 }
 
 /// The text before the first NUL.

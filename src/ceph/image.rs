@@ -28,6 +28,11 @@ impl<'io> Image<'io> {
         Self::open_with(sys::rbd_open_read_only, io, name)
     }
 
+    /// Also opens an image in the trash.
+    pub fn open_read_only_by_id(io: &'io IoCtx<'io>, id: &str) -> Result<Self> {
+        Self::open_with(sys::rbd_open_by_id_read_only, io, id)
+    }
+
     /// Makes us a watcher until the image is dropped.
     pub fn open(io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
         Self::open_with(sys::rbd_open, io, name)
@@ -78,6 +83,13 @@ impl<'io> Image<'io> {
             object_size: info.obj_size,
             data_pool: data_pool_id.map(pool_name).transpose()?,
         })
+    }
+
+    pub fn is_in_group(&self) -> Result<bool> {
+        let mut features = 0;
+        // SAFETY: the image is open and `features` is valid for a write.
+        check(unsafe { sys::rbd_get_op_features(self.raw, &mut features) })?;
+        Ok(features & u64::from(sys::RBD_OPERATION_FEATURE_GROUP.unsigned_abs()) != 0)
     }
 
     pub fn created(&self) -> Result<Option<Timestamp>> {
@@ -167,7 +179,7 @@ impl<'io> Image<'io> {
         Ok((count > 0).then_some(LockOwner { address, client, cookie }))
     }
 
-    /// EROFS: the lock's owner will not give it up. EINVAL: a refused shrink, or too many objects
+    /// EROFS: the exclusive lock could not be had, for any reason. EINVAL: a refused shrink, or too many objects
     /// for the object map.
     #[doc(alias = "rbd_resize2")]
     pub fn resize(&mut self, size: u64, allow_shrink: bool) -> Result<()> {

@@ -1,14 +1,13 @@
-//! Calls to the OSD's object classes, for the few things that the C libraries have no function for.
+//! Calls to the OSD's object classes, for what the C libraries have no function for.
 
 use std::ffi::CStr;
 use std::ptr;
 
-use super::ffi::{Result, c_string, check};
+use super::ffi::{Errno, Result, c_string, check, take_buffer};
 use super::objects::WriteOp;
 use super::{IoCtx, sys};
 
 impl IoCtx<'_> {
-    /// ERANGE: the reply is longer than a KiB.
     pub(super) fn read_method(
         &self,
         object: &str,
@@ -16,22 +15,29 @@ impl IoCtx<'_> {
         method: &CStr,
         request: &[u8],
     ) -> Result<Vec<u8>> {
-        let (object, mut reply) = (c_string(object)?, vec![0_u8; 1024]);
-        // SAFETY: the ioctx is live, the names are C strings, and each length is its buffer's.
-        let length = check(unsafe {
-            sys::rados_exec(
-                self.raw,
-                object.as_ptr(),
+        let (object, mut reply, mut length) = (c_string(object)?, ptr::null_mut(), 0);
+        // SAFETY: the ioctx is live, the names are C strings and the request's length is its own. The op
+        // is checked before use and freed once. It stores the reply before `operate` returns, or never.
+        unsafe {
+            let op = sys::rados_create_read_op();
+            if op.is_null() {
+                return Err(Errno(libc::ENOMEM));
+            }
+            sys::rados_read_op_exec(
+                op,
                 class.as_ptr(),
                 method.as_ptr(),
                 request.as_ptr().cast(),
                 request.len(),
-                reply.as_mut_ptr().cast(),
-                reply.len(),
-            )
-        })?;
-        reply.truncate(length);
-        Ok(reply)
+                &mut reply,
+                &mut length,
+                ptr::null_mut(),
+            );
+            let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
+            sys::rados_release_read_op(op);
+            let reply = take_buffer(reply, length);
+            check(code).map(|_| reply)
+        }
     }
 }
 
@@ -49,17 +55,4 @@ pub fn write_method(class: &CStr, method: &CStr, request: &[u8]) -> Result<Write
         )
     };
     Ok(op)
-}
-
-/// A structure in Ceph's wire encoding: its version, the oldest that can read it, and its fields.
-pub fn encode(fields: &[&[u8]]) -> Vec<u8> {
-    [&[1, 1][..], &sized(fields.concat())].concat()
-}
-
-pub fn sized(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    [&number(bytes.as_ref().len() as u64), bytes.as_ref()].concat()
-}
-
-pub fn number(value: u64) -> [u8; 4] {
-    u32::try_from(value).unwrap_or(u32::MAX).to_le_bytes()
 }

@@ -5,9 +5,10 @@
 //! which only the caller knows.
 #![allow(unsafe_code)]
 
+mod directory;
 mod ffi;
 mod image;
-mod lock;
+mod lease;
 mod methods;
 mod objects;
 mod pool;
@@ -15,13 +16,15 @@ pub mod process;
 mod rados;
 mod sys;
 mod trash;
+mod wire;
 
+pub use directory::header_object;
 pub use ffi::Errno;
 pub use image::{Image, LockOwner};
-pub use lock::LockMode;
+pub use lease::LeaseMode;
 pub use pool::IoCtx;
 pub use rados::{Config, Rados};
-pub use trash::{TrashSource, Trashed};
+pub use trash::{TrashSource, TrashState, Trashed};
 
 /// The version of librbd's interface, which is not the Ceph release.
 pub fn librbd_version() -> String {

@@ -1,11 +1,14 @@
 //! Plain RADOS objects: attributes and notifications.
 
 use std::ffi::{CStr, c_int};
+use std::ptr;
 use std::time::Duration;
-use std::{ptr, slice};
 
-use super::ffi::{Errno, Result, c_string, check, optional, text_in};
+use super::ffi::{Errno, Result, c_string, check, take_buffer, text_in};
+use super::wire::Reader;
 use super::{IoCtx, sys};
+
+const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 impl IoCtx<'_> {
     pub fn attribute(&self, object: &str, name: &CStr) -> Result<Option<String>> {
@@ -26,11 +29,30 @@ impl IoCtx<'_> {
         }
     }
 
-    pub fn has_object(&self, object: &str) -> Result<bool> {
-        let object = c_string(object)?;
-        // SAFETY: the ioctx is live, `object` is a C string, and both outputs may be null.
-        let code = unsafe { sys::rados_stat(self.raw, object.as_ptr(), ptr::null_mut(), ptr::null_mut()) };
-        Ok(optional(check(code))?.is_some())
+    pub(super) fn object_size(&self, object: &str) -> Result<u64> {
+        let (object, mut size) = (c_string(object)?, 0);
+        // SAFETY: the ioctx is live, `object` is a C string, `size` is valid for a write, and the time
+        // may be null.
+        check(unsafe { sys::rados_stat(self.raw, object.as_ptr(), &mut size, ptr::null_mut()) })?;
+        Ok(size)
+    }
+
+    pub(super) fn read_object(&self, object: &str) -> Result<Vec<u8>> {
+        let (object, mut capacity) = (c_string(object)?, 4096);
+        // One read sees one version of the object, so a buffer that it fills is not continued but grown.
+        while capacity <= MAX_OBJECT_BYTES {
+            let mut data = vec![0_u8; capacity];
+            // SAFETY: the ioctx is live, `object` is a C string and the length is the buffer's.
+            let length = check(unsafe {
+                sys::rados_read(self.raw, object.as_ptr(), data.as_mut_ptr().cast(), data.len(), 0)
+            })?;
+            if length < capacity {
+                data.truncate(length);
+                return Ok(data);
+            }
+            capacity *= 4;
+        }
+        Err(Errno(libc::EFBIG))
     }
 
     /// Sets or removes an attribute, and never creates the object.
@@ -49,8 +71,16 @@ impl IoCtx<'_> {
         op.apply(self, object, 0)
     }
 
+    /// ECANCELED: the attribute is not `old`.
+    pub fn replace_attribute(&self, object: &str, name: &CStr, old: &str, new: &str) -> Result<()> {
+        let op = WriteOp::new()?.if_attribute_is(name, old);
+        // SAFETY: the op is live and copies the name and the value.
+        unsafe { sys::rados_write_op_setxattr(op.0, name.as_ptr(), new.as_ptr().cast(), new.len()) };
+        op.apply(self, object, 0)
+    }
+
     /// Creates an empty object unless it exists, even in a full pool.
-    pub fn force_create(&self, object: &str) -> Result<()> {
+    pub(super) fn force_create(&self, object: &str) -> Result<()> {
         let op = WriteOp::new()?;
         // SAFETY: the op is live, and librados ignores the category.
         unsafe { sys::rados_write_op_create(op.0, 0, ptr::null()) };
@@ -66,16 +96,16 @@ impl IoCtx<'_> {
         let code = unsafe {
             sys::rados_notify2(self.raw, object.as_ptr(), ptr::null(), 0, timeout, &mut reply, &mut length)
         };
-        if reply.is_null() {
+        // SAFETY: the reply is null, or librados allocated it with that length.
+        let reply = unsafe { take_buffer(reply, length) };
+        if reply.is_empty() {
             return check(code).map(|_| Vec::new());
         }
         // A reply comes with ETIMEDOUT too, when only some watchers answered.
-        // SAFETY: librados allocated `length` bytes at `reply`, which are freed once, after the read.
-        unsafe {
-            let clients = decode_acknowledgements(slice::from_raw_parts(reply.cast(), length));
-            sys::rados_buffer_free(reply);
-            clients.ok_or(Errno(libc::EBADMSG))
-        }
+        Reader(&reply).list(|answer| {
+            let (client, _cookie, _payload) = (answer.u64()?, answer.u64()?, answer.sized()?);
+            Ok(client)
+        })
     }
 }
 
@@ -87,6 +117,16 @@ impl WriteOp {
         // SAFETY: takes no arguments.
         let raw = unsafe { sys::rados_create_write_op() };
         if raw.is_null() { Err(Errno(libc::ENOMEM)) } else { Ok(Self(raw)) }
+    }
+
+    /// Makes the op fail with ECANCELED unless the attribute has this value.
+    pub fn if_attribute_is(self, name: &CStr, value: &str) -> Self {
+        const EQUAL: u8 = 1;
+        // SAFETY: the op is live and copies the name and the value.
+        unsafe {
+            sys::rados_write_op_cmpxattr(self.0, name.as_ptr(), EQUAL, value.as_ptr().cast(), value.len());
+        }
+        self
     }
 
     pub fn apply(self, io: &IoCtx, object: &str, flags: c_int) -> Result<()> {
@@ -122,17 +162,4 @@ impl Drop for WriteOp {
         // SAFETY: the only owner frees the op once; sending it moved its steps out.
         unsafe { sys::rados_release_write_op(self.0) }
     }
-}
-
-/// The reply of `rados_notify2`: a count, then for each answer a client id, a cookie and a payload.
-fn decode_acknowledgements(reply: &[u8]) -> Option<Vec<u64>> {
-    let (count, mut rest) = reply.split_first_chunk()?;
-    (0..u32::from_le_bytes(*count))
-        .map(|_| {
-            let (client, tail) = rest.split_first_chunk()?;
-            let (length, tail) = tail.get(size_of::<u64>()..)?.split_first_chunk()?;
-            rest = tail.get(usize::try_from(u32::from_le_bytes(*length)).ok()?..)?;
-            Some(u64::from_le_bytes(*client))
-        })
-        .collect()
 }

@@ -1,7 +1,6 @@
 use std::ptr;
 
-use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
-use super::methods::sized;
+use super::ffi::{Errno, Result, c_string, check, fill_buffer, text_in};
 use super::{Rados, sys};
 use crate::model::Layout;
 
@@ -15,7 +14,8 @@ pub struct IoCtx<'rados> {
 unsafe impl Sync for IoCtx<'_> {}
 
 impl<'rados> IoCtx<'rados> {
-    /// ENOENT: no such pool. The namespace is not checked.
+    /// Looks the name up in the client's copy of the OSD map, which may be old. ENOENT: no such pool. The
+    /// namespace is not checked.
     pub fn open(rados: &'rados Rados, pool: &str, namespace: &str) -> Result<Self> {
         let (pool, namespace, mut raw) = (c_string(pool)?, c_string(namespace)?, ptr::null_mut());
         // SAFETY: the cluster is connected, `pool` is a C string and `raw` is valid for a write.
@@ -65,27 +65,6 @@ impl<'rados> IoCtx<'rados> {
         let name = c_string(name)?;
         // SAFETY: the ioctx is live and `name` is a C string.
         check(unsafe { sys::rbd_remove(self.raw, name.as_ptr()) }).map(drop)
-    }
-
-    /// The name and id of every image.
-    #[doc(alias = "rbd_list2")]
-    pub fn images(&self) -> Result<Vec<(String, String)>> {
-        // SAFETY: the ioctx is live and the count is the buffer's.
-        let mut specs =
-            fill_buffer(16 << 10, |specs, count| unsafe { sys::rbd_list2(self.raw, specs, count) })?;
-        // SAFETY: librbd filled these entries with C strings, which are freed once, after the copy.
-        unsafe {
-            let images = specs.iter().map(|spec| (copy_string(spec.name), copy_string(spec.id))).collect();
-            sys::rbd_image_spec_list_cleanup(specs.as_mut_ptr(), specs.len());
-            Ok(images)
-        }
-    }
-
-    /// The id that the pool's directory has for a name, even if that image does not open.
-    pub fn listed_id(&self, name: &str) -> Result<Option<String>> {
-        let reply = optional(self.read_method("rbd_directory", c"rbd", c"dir_get_id", &sized(name)))?;
-        // After the id's length.
-        Ok(reply.map(|reply| text_in(reply.get(size_of::<u32>()..).unwrap_or_default())))
     }
 
     pub fn has_namespace(&self, name: &str) -> Result<bool> {

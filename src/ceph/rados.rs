@@ -2,7 +2,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
 
-use super::ffi::{Errno, Result, c_string, check, fill_buffer, text_in};
+use super::ffi::{Errno, Result, c_string, check, fill_buffer, take_buffer, text_in};
 use super::sys;
 
 /// A client that is not connected yet. Cluster calls on one can crash, so it has none.
@@ -87,6 +87,40 @@ impl Rados {
         unsafe { sys::rados_get_instance_id(self.raw()) }.cast_signed()
     }
 
+    /// The id and name of every pool, from a monitor. Unlike waiting for the latest OSD map, this ends
+    /// after `rados_mon_op_timeout`.
+    pub fn pools_from_monitor(&self) -> Result<Vec<(i64, String)>> {
+        #[derive(serde::Deserialize)]
+        struct Pool {
+            poolnum: i64,
+            poolname: String,
+        }
+
+        let mut command = [cr#"{"prefix": "osd lspools", "format": "json"}"#.as_ptr()];
+        let (mut reply, mut length) = (ptr::null_mut(), 0);
+        // SAFETY: the handle is connected, the command is one C string, the input is empty, and the status
+        // text may be null. The reply is null, or librados allocated it with that length.
+        let (code, reply) = unsafe {
+            let code = sys::rados_mon_command(
+                self.raw(),
+                command.as_mut_ptr(),
+                command.len(),
+                c"".as_ptr(),
+                0,
+                &mut reply,
+                &mut length,
+                ptr::null_mut(),
+                ptr::null_mut(),
+            );
+            (code, take_buffer(reply, length))
+        };
+        check(code)?;
+        let pools: Vec<Pool> =
+            serde_json::from_str(&String::from_utf8_lossy(&reply)).map_err(|_| Errno(libc::EBADMSG))?;
+        Ok(pools.into_iter().map(|pool| (pool.poolnum, pool.poolname)).collect())
+    }
+
+    /// From the client's copy of the OSD map.
     pub fn pool_name(&self, id: i64) -> Result<String> {
         let name = fill_buffer(256, |buffer: *mut u8, length| {
             // SAFETY: the handle is connected and the length is the buffer's.

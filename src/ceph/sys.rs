@@ -7,13 +7,15 @@ use std::ffi::{c_char, c_int, c_void};
 pub use ::ceph::rados::{
     rados_aio_create_completion, rados_aio_release, rados_aio_write_op_operate, rados_buffer_free,
     rados_cluster_fsid, rados_conf_get, rados_conf_read_file, rados_conf_set, rados_connect,
-    rados_create_write_op, rados_create2, rados_exec, rados_get_instance_id, rados_getxattr,
+    rados_create_read_op, rados_create_write_op, rados_create2, rados_get_instance_id, rados_getxattr,
     rados_ioctx_create, rados_ioctx_destroy, rados_ioctx_get_id, rados_ioctx_set_namespace, rados_ioctx_t,
-    rados_notify2, rados_pool_reverse_lookup, rados_release_write_op, rados_shutdown, rados_stat, rados_t,
-    rados_write_op_assert_exists, rados_write_op_create, rados_write_op_exec, rados_write_op_operate,
-    rados_write_op_rmxattr, rados_write_op_setxattr, rados_write_op_t,
+    rados_mon_command, rados_notify2, rados_pool_reverse_lookup, rados_read, rados_read_op_exec,
+    rados_read_op_operate, rados_release_read_op, rados_release_write_op, rados_shutdown, rados_stat,
+    rados_t, rados_write_op_assert_exists, rados_write_op_cmpxattr, rados_write_op_create,
+    rados_write_op_exec, rados_write_op_operate, rados_write_op_remove, rados_write_op_rmxattr,
+    rados_write_op_setxattr, rados_write_op_t,
 };
-use libc::{size_t, ssize_t, time_t, timespec};
+use libc::{size_t, ssize_t, timespec};
 
 pub type rbd_image_t = *mut c_void;
 pub type rbd_image_options_t = *mut c_void;
@@ -53,19 +55,18 @@ macro_rules! declare {
 }
 
 declare! {
+    const LIBRADOS_CREATE_EXCLUSIVE = 1;
     const LIBRADOS_OPERATION_FULL_FORCE = 128;
     const RBD_IMAGE_OPTION_FORMAT = 0;
     const RBD_IMAGE_OPTION_FEATURES = 1;
     const RBD_IMAGE_OPTION_ORDER = 2;
     const RBD_IMAGE_OPTION_DATA_POOL = 10;
-    const RBD_TRASH_IMAGE_SOURCE_USER = 0;
-    const RBD_TRASH_IMAGE_SOURCE_REMOVING = 3;
+    const RBD_OPERATION_FEATURE_GROUP = 4;
 
     struct rbd_image_info_t {
         size: u64, obj_size: u64, num_objs: u64, order: c_int, block_name_prefix: [c_char; 24],
         parent_pool: i64, parent_name: [[c_char; 32]; 3]
     }
-    struct rbd_image_spec_t { id: *mut c_char, name: *mut c_char }
     struct rbd_linked_image_spec_t {
         pool_id: i64, pool_name: *mut c_char, pool_namespace: *mut c_char, image_id: *mut c_char,
         image_name: *mut c_char, trash: bool
@@ -73,11 +74,11 @@ declare! {
     struct rbd_snap_spec_t { id: u64, namespace_type: c_int, name: *mut c_char }
     struct rbd_snap_info_t { id: u64, size: u64, name: *const c_char }
     struct rbd_image_watcher_t { addr: *mut c_char, id: i64, cookie: u64 }
-    struct rbd_trash_image_info_t {
-        id: *mut c_char, name: *mut c_char, source: c_int, deletion_time: time_t, deferment_end_time: time_t
-    }
 
     fn rados_set_pool_full_try(io: rados_ioctx_t);
+    fn rados_write_op_cmpext(
+        op: rados_write_op_t, bytes: *const c_char, length: size_t, offset: u64, result: *mut c_int
+    );
     fn rbd_version(major: *mut c_int, minor: *mut c_int, extra: *mut c_int);
 
     fn rbd_image_options_create(options: *mut rbd_image_options_t);
@@ -86,8 +87,6 @@ declare! {
     fn rbd_image_options_set_uint64(options: rbd_image_options_t, name: c_int, value: u64) -> c_int;
     fn rbd_create4(io: rados_ioctx_t, name: *const c_char, size: u64, options: rbd_image_options_t) -> c_int;
     fn rbd_remove(io: rados_ioctx_t, name: *const c_char) -> c_int;
-    fn rbd_list2(io: rados_ioctx_t, images: *mut rbd_image_spec_t, count: *mut size_t) -> c_int;
-    fn rbd_image_spec_list_cleanup(images: *mut rbd_image_spec_t, count: size_t);
     fn rbd_namespace_exists(io: rados_ioctx_t, name: *const c_char, exists: *mut bool) -> c_int;
     fn rbd_namespace_list(io: rados_ioctx_t, names: *mut c_char, size: *mut size_t) -> c_int;
     fn rbd_pool_metadata_list(
@@ -99,6 +98,9 @@ declare! {
     fn rbd_open_read_only(
         io: rados_ioctx_t, name: *const c_char, image: *mut rbd_image_t, snapshot: *const c_char
     ) -> c_int;
+    fn rbd_open_by_id_read_only(
+        io: rados_ioctx_t, id: *const c_char, image: *mut rbd_image_t, snapshot: *const c_char
+    ) -> c_int;
     fn rbd_close(image: rbd_image_t) -> c_int;
     fn rbd_resize2(
         image: rbd_image_t, size: u64, allow_shrink: bool, progress: librbd_progress_fn_t, data: *mut c_void
@@ -106,6 +108,7 @@ declare! {
     fn rbd_stat(image: rbd_image_t, info: *mut rbd_image_info_t, size: size_t) -> c_int;
     fn rbd_get_old_format(image: rbd_image_t, old: *mut u8) -> c_int;
     fn rbd_get_features(image: rbd_image_t, features: *mut u64) -> c_int;
+    fn rbd_get_op_features(image: rbd_image_t, features: *mut u64) -> c_int;
     fn rbd_get_id(image: rbd_image_t, id: *mut c_char, size: size_t) -> c_int;
     fn rbd_get_data_pool_id(image: rbd_image_t) -> i64;
     fn rbd_get_create_timestamp(image: rbd_image_t, time: *mut timespec) -> c_int;
@@ -123,10 +126,6 @@ declare! {
     ) -> ssize_t;
 
     fn rbd_trash_move(io: rados_ioctx_t, name: *const c_char, delay: u64) -> c_int;
-    fn rbd_trash_get(io: rados_ioctx_t, id: *const c_char, entry: *mut rbd_trash_image_info_t) -> c_int;
-    fn rbd_trash_get_cleanup(entry: *mut rbd_trash_image_info_t);
-    fn rbd_trash_list(io: rados_ioctx_t, entries: *mut rbd_trash_image_info_t, count: *mut size_t) -> c_int;
-    fn rbd_trash_list_cleanup(entries: *mut rbd_trash_image_info_t, count: size_t);
     fn rbd_trash_remove(io: rados_ioctx_t, id: *const c_char, force: bool) -> c_int;
     fn rbd_trash_restore(io: rados_ioctx_t, id: *const c_char, name: *const c_char) -> c_int;
 }

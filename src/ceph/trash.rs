@@ -1,81 +1,134 @@
+//! A pool's trash. librbd changes it; we read it through the OSD's `rbd` class, because librbd shows
+//! neither the state of an entry nor the entries of removals, and lists only all at once.
+
 use jiff::Timestamp;
 
-use super::ffi::{Result, c_string, check, copy_string, fill_buffer, optional};
+use super::ffi::{Errno, Result, c_string, check, optional};
+use super::methods::write_method;
+use super::wire::{Reader, sized};
 use super::{IoCtx, sys};
+
+const TRASH: &str = "rbd_trash";
+const ENTRIES_PER_REQUEST: usize = 512;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TrashSource {
     User,
-    /// `rbd_remove` passes images through the trash; this one's removal has begun.
-    Removing,
+    /// `rbd_remove` passes images through the trash.
+    Removal,
     /// Mirroring, migration, or a parent kept for its clones.
     Other,
 }
 
-#[derive(Debug, Clone)]
+/// Any state but `Normal` means that a change is under way, or was interrupted. The values are the OSD's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TrashState {
+    Normal = 0,
+    Moving = 1,
+    Removing = 2,
+    Restoring = 3,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Trashed {
     pub name: String,
     pub id: String,
     pub source: TrashSource,
+    pub state: TrashState,
     pub deleted: Timestamp,
     pub expires: Timestamp,
 }
 
-/// # Safety
-/// librbd filled `raw`, and it has not been cleaned up.
-unsafe fn copy_entry(raw: &sys::rbd_trash_image_info_t) -> Trashed {
-    // SAFETY: both are C strings by the caller's promise.
-    let (name, id) = unsafe { (copy_string(raw.name), copy_string(raw.id)) };
-    let source = match raw.source {
-        sys::RBD_TRASH_IMAGE_SOURCE_USER => TrashSource::User,
-        sys::RBD_TRASH_IMAGE_SOURCE_REMOVING => TrashSource::Removing,
-        _ => TrashSource::Other,
-    };
-    let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
-    Trashed { name, id, source, deleted: time(raw.deletion_time), expires: time(raw.deferment_end_time) }
+impl Trashed {
+    fn decode(id: String, reader: &mut Reader) -> Result<Self> {
+        let mut fields = reader.structure()?;
+        let source = match fields.u8()? {
+            0 => TrashSource::User,
+            3 => TrashSource::Removal,
+            _ => TrashSource::Other,
+        };
+        let name = fields.text()?;
+        let mut time = || {
+            let (seconds, _nanoseconds) = (fields.u32()?, fields.u32()?);
+            Timestamp::from_second(seconds.into()).map_err(|_| Errno::INVALID)
+        };
+        let (deleted, expires) = (time()?, time()?);
+        // Entries from before Ceph 14 have no state.
+        let (source, state) = match fields.u8().unwrap_or(0) {
+            0 => (source, TrashState::Normal),
+            1 => (source, TrashState::Moving),
+            2 => (source, TrashState::Removing),
+            3 => (source, TrashState::Restoring),
+            // We leave alone what we do not understand.
+            _ => (TrashSource::Other, TrashState::Normal),
+        };
+        Ok(Self { name, id, source, state, deleted, expires })
+    }
 }
 
 impl IoCtx<'_> {
-    /// Checks neither watchers nor snapshots. EOPNOTSUPP: format 1.
+    /// Writes the entry as `Moving`, removes the id object and the directory's entry, and makes the entry
+    /// `Normal`. An entry that the image already has is kept, with its old times.
+    ///
+    /// Checks neither watchers, snapshots nor groups. EOPNOTSUPP: format 1.
     pub fn trash_move(&self, name: &str, period_seconds: u64) -> Result<()> {
         let name = c_string(name)?;
         // SAFETY: the ioctx is live and `name` is a C string.
         check(unsafe { sys::rbd_trash_move(self.raw, name.as_ptr(), period_seconds) }).map(drop)
     }
 
-    pub fn trash_get(&self, id: &str) -> Result<Option<Trashed>> {
-        let (id, mut raw) = (c_string(id)?, sys::rbd_trash_image_info_t::default());
-        // SAFETY: the ioctx is live, `id` is a C string and `raw` is valid for a write.
-        let found = optional(check(unsafe { sys::rbd_trash_get(self.raw, id.as_ptr(), &mut raw) }))?;
-        // SAFETY: on success librbd filled the entry, which is freed once, after the copy.
-        Ok(found.map(|_| unsafe {
-            let entry = copy_entry(&raw);
-            sys::rbd_trash_get_cleanup(&mut raw);
-            entry
-        }))
+    /// On a full pool librbd cannot create the trash, through which even a removal passes.
+    pub fn force_create_trash(&self) -> Result<()> {
+        self.force_create(TRASH)
     }
 
-    /// Leaves out images that are being removed.
-    pub fn trash_list(&self) -> Result<Vec<Trashed>> {
-        // SAFETY: the ioctx is live and the count is the buffer's.
-        let mut raw =
-            fill_buffer(256, |entries, count| unsafe { sys::rbd_trash_list(self.raw, entries, count) })?;
-        // SAFETY: librbd filled these entries, which are freed once, after the copy.
-        unsafe {
-            let entries = raw.iter().map(|entry| copy_entry(entry)).collect();
-            sys::rbd_trash_list_cleanup(raw.as_mut_ptr(), raw.len());
-            Ok(entries)
+    pub fn trash_get(&self, id: &str) -> Result<Option<Trashed>> {
+        let reply = optional(self.read_method(TRASH, c"rbd", c"trash_get", &sized(id)))?;
+        reply.map(|reply| Trashed::decode(id.to_owned(), &mut Reader(&reply))).transpose()
+    }
+
+    /// Shows every entry to `visit`, in order of id, with only a few in memory at a time.
+    pub fn trash_scan(&self, mut visit: impl FnMut(Trashed)) -> Result<()> {
+        let mut after = String::new();
+        loop {
+            let request = [&sized(&after)[..], &(ENTRIES_PER_REQUEST as u64).to_le_bytes()].concat();
+            let Some(reply) = optional(self.read_method(TRASH, c"rbd", c"trash_list", &request))? else {
+                return Ok(());
+            };
+            let entries = Reader(&reply).list(|entry| Trashed::decode(entry.text()?, entry))?;
+            let next = entries.get(ENTRIES_PER_REQUEST - 1).map(|last| last.id.clone());
+            entries.into_iter().for_each(&mut visit);
+            let Some(next) = next else { return Ok(()) };
+            after = next;
         }
     }
 
-    /// EPERM: the period has not ended and `force` is not set.
+    pub fn trash_find(&self, is_wanted: impl Fn(&Trashed) -> bool) -> Result<Vec<Trashed>> {
+        let mut found = Vec::new();
+        self.trash_scan(|entry| found.extend(Some(entry).filter(&is_wanted)))?;
+        Ok(found)
+    }
+
+    /// ESTALE: the entry has meanwhile gone to a third state.
+    pub fn trash_set_state(&self, id: &str, from: TrashState, to: TrashState) -> Result<()> {
+        let request = [sized(id), vec![to as u8, from as u8]].concat();
+        write_method(c"rbd", c"trash_state_set", &request)?.apply(self, TRASH, 0)
+    }
+
+    /// Removes the entry, and leaves the image as it is.
+    pub fn trash_forget(&self, id: &str) -> Result<()> {
+        write_method(c"rbd", c"trash_remove", &sized(id))?.apply(self, TRASH, 0)
+    }
+
+    /// Takes a `Normal` or `Removing` entry. EPERM: the period has not ended and `force` is not set.
     pub fn trash_remove(&self, id: &str, force: bool) -> Result<()> {
         let id = c_string(id)?;
         // SAFETY: the ioctx is live and `id` is a C string.
         check(unsafe { sys::rbd_trash_remove(self.raw, id.as_ptr(), force) }).map(drop)
     }
 
-    /// EEXIST: the name is taken.
+    /// Takes a `Normal` or `Restoring` entry. EEXIST: another image has an id object of this name. A name
+    /// that is only in the directory goes unnoticed.
     pub fn trash_restore(&self, id: &str, name: &str) -> Result<()> {
         let (id, name) = (c_string(id)?, c_string(name)?);
         // SAFETY: the ioctx is live and both are C strings.

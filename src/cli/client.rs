@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgGroup, Args, Subcommand};
 use tonic::{Code, Status};
 
 use super::flags::{OutputFormat, at_least_a_second, duration};
 use super::{Exit, Failure, HELP, output};
 use crate::client::{self, Client, DEFAULT_ENDPOINT, Tls, with_timeout};
-use crate::model::{ImageRef, Key, Monitors, Pool, Size, User, size};
+use crate::model::{ImageId, ImageRef, Key, Monitors, Pool, PoolName, Size, User, size};
 use crate::v1;
 
 #[derive(Subcommand)]
@@ -23,14 +24,14 @@ pub enum Command {
         #[arg(long, short, allow_hyphen_values = true)]
         size: Size,
         /// Comma-separated, or "none" [default: layering]
-        #[arg(long, visible_alias = "feature", value_name = "LIST")]
+        #[arg(long, visible_alias = "feature", value_name = "LIST", value_parser = NonEmptyStringValueParser::new())]
         features: Vec<String>,
         /// [default: 4Mi]
         #[arg(long, value_name = "SIZE", value_parser = size::parse_typed)]
         object_size: Option<u64>,
         /// Keep the data in another pool, such as an erasure-coded one
         #[arg(long, value_name = "POOL")]
-        data_pool: Option<String>,
+        data_pool: Option<PoolName>,
     },
     /// Describe an image
     Info(ImageArguments),
@@ -50,7 +51,7 @@ pub enum Command {
         allow_bound: bool,
         /// Refuse an image with another id
         #[arg(long, value_name = "ID")]
-        expected_id: Option<String>,
+        expected_id: Option<ImageId>,
     },
     /// Remove an image, or move it to the trash
     Delete {
@@ -67,7 +68,7 @@ pub enum Command {
         allow_bound: bool,
         /// Refuse an image with another id
         #[arg(long, value_name = "ID")]
-        expected_id: Option<String>,
+        expected_id: Option<ImageId>,
     },
     /// Bring an image back from the trash
     Restore {
@@ -75,7 +76,7 @@ pub enum Command {
         target: ImageArguments,
         /// The entry in `list --trash`; with it, the image may get a new name
         #[arg(long)]
-        id: Option<String>,
+        id: Option<ImageId>,
     },
     /// List a pool's images
     List {
@@ -199,7 +200,6 @@ async fn call(
     timeout: Duration,
 ) -> tonic::Result<output::Report> {
     let int64 = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
-    let text = |value: &Option<String>| value.clone().unwrap_or_default();
     Ok(match command {
         Command::Create { target, size, features, object_size, data_pool } => {
             let names = features.iter().filter(|list| *list != "none").cloned().collect();
@@ -209,7 +209,7 @@ async fn call(
                 cluster,
                 features: (!features.is_empty()).then_some(v1::Features { names }),
                 object_size_bytes: object_size.map_or(0, int64),
-                data_pool: text(data_pool),
+                data_pool: text(data_pool.as_ref()),
             };
             output::created(
                 &target.image,
@@ -230,7 +230,7 @@ async fn call(
                 cluster,
                 allow_shrink: *allow_shrink,
                 allow_bound: *allow_bound,
-                expected_id: guard(expected_id)?,
+                expected_id: text(expected_id.as_ref()),
             };
             output::resized(
                 &target.image,
@@ -243,7 +243,7 @@ async fn call(
                 cluster,
                 allow_missing: *allow_missing,
                 allow_bound: *allow_bound,
-                expected_id: guard(expected_id)?,
+                expected_id: text(expected_id.as_ref()),
                 trash_period: trash_period.and_then(|period| period.try_into().ok()),
             };
             output::deleted(
@@ -252,8 +252,11 @@ async fn call(
             )
         }
         Command::Restore { target, id } => {
-            let request =
-                v1::RestoreImageRequest { image: Some((&target.image).into()), cluster, id: text(id) };
+            let request = v1::RestoreImageRequest {
+                image: Some((&target.image).into()),
+                cluster,
+                id: text(id.as_ref()),
+            };
             output::restored(
                 &target.image,
                 client.restore_image(with_timeout(request, timeout)).await?.into_inner(),
@@ -269,12 +272,10 @@ async fn call(
     })
 }
 
-/// On the wire an empty id means "any", which is not what `--expected-id "$UNSET"` meant.
-fn guard(expected_id: &Option<String>) -> tonic::Result<String> {
-    match expected_id.as_deref() {
-        Some("") => Err(Status::invalid_argument("--expected-id is empty")),
-        id => Ok(id.unwrap_or_default().to_owned()),
-    }
+/// On the wire an empty value means "any" or "the default". That is not what `--id "$UNSET"` meant, so
+/// these flags have types that refuse to be empty.
+fn text(value: Option<&impl ToString>) -> String {
+    value.map(ToString::to_string).unwrap_or_default()
 }
 
 fn failure(status: &Status, endpoint: &str) -> Failure {

@@ -28,7 +28,7 @@ pub fn code(reason: Reason) -> Code {
         | Unsupported
         | ClusterNotConfigured
         | ClusterMismatch => Code::FailedPrecondition,
-        ImageLocked => Code::Aborted,
+        ImageLocked | PoolRenamed => Code::Aborted,
         ClusterUnreachable | KubernetesUnavailable | CephTimeout | ClientBlocklisted => Code::Unavailable,
         CephAuthFailed => Code::Unauthenticated,
         CephPermissionDenied | PoolNotAllowed | ClientNotAllowed | ReadOnly => Code::PermissionDenied,

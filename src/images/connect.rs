@@ -31,6 +31,8 @@ const TUNING: &[(&str, &str, bool)] = &[
     // Ask every address at once, so that a monitor out of quorum costs no time.
     ("mon_client_hunt_parallel", "16", true),
     ("mon_client_hunt_interval", "1", true),
+    // Otherwise one slow OSD makes a resize mark the object map invalid, and report success.
+    ("rbd_invalidate_object_map_on_timeout", "false", false),
     // We move no data: caches would only cost time and memory.
     ("rbd_cache", "false", true),
     ("rbd_plugins", "", false),
@@ -133,8 +135,8 @@ pub fn connect(settings: &ImageSettings, credentials: Option<&Credentials>) -> R
     let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
     let patience = settings.ceph_timeout.min(CONNECT_TIMEOUT);
     set("client_mount_timeout", &seconds(patience))?;
-    set("rados_mon_op_timeout", &seconds(settings.ceph_timeout))?;
-    set("rados_osd_op_timeout", &seconds(settings.ceph_timeout))?;
+    set("rados_mon_op_timeout", &seconds(settings.request_timeout()))?;
+    set("rados_osd_op_timeout", &seconds(settings.request_timeout()))?;
     set("mon_host", &live_addresses(&monitors, patience)?.to_string())?;
     config.connect().map_err(|errno| explain(errno, &monitors, user))
 }

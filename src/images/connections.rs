@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use super::blocking::blocking;
 use super::connect::connect;
-use super::runner::blocking;
 use super::threads::{Spare, Threads};
 use super::{ImageSettings, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Rados;

@@ -1,13 +1,11 @@
-use std::sync::OnceLock;
-
 use strum::{EnumIter, IntoStaticStr};
-use tokio_util::sync::CancellationToken;
 
-use super::errors::{JobResult, refuse};
-use super::{Guard, ImageSettings, Policy};
-use crate::ceph::{IoCtx, Rados};
-use crate::model::{ImageInfo, ImageRef, Pool, Reason, Result};
+use super::Policy;
+use super::context::JobContext;
+use super::errors::JobResult;
+use crate::model::{Pool, Result};
 
+/// A job's name in metrics and in the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Operation {
@@ -22,20 +20,23 @@ pub enum Operation {
     Purge,
 }
 
-impl Operation {
-    pub fn is_change(self) -> bool {
-        matches!(self, Self::Create | Self::Resize | Self::Delete | Self::Restore | Self::Purge)
-    }
-
-    pub fn is_removal(self) -> bool {
-        matches!(self, Self::Delete | Self::Purge)
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobKind {
+    Read,
+    /// Refused by `--read-only`, logged, and run after this process's earlier changes to the image.
+    Change,
+    /// A change that can take hours, and so has threads of its own.
+    Removal,
 }
 
-/// One operation. `run` blocks, and must be safe to repeat after a failure at any point.
+/// One operation. `run` blocks.
 pub trait Job: Send + Sync + 'static {
     type Output: Send + 'static;
     const OPERATION: Operation;
+    const KIND: JobKind;
+    /// Whether to run the job again after a transient failure, which may come at any point of `run`.
+    /// Every job waits for another sidecar's lease, since it has written nothing by then.
+    const MAY_RETRY: bool;
 
     /// The pool, and the image if the job is about one.
     fn subject(&self) -> (&Pool, Option<&str>);
@@ -47,9 +48,9 @@ pub trait Job: Send + Sync + 'static {
 
     fn run(&self, context: &JobContext) -> JobResult<Self::Output>;
 
-    /// Lets a job answer before it has cleaned up, if that waits for nothing and nobody can see it.
-    fn run_and_answer(&self, context: &JobContext, answer: impl FnOnce(JobResult<Self::Output>)) {
-        answer(self.run(context));
+    /// The memory that the job takes, in ordinary calls.
+    fn weight(&self) -> u32 {
+        if Self::KIND == JobKind::Removal { 2 } else { 1 }
     }
 
     fn requested_size(&self) -> Option<u64> {
@@ -67,30 +68,4 @@ pub struct Summary {
     pub outcome: &'static str,
     pub size_before: Option<u64>,
     pub size_after: Option<u64>,
-}
-
-/// What a job works with.
-pub struct JobContext<'a> {
-    pub rados: &'a Rados,
-    pub fsid: &'a str,
-    pub io: &'a IoCtx<'a>,
-    pub settings: &'a ImageSettings,
-    /// Cancelled when the caller has stopped waiting.
-    pub abandoned: &'a CancellationToken,
-    /// The image as it was before this call first wrote to it. A write that timed out may have
-    /// landed, and the retry must report it as this call's work.
-    pub before_write: &'a OnceLock<ImageInfo>,
-    pub guard: Option<&'a dyn Guard>,
-}
-
-impl JobContext<'_> {
-    /// Call before trashing, removing or shrinking the image.
-    pub fn ask_guard(&self, image: &ImageRef) -> JobResult<()> {
-        let Some(guard) = self.guard else { return Ok(()) };
-        let answer = self.abandoned.run_until_cancelled(guard.approve(self.fsid, image));
-        match tokio::runtime::Handle::current().block_on(answer) {
-            Some(answer) => Ok(answer?),
-            None => refuse(Reason::Cancelled, "the caller left before the change began"),
-        }
-    }
 }

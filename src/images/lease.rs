@@ -1,16 +1,19 @@
 //! Orders changes to one image across processes.
 //!
 //! librbd compares a new size with the one it read at open, and the OSD then stores it unchecked. So
-//! of two racing grows the smaller can land last, unless both take this lease before they open.
+//! of two racing grows the smaller can land last, unless both take this lease before they open. A create,
+//! a delete and a restore are several writes each, which must not interleave either.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
+use super::context::JobContext;
 use super::errors::{JobError, JobResult, refuse};
-use super::job::JobContext;
-use crate::ceph::{Errno, LockMode};
-use crate::model::{Error, Reason};
+use crate::ceph::{Errno, LeaseMode};
+use crate::model::Reason;
 
 /// Every release must agree on this name, or they would not exclude each other.
 const OBJECT_PREFIX: &str = "rbd_sidecar_lease.";
@@ -27,12 +30,29 @@ pub enum IfPoolIsFull {
 
 pub struct Lease<'a> {
     context: &'a JobContext<'a>,
-    /// `None` when going ahead without the lease.
-    object: Option<&'a str>,
+    /// The job's pool and image. A process runs one change at a time for each, so no two of its jobs
+    /// share this, and a retry can take again a lease that it left behind.
+    holder: String,
+    /// One for each name held. Empty when going ahead without the lease.
+    objects: Mutex<Vec<String>>,
     taken: Instant,
 }
 
 impl Lease<'_> {
+    /// Holds another name too, until the end of the job. Does not wait for another holder.
+    pub fn extend_to(&self, name: &str) -> JobResult<()> {
+        let object = format!("{OBJECT_PREFIX}{name}");
+        if crate::fault::skips_lease() || self.objects.lock().contains(&object) {
+            return Ok(());
+        }
+        match self.request(&object, LeaseMode::TakeOrRenew) {
+            Err(Errno::BUSY) => {
+                refuse(Reason::ImageLocked, "another sidecar is changing the image; try again")
+            }
+            taken => Ok(taken.map(|()| self.objects.lock().push(object))?),
+        }
+    }
+
     /// Call just before the write: what was read under the lease holds only if it never lapsed.
     pub fn confirm(&self) -> JobResult<()> {
         crate::fault::hold_at("before-confirm");
@@ -41,26 +61,34 @@ impl Lease<'_> {
         }
         // A fresh lease needs no renewal to cover the write.
         let is_fresh = self.taken.elapsed() < self.context.settings.lease_time / RENEWALS;
-        match self
-            .object
-            .filter(|_| is_fresh)
-            .map_or_else(|| self.renew(), |object| self.context.io.check_lock(object))
-        {
+        match if is_fresh { self.check() } else { self.renew() } {
             Err(Errno::NOT_FOUND | Errno::BUSY) => {
-                refuse(Reason::ImageLocked, "our lease on the image lapsed; try again")
+                return refuse(Reason::ImageLocked, "our lease on the image lapsed; try again");
             }
-            held => Ok(held?),
+            held => held?,
         }
+        self.context.check_pool_name()
     }
 
     pub fn is_waived(&self) -> bool {
-        self.object.is_none()
+        self.objects.lock().is_empty()
+    }
+
+    /// A copy, so that nothing waits for the mutex while a request hangs.
+    fn objects(&self) -> Vec<String> {
+        self.objects.lock().clone()
+    }
+
+    fn check(&self) -> Result<(), Errno> {
+        self.objects().iter().try_for_each(|object| self.context.io.check_lease(object, &self.holder))
     }
 
     fn renew(&self) -> Result<(), Errno> {
-        self.object.map_or(Ok(()), |object| {
-            self.context.io.lock(object, self.context.settings.lease_time, LockMode::RenewOnly)
-        })
+        self.objects().iter().try_for_each(|object| self.request(object, LeaseMode::RenewOnly))
+    }
+
+    fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
+        self.context.io.lease(object, &self.holder, self.context.settings.lease_time, mode)
     }
 }
 
@@ -71,29 +99,18 @@ pub fn with_lease<T>(
     if_full: IfPoolIsFull,
     work: impl FnOnce(&Lease) -> JobResult<T>,
 ) -> JobResult<T> {
-    let taken = Instant::now();
-    let without_lease = Lease { context, object: None, taken };
-    if crate::fault::skips_lease() {
-        return work(&without_lease);
-    }
-    let object = format!("{OBJECT_PREFIX}{name}");
-    match context.io.lock(&object, context.settings.lease_time, LockMode::TakeOrRenew) {
-        Err(Errno::BUSY) => {
-            return refuse(Reason::ImageLocked, "another sidecar is changing the image; try again");
-        }
-        Err(Errno(libc::ENOSPC | libc::EDQUOT)) if if_full == IfPoolIsFull::GoAhead => {
-            return work(&without_lease);
-        }
-        locked => locked?,
+    let holder = format!("{}/{name}", context.pool);
+    let lease = &Lease { context, holder, objects: Mutex::default(), taken: Instant::now() };
+    match lease.extend_to(name) {
+        Err(JobError::Ceph(Errno(libc::ENOSPC | libc::EDQUOT))) if if_full == IfPoolIsFull::GoAhead => {}
+        taken => taken?,
     }
 
-    let lease = &Lease { context, object: Some(&object), taken };
     let outcome = thread::scope(|scope| {
         let (_stop, stopped) = mpsc::channel::<()>();
         let keep_renewing = move || {
-            while stopped.recv_timeout(context.settings.lease_time / RENEWALS)
-                == Err(RecvTimeoutError::Timeout)
-            {
+            let interval = context.settings.lease_time / RENEWALS;
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 if let Err(errno) = lease.renew() {
                     tracing::warn!(image = name, %errno, "cannot renew the lease on an image");
                 }
@@ -101,15 +118,14 @@ pub fn with_lease<T>(
         };
         match thread::Builder::new().name("lease".into()).spawn_scoped(scope, keep_renewing) {
             Ok(_) => work(lease),
-            Err(error) => {
-                Err(Error::new(Reason::Overloaded, format!("cannot start a thread: {error}")).into())
-            }
+            Err(error) => refuse(Reason::Overloaded, format!("cannot start a thread: {error}")),
         }
     });
     // A write that timed out may still land, so others had better wait until the lease runs out.
-
     if !matches!(outcome, Err(JobError::Ceph(Errno::TIMED_OUT))) {
-        let _ = context.io.unlock(&object);
+        for object in lease.objects() {
+            let _ = context.io.release_lease(&object, &lease.holder);
+        }
     }
     outcome
 }

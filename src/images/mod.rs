@@ -1,21 +1,23 @@
 //! The image operations and the rules that hold for them at every door.
 //!
 //! An operation is a [`Job`]: blocking code that sees one pool. [`Images::run`] gives it a
-//! connection, a thread, a lock, retries, a deadline, metrics and a line in the log.
+//! connection, a thread, its turn, retries, a deadline, metrics and a line in the log.
 
+mod blocking;
 mod connect;
 mod connections;
+mod context;
 mod errors;
 mod guard;
 mod job;
 mod jobs;
 mod lease;
-mod locks;
 mod policy;
 mod probe;
 mod purger;
 mod runner;
 mod threads;
+mod turns;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,6 +56,13 @@ pub struct ImageSettings {
     pub max_connections: usize,
 }
 
+impl ImageSettings {
+    /// `ceph_timeout` as librados takes it, in whole seconds.
+    fn request_timeout(&self) -> Duration {
+        Duration::from_secs(self.ceph_timeout.as_secs().max(1))
+    }
+}
+
 /// The cluster that a call is meant for.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -77,7 +86,7 @@ pub struct Images {
     settings: Arc<ImageSettings>,
     metrics: Arc<Metrics>,
     connections: Connections,
-    locks: locks::Locks,
+    turns: turns::Turns,
     admission: Semaphore,
     purges: purger::Pending,
     /// Jobs, which outlive callers that give up.
@@ -91,7 +100,7 @@ impl Images {
             connections: Connections::new(settings.clone(), metrics.clone()),
             settings,
             metrics,
-            locks: Default::default(),
+            turns: Default::default(),
             admission: Semaphore::new(MAX_CALLS),
             purges: Default::default(),
             tasks: TaskTracker::new(),
@@ -113,7 +122,7 @@ impl Images {
     /// The monitors in the server's own configuration, as it reads now.
     pub async fn own_monitors(&self) -> Result<Monitors> {
         let settings = self.settings.clone();
-        runner::blocking(move || settings.own_cluster.monitors()).await
+        blocking::blocking(move || settings.own_cluster.monitors()).await
     }
 
     /// Reports "not ready" until the server's own cluster, if it has one, has answered once.

@@ -1,4 +1,4 @@
-//! Decides when to purge the trash. `jobs::purge` decides what.
+//! Decides when to purge the trash. `jobs::scan_trash` decides what.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::jobs::{Namespaces, Purge, ScanTrash};
+use super::jobs::{Namespaces, Purge, Rescue, ScanTrash};
 use super::{Call, Images, Target};
 use crate::model::{Pool, Result};
 
@@ -55,8 +55,12 @@ impl Images {
     }
 
     async fn purge(self: &Arc<Self>, target: &Target, pool: &Pool) -> Result<()> {
-        for entry in self.run(call(target), ScanTrash(pool.clone())).await? {
-            // The job logs its own outcome, and one entry that cannot go must not keep the others.
+        let findings = self.run(call(target), ScanTrash(pool.clone())).await?;
+        // Each job logs its own outcome, and one that fails must not keep the others.
+        for entry in findings.in_use {
+            let _ = self.run(call(target), Rescue { pool: pool.clone(), entry }).await;
+        }
+        for entry in findings.expired {
             let _ = self.run(call(target), Purge::new(pool.clone(), entry)).await;
         }
         Ok(())

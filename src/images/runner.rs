@@ -1,20 +1,21 @@
 //! Takes a job from the caller to a thread and back.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::blocking::{blocking, crashed};
 use super::connections::{CephConnection, Slot};
+use super::context::{History, JobContext};
 use super::errors::{JobError, check_pool_exists, explain, open_pool};
-use super::job::{Job, JobContext, Summary};
+use super::job::{Job, JobKind, Summary};
 use super::{Call, Images, MAX_CALLS, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Errno;
-use crate::model::{Error, ImageInfo, Reason, Result};
+use crate::model::{Error, Reason, Result};
 
 const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(100))
@@ -42,13 +43,13 @@ struct Running<J> {
     abandoned: CancellationToken,
     stage: Mutex<Stage>,
     last_failure: Mutex<Option<Error>>,
-    before_write: OnceLock<ImageInfo>,
+    history: History,
 }
 
 #[derive(Clone, Copy)]
 enum Stage {
     Connecting,
-    Locking,
+    BehindAnotherChange,
     Queued,
     InCeph,
 }
@@ -56,7 +57,7 @@ enum Stage {
 impl Images {
     /// Runs the job, and answers by the deadline whatever Ceph does.
     ///
-    /// A C call cannot be cancelled. So the job has a task of its own, which keeps the image's lock
+    /// A C call cannot be cancelled. So the job has a task of its own, which keeps the image's turn
     /// and logs the true outcome even after the caller has gone.
     pub async fn run<J: Job>(self: &Arc<Self>, call: Call, job: J) -> Result<J::Output> {
         let timer = self.metrics.time_operation(J::OPERATION.into());
@@ -69,7 +70,7 @@ impl Images {
             abandoned: CancellationToken::new(),
             stage: Mutex::new(Stage::Queued),
             last_failure: Mutex::default(),
-            before_write: OnceLock::new(),
+            history: History::default(),
         });
         let _abandon_on_return = running.abandoned.clone().drop_guard();
         let task = self.tasks.spawn({
@@ -90,9 +91,11 @@ impl Images {
 }
 
 impl<J: Job> Running<J> {
+    const IS_CHANGE: bool = !matches!(J::KIND, JobKind::Read);
+
     async fn admit_and_retry(self: &Arc<Self>) -> Result<J::Output> {
         let Images { settings, metrics, connections, admission, .. } = &*self.images;
-        if J::OPERATION.is_change() {
+        if Self::IS_CHANGE {
             settings.policy.check_writable()?;
         }
         settings.policy.check_pool(self.job.subject().0.name.as_str())?;
@@ -123,7 +126,7 @@ impl<J: Job> Running<J> {
             let delay = if is_leased {
                 lease_polls.next()
             } else {
-                retries.next().filter(is_due).map(|(delay, _)| delay)
+                retries.next().filter(|retry| J::MAY_RETRY && is_due(retry)).map(|(delay, _)| delay)
             };
             let Some(delay) = delay else {
                 return Err(error);
@@ -154,58 +157,65 @@ impl<J: Job> Running<J> {
             );
             return Err(Error::new(Reason::ClusterMismatch, message));
         }
-        let _lock = match self.job.subject() {
-            (pool, Some(name)) if J::OPERATION.is_change() => {
+        let _turn = match self.job.subject() {
+            (pool, Some(name)) if Self::IS_CHANGE => {
                 let since = Instant::now();
-                let lock =
-                    self.wait(Stage::Locking, self.images.locks.lock(&connection.fsid, pool, name)).await;
+                let turn = self
+                    .wait(Stage::BehindAnotherChange, self.images.turns.take(&connection.fsid, pool, name))
+                    .await;
                 metrics.waited_for_lock("process", since.elapsed());
-                Some(lock?)
+                Some(turn?)
             }
             _ => None,
         };
-        let _thread = self.wait(Stage::Queued, slot.threads.take(J::OPERATION)).await?;
+        let _thread = self.wait(Stage::Queued, slot.threads.take(J::KIND, self.job.weight())).await?;
 
         *self.stage.lock() = Stage::InCeph;
         let _in_flight = metrics.count_in_flight();
         let (running, share) = (self.clone(), connection.clone());
-        let (answer, answered) = oneshot::channel();
-        tokio::task::spawn_blocking(move || running.work(&share, |result| drop(answer.send(result))));
-        let result = answered.await.unwrap_or_else(|_| Err(crashed("see the server's log")));
+        let result = blocking(move || running.work(&share)).await;
         let reason = result.as_ref().err().map(|error| error.reason);
         if reason == Some(Reason::CephTimeout) {
             slot.threads.note_timeout();
         }
-        // A new client cures blocklisting, and picks up a new key, new caps and new monitors.
-        if let Some(Reason::ClientBlocklisted | Reason::CephTimeout | Reason::CephPermissionDenied) = reason {
+        // A new client cures blocklisting, and picks up a new key, new caps, new monitors and new pool names.
+        if let Some(
+            Reason::ClientBlocklisted
+            | Reason::CephTimeout
+            | Reason::CephPermissionDenied
+            | Reason::PoolRenamed,
+        ) = reason
+        {
             slot.discard(&connection);
         }
         result
     }
 
-    fn work(&self, connection: &CephConnection, answer: impl FnOnce(Result<J::Output>)) {
+    fn work(&self, connection: &CephConnection) -> Result<J::Output> {
         let (CephConnection { rados, fsid, .. }, (pool, _)) = (connection, self.job.subject());
-        let io = &match open_pool(rados, pool) {
-            Ok(io) => io,
-            Err(error) => return answer(Err(error)),
-        };
+        let io = &open_pool(rados, pool)?;
         let context = JobContext {
             rados,
             fsid,
+            pool,
             io,
             settings: &self.images.settings,
-            abandoned: &self.abandoned,
-            before_write: &self.before_write,
             guard: self.call.guard.as_deref(),
+            abandoned: &self.abandoned,
+            history: &self.history,
         };
-        let to_error = |fault| match fault {
+        let mut result = context.check_pinned_pool().and_then(|()| self.job.run(&context));
+        // The job's own requests may have brought the news that its answer is about the wrong pool.
+        if !self.history.has_chosen() {
+            result = context.check_pool_name().and(result);
+        }
+        result.map_err(|error| match error {
             JobError::Error(error) => error,
             JobError::Ceph(errno @ Errno::NOT_FOUND) => {
                 check_pool_exists(rados, io, pool).err().unwrap_or_else(|| explain(errno))
             }
             JobError::Ceph(errno) => explain(errno),
-        };
-        self.job.run_and_answer(&context, |outcome| answer(outcome.map_err(to_error)));
+        })
     }
 
     async fn wait<T>(&self, stage: Stage, future: impl Future<Output = T>) -> Result<T> {
@@ -223,9 +233,9 @@ impl<J: Job> Running<J> {
                 &format!("connecting to monitors {}; check that they are reachable", given.monitors)
             }
             (Stage::Connecting, None) => "connecting to the server's monitors; check that they are reachable",
-            (Stage::Locking, _) => "waiting for an earlier change to this image; repeat the call",
+            (Stage::BehindAnotherChange, _) => "waiting for an earlier change to this image; repeat the call",
             (Stage::Queued, _) => "waiting for its turn; repeat the call",
-            (Stage::InCeph, _) if J::OPERATION.is_change() => {
+            (Stage::InCeph, _) if Self::IS_CHANGE => {
                 "waiting for Ceph, which may still make the change; see `ceph status`, and repeat the call to learn the outcome"
             }
             (Stage::InCeph, _) => "waiting for Ceph; see `ceph status`",
@@ -249,13 +259,16 @@ impl<J: Job> Running<J> {
         let (pool, name) = self.job.subject();
         let error =
             error.about(self.subject()).with("pool", &pool.name).with("namespace", pool.namespace_str());
-        name.iter().fold(error, |error, name| error.with("image", name))
+        match name {
+            Some(name) => error.with("image", name),
+            None => error,
+        }
     }
 
     fn log(&self, result: &Result<J::Output>) {
         let (operation, caller): (&str, _) = (J::OPERATION.into(), &self.call.caller);
         let error = result.as_ref().err().map(|error| &error.message);
-        if !J::OPERATION.is_change() {
+        if !Self::IS_CHANGE {
             return tracing::debug!(operation, caller, image = self.subject(), error, "read");
         }
         let Summary { outcome, size_before, size_after } = match result {
@@ -278,13 +291,4 @@ impl<J: Job> Running<J> {
             "change"
         );
     }
-}
-
-/// Runs blocking code off the async runtime.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(crashed)?
-}
-
-fn crashed(error: impl std::fmt::Display) -> Error {
-    Error::new(Reason::Internal, format!("the operation crashed, which is a bug to report: {error}"))
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use super::Operation;
+use super::job::JobKind;
 
 /// For each connection, whatever the others do. Removals can take hours, so they are kept apart.
 pub const OWN_THREADS: usize = 2;
@@ -20,8 +20,6 @@ pub const SPARE_THREADS: usize = 62;
 /// Calls that may keep a thread for long get only a share of the spare ones.
 pub const REMOVAL_SHARE: usize = 15;
 pub const AILING_SHARE: usize = 16;
-/// A removal takes the memory of this many other calls.
-const REMOVAL_WEIGHT: u32 = 2;
 
 /// Room for one call, until it is dropped.
 pub struct Place<'a> {
@@ -67,28 +65,29 @@ impl Threads {
         Self { own, own_removals, spare, last_timeout: Mutex::default(), ceph_timeout }
     }
 
-    pub async fn take(&self, operation: Operation) -> Place<'_> {
-        let own = if operation.is_removal() { &self.own_removals } else { &self.own };
+    /// A call that borrows takes the place of `weight` ordinary ones.
+    pub async fn take(&self, kind: JobKind, weight: u32) -> Place<'_> {
+        let own = if kind == JobKind::Removal { &self.own_removals } else { &self.own };
         tokio::select! {
             biased;
             thread = own.acquire() => Place { _thread: thread.ok(), _share: None },
-            place = self.borrow(operation) => place,
+            place = self.borrow(kind, weight) => place,
         }
     }
 
-    async fn borrow(&self, operation: Operation) -> Place<'_> {
+    async fn borrow(&self, kind: JobKind, weight: u32) -> Place<'_> {
         let spare = &*self.spare;
-        if operation.is_removal() {
-            return spare.take(&spare.removal_share, REMOVAL_WEIGHT).await;
+        if kind == JobKind::Removal {
+            return spare.take(&spare.removal_share, weight).await;
         }
         if !self.is_ailing() {
-            let _thread = spare.threads.acquire().await.ok();
+            let _thread = spare.threads.acquire_many(weight).await.ok();
             // The wait may have ended because the calls ahead of this one timed out.
             if !self.is_ailing() {
                 return Place { _thread, _share: None };
             }
         }
-        spare.take(&spare.ailing_share, 1).await
+        spare.take(&spare.ailing_share, weight).await
     }
 
     pub fn note_timeout(&self) {
@@ -114,23 +113,24 @@ mod tests {
         [(); 2].map(|()| Threads::new(spare.clone(), CEPH_TIMEOUT))
     }
 
-    fn take_all(threads: &Threads, operation: Operation) -> Vec<Place<'_>> {
-        std::iter::from_fn(|| tokio::task::unconstrained(threads.take(operation)).now_or_never()).collect()
+    fn take_all(threads: &Threads, kind: JobKind) -> Vec<Place<'_>> {
+        let weight = if kind == JobKind::Removal { 2 } else { 1 };
+        std::iter::from_fn(|| tokio::task::unconstrained(threads.take(kind, weight)).now_or_never()).collect()
     }
 
     #[test]
     fn a_busy_connection_leaves_the_others_their_own_threads() {
         let [busy, other] = two_connections();
-        let held = [Operation::Delete, Operation::Info]
-            .map(|operation| [take_all(&busy, operation), take_all(&other, operation)]);
+        let held =
+            [JobKind::Removal, JobKind::Read].map(|kind| [take_all(&busy, kind), take_all(&other, kind)]);
         assert_eq!(held.each_ref().map(|taken| taken.each_ref().map(Vec::len)), [[1 + 15, 1], [2 + 32, 2]]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_cluster_that_times_out_borrows_few_threads_for_a_while() {
         let [ailing, other] = two_connections();
-        let hung = take_all(&ailing, Operation::Info);
-        let mut waiting = Vec::from_iter((0..40).map(|_| ailing.take(Operation::Info).boxed()));
+        let hung = take_all(&ailing, JobKind::Read);
+        let mut waiting = Vec::from_iter((0..40).map(|_| ailing.take(JobKind::Read, 1).boxed()));
         let mut started = || {
             let mut places = Vec::new();
             waiting.retain_mut(|call| {
@@ -144,11 +144,11 @@ mod tests {
         drop(hung);
         let places = [started(), started()];
         assert_eq!(places.iter().flatten().count(), 2 + 16);
-        assert_eq!(take_all(&other, Operation::Info).len(), 2 + 62 - 16);
-        assert_eq!(take_all(&ailing, Operation::Delete).len(), 1 + 15);
+        assert_eq!(take_all(&other, JobKind::Read).len(), 2 + 62 - 16);
+        assert_eq!(take_all(&ailing, JobKind::Removal).len(), 1 + 15);
 
         drop((waiting, places));
         tokio::time::advance(2 * CEPH_TIMEOUT).await;
-        assert_eq!(take_all(&ailing, Operation::Info).len(), 2 + 62);
+        assert_eq!(take_all(&ailing, JobKind::Read).len(), 2 + 62);
     }
 }

@@ -11,6 +11,7 @@ pub enum Reason {
     SizeAboveLimit,
     ImageNotFound,
     PoolNotFound,
+    PoolRenamed,
     NamespaceNotFound,
     ImageExists,
     ImageIncomplete,
@@ -47,7 +48,11 @@ impl Reason {
     pub fn is_transient(self) -> bool {
         matches!(
             self,
-            Self::ClusterUnreachable | Self::CephTimeout | Self::ClientBlocklisted | Self::ImageLocked
+            Self::ClusterUnreachable
+                | Self::CephTimeout
+                | Self::ClientBlocklisted
+                | Self::ImageLocked
+                | Self::PoolRenamed
         )
     }
 }

@@ -55,7 +55,7 @@ fn errno(reason: Reason) -> u8 {
         CephPermissionDenied | PoolNotAllowed | ClientNotAllowed => 1,
         ImageNotFound | PoolNotFound | NamespaceNotFound | ClusterNotConfigured => 2,
         Internal | Cancelled => EIO,
-        Overloaded | KubernetesUnavailable => 11,
+        Overloaded | PoolRenamed | KubernetesUnavailable => 11,
         CephAuthFailed => 13,
         ImageInUse | ImageBound | ImageLocked | LockOwnerUnresponsive => 16,
         ImageExists | ImageIncomplete => EEXIST,

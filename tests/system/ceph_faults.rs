@@ -1,5 +1,7 @@
 //! Each fault gives a specific error, and the same process then recovers.
 
+use std::time::{Duration, Instant};
+
 use crate::harness::*;
 
 const QUICK: &str = "--ceph-timeout 2s --lock-lease 2s";
@@ -154,4 +156,60 @@ fn a_write_that_lands_after_its_time_out_is_reported_as_the_calls_own() {
     wait_until("a retry", || sidecar.metric("retries_total{reason=\"CEPH_TIMEOUT\"}") > 0.0);
     ceph.lab.run("signal osd CONT");
     assert_has(resize.join().unwrap().ok(), "from 1 GiB to 2 GiB");
+}
+
+#[test]
+fn a_lease_that_lapses_in_a_stalled_osd_is_taken_again() {
+    let ceph = Ceph::private("");
+    let lease = Duration::from_secs(12);
+    let flags =
+        format!("--lock-lease {}s --ceph-timeout 1m RBD_SIDECAR_TEST_FAULT=before-confirm", lease.as_secs());
+    let (mut sidecar, image) = (Sidecar::start(&ceph, &flags), ceph.image("layering"));
+    let resize = sidecar.background(format!("resize {image} -s 2Gi"));
+    sidecar.await_hold();
+    ceph.lab.run("signal osd STOP");
+    let stopped = Instant::now();
+    sidecar.release_hold();
+    wait_until("the lease to run out", || stopped.elapsed() > lease);
+    ceph.lab.run("signal osd CONT");
+    assert_has(resize.join().unwrap().ok(), "from 1 GiB to 2 GiB");
+}
+
+#[test]
+fn a_time_out_during_a_resize_leaves_the_object_map_valid() {
+    let ceph = Ceph::private("");
+    let group_of =
+        |object: String| ceph.attempt(format!("ceph osd map kube {object} -f json")).json()["pgid"].clone();
+    let (image, group) = wait_for("an object map in a placement group of its own", || {
+        let image = ceph.image("layering,exclusive-lock,object-map");
+        let (id, name) = (ceph.info(&image)["id"].as_str().unwrap().to_owned(), image.replace("kube/", ""));
+        let group = group_of(format!("rbd_object_map.{id}"));
+        let others = [
+            format!("rbd_header.{id}"),
+            format!("rbd_id.{name}"),
+            format!("rbd_sidecar_lease.{name}"),
+            "rbd_info".into(),
+        ];
+        others
+            .into_iter()
+            .all(|object| group_of(object) != group)
+            .then(|| (image, group.as_str().unwrap().to_owned()))
+    });
+    // Handing that group to an OSD that never starts stalls the object map and nothing else.
+    for command in [
+        "osd set-require-min-compat-client luminous",
+        "osd create",
+        "osd crush add osd.1 0.00002 root=default",
+        "osd in 1",
+        &format!("osd pg-upmap {group} 1"),
+    ] {
+        ceph.run(format!("ceph {command}"));
+    }
+    let sidecar = Sidecar::start(&ceph, QUICK);
+    let stalled = sidecar.cli(format!("resize {image} -s 2Gi"));
+    ceph.run(format!("ceph osd rm-pg-upmap {group}"));
+    assert_eq!(ceph.info(&image)["flags"], json!([]));
+    stalled.fails(7, "CEPH_TIMEOUT");
+    assert_recovers(&sidecar, &ceph, &image, 2);
+    assert_eq!(ceph.info(&image)["flags"], json!([]));
 }

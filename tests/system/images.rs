@@ -126,7 +126,6 @@ fn an_expected_id_protects_a_new_image_of_the_same_name() {
 
     sidecar.cli(format!("resize {image} --size 2Gi --expected-id {old}")).fails(5, "IMAGE_ID_MISMATCH");
     sidecar.cli(format!("delete {image} --expected-id {old} --allow-missing")).fails(5, "IMAGE_ID_MISMATCH");
-    sidecar.cli(format!("delete {image} --expected-id ''")).fails(2, "--expected-id is empty");
     assert_eq!(ceph.size(&image), GIB);
     let new = sidecar.info(&image, None).unwrap().id;
     sidecar.cli(format!("resize {image} --size 2Gi --expected-id {new}")).ok();

@@ -1,21 +1,14 @@
-use std::time::Duration;
-
-use backon::{BlockingRetryable, ExponentialBuilder};
-
+use super::unfinished::{self, Found, Unfinished};
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
-use crate::images::errors::{JobResult, check_pool_exists, open_pool, refuse};
-use crate::images::job::{Job, JobContext, Operation, Summary};
+use crate::images::context::JobContext;
+use crate::images::errors::{JobError, JobResult, check_pool_exists, open_pool, refuse};
+use crate::images::job::{Job, JobKind, Operation, Summary};
+use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{
     Details, Error, Features, ImageInfo, ImageRef, Layout, ObjectSize, Pool, PoolName, Reason, Result, Size,
 };
 
-/// About a second, for another process that is in the middle of the same create.
-const PATIENCE: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_max_times(7);
-
-/// Takes no lease: librbd reserves the name atomically, and no other change can touch an image
-/// before it exists.
 pub struct Create {
     pub image: ImageRef,
     pub size: Size,
@@ -23,7 +16,6 @@ pub struct Create {
     pub object_size: ObjectSize,
     pub data_pool: Option<PoolName>,
     /// Clears what an interrupted create left under this name, instead of reporting it.
-    #[expect(dead_code)]
     pub replace_incomplete: bool,
 }
 
@@ -35,6 +27,8 @@ pub struct Created {
 impl Job for Create {
     type Output = Created;
     const OPERATION: Operation = Operation::Create;
+    const KIND: JobKind = JobKind::Change;
+    const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.image.pool, Some(self.image.name.as_str()))
@@ -45,29 +39,17 @@ impl Job for Create {
         self.data_pool.iter().try_for_each(|pool| policy.check_pool(pool.as_str()))
     }
 
+    /// The lease keeps a delete from taking the image for an interrupted one while we create it. On a full
+    /// pool, going ahead lets a repeated call find its image.
     fn run(&self, context: &JobContext) -> JobResult<Created> {
-        let layout = self.layout(context)?;
-        layout.data_pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
-        match context.io.create_image(self.image.name.as_str(), &layout) {
-            // Opening the new image for its id would double the time of the call.
-            Ok(()) => Ok(Created {
-                info: ImageInfo { id: String::new(), layout, details: Details::default() },
-                is_new: true,
-            }),
-            Err(Errno::EXISTS) => self.accept_if_same(context, &layout),
-            Err(errno @ (Errno::NOT_FOUND | Errno::INVALID)) => {
-                check_pool_exists(context.rados, context.io, &self.image.pool)?;
-                if let Some(name) = &layout.data_pool {
-                    open_pool(context.rados, &Pool { name: name.parse()?, namespace: None })?;
-                }
-                let message = format!(
-                    "librbd cannot create {layout} ({errno}); an erasure-coded data pool needs \
-                     allow_ec_overwrites, and an object map holds at most 256 million objects"
-                );
-                refuse(Reason::Unsupported, message)
+        with_lease(context, self.image.name.as_str(), IfPoolIsFull::GoAhead, |lease| {
+            let layout = self.layout(context)?;
+            layout.data_pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
+            match self.create(context, &layout) {
+                Err(JobError::Ceph(Errno::EXISTS)) => self.deal_with_taken_name(context, lease, &layout),
+                created => created,
             }
-            Err(errno) => Err(errno.into()),
-        }
+        })
     }
 
     fn requested_size(&self) -> Option<u64> {
@@ -102,31 +84,81 @@ impl Create {
         })
     }
 
-    fn accept_if_same(&self, context: &JobContext, wanted: &Layout) -> JobResult<Created> {
-        let open = || Image::open_read_only(context.io, self.image.name.as_str());
-        let image = match open
-            .retry(PATIENCE)
-            .sleep(std::thread::sleep)
-            .when(|&errno| errno == Errno::NOT_FOUND)
-            .call()
-        {
-            Err(Errno::NOT_FOUND) => {
-                let message = "the name is taken by an image whose creation was interrupted; delete it, then create it again";
-                return refuse(Reason::ImageIncomplete, message);
+    /// Needs no confirmed lease, since librbd reserves the name atomically. EEXIST: it is taken.
+    fn create(&self, context: &JobContext, layout: &Layout) -> JobResult<Created> {
+        context.check_pool_name()?;
+        crate::fault::hold_at("creating");
+        match context.io.create_image(self.image.name.as_str(), layout) {
+            // Opening the new image for its id would double the time of the call.
+            Ok(()) => Ok(Created {
+                info: ImageInfo { id: String::new(), layout: layout.clone(), details: Details::default() },
+                is_new: true,
+            }),
+            Err(errno @ (Errno::NOT_FOUND | Errno::INVALID)) => {
+                check_pool_exists(context.rados, context.io, &self.image.pool)?;
+                if let Some(name) = &layout.data_pool {
+                    open_pool(context.rados, &Pool { name: name.parse()?, namespace: None })?;
+                }
+                let message = format!(
+                    "librbd cannot create {layout} ({errno}); an erasure-coded data pool needs \
+                     allow_ec_overwrites, and an object map holds at most 256 million objects"
+                );
+                refuse(Reason::Unsupported, message)
             }
-            opened => opened?,
-        };
-        let layout = image.layout()?;
-        let comparable = |layout: &Layout| Layout { features: layout.features.chosen(), ..layout.clone() };
-        if comparable(&layout) != comparable(wanted) {
-            let message = format!(
-                "a different image has this name ({layout}); choose another name, or resize that one"
-            );
-            return Err(Error::new(Reason::ImageExists, message).with("size_bytes", layout.size).into());
+            Err(errno) => Err(errno.into()),
         }
-        Ok(Created {
-            info: ImageInfo { id: image.id()?, layout, details: Details::default() },
-            is_new: false,
-        })
+    }
+
+    fn deal_with_taken_name(
+        &self,
+        context: &JobContext,
+        lease: &Lease,
+        layout: &Layout,
+    ) -> JobResult<Created> {
+        let name = self.image.name.as_str();
+        match unfinished::find(context, name)? {
+            Found::Image(image) => return accept_if_same(&image, layout),
+            Found::Unfinished { id, state: Unfinished::HalfCreated } if self.replace_incomplete => {
+                context.check_pool_names_with_monitor()?;
+                lease.confirm()?;
+                unfinished::clear_half_created(context, name, &id)?;
+            }
+            Found::Unfinished { state, .. } => return refuse(Reason::ImageIncomplete, advice(&state)),
+            Found::Nothing => {}
+        }
+        match self.create(context, layout) {
+            Err(JobError::Ceph(Errno::EXISTS)) => {
+                refuse(Reason::ImageLocked, "another client is creating or deleting the image; try again")
+            }
+            created => created,
+        }
+    }
+}
+
+fn accept_if_same(image: &Image, wanted: &Layout) -> JobResult<Created> {
+    let layout = image.layout()?;
+    let comparable = |layout: &Layout| Layout { features: layout.features.chosen(), ..layout.clone() };
+    if comparable(&layout) != comparable(wanted) {
+        let message =
+            format!("a different image has this name ({layout}); choose another name, or resize that one");
+        return Err(Error::new(Reason::ImageExists, message).with("size_bytes", layout.size).into());
+    }
+    Ok(Created { info: ImageInfo { id: image.id()?, layout, details: Details::default() }, is_new: false })
+}
+
+fn advice(state: &Unfinished) -> &'static str {
+    match state {
+        Unfinished::HalfCreated => {
+            "the name is taken by an image whose creation was interrupted; delete it, then create it again"
+        }
+        Unfinished::HalfMoved(_) => {
+            "the name is taken by an image whose delete or restore was interrupted; restore or delete it"
+        }
+        Unfinished::HalfRemoved(_) => {
+            "the name is taken by an image whose removal was interrupted; delete it again"
+        }
+        Unfinished::Damaged => {
+            "the name is taken by an image that does not open but may hold data; see `rbd info`"
+        }
     }
 }

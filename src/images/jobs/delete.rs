@@ -1,14 +1,16 @@
 use std::time::Duration;
 
-use super::guards::{check_lock_owner, check_no_snapshots, check_unused, identify};
-use super::{header_object, trash_mark};
-use crate::ceph::{Errno, Image, TrashSource};
+use super::checks::{
+    check_data_pool_of, check_expected_id, check_lock_owner, check_removable, identify, name_obstacle,
+};
+use super::trash_mark;
+use super::unfinished::{self, Found, Unfinished};
+use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
+use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists, refuse};
-use crate::images::job::{Job, JobContext, Operation, Summary};
+use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{ImageId, ImageInfo, ImageRef, Pool, Reason, TrashEntry};
-
-const TRASH_OBJECT: &str = "rbd_trash";
 
 pub struct Delete {
     pub image: ImageRef,
@@ -28,30 +30,27 @@ pub enum Deleted {
 impl Job for Delete {
     type Output = Deleted;
     const OPERATION: Operation = Operation::Delete;
+    const KIND: JobKind = JobKind::Removal;
+    const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
-        (&self.image.pool, Some(self.image.name.as_str()))
+        (&self.image.pool, Some(self.name()))
     }
 
     fn run(&self, context: &JobContext) -> JobResult<Deleted> {
-        match with_lease(context, self.image.name.as_str(), IfPoolIsFull::GoAhead, |lease| {
-            self.delete(context, lease)
-        }) {
+        context.check_pool_names_with_monitor()?;
+        let deleted = with_lease(context, self.name(), IfPoolIsFull::GoAhead, |lease| {
+            match self.earlier_attempt(context, lease)? {
+                Some(deleted) => Ok(deleted),
+                None => self.delete(context, lease),
+            }
+        });
+        match deleted {
             Err(JobError::Ceph(Errno::NOT_FOUND)) if self.allow_missing => {
                 check_pool_exists(context.rados, context.io, &self.image.pool)?;
                 Ok(Deleted::AlreadyMissing)
             }
-            Err(JobError::Ceph(Errno::BUSY)) => refuse(
-                Reason::ImageInUse,
-                "it is open, locked or migrating; see `rbd status` (after an interrupted delete, try again in 30 s)",
-            ),
-            Err(JobError::Ceph(Errno(libc::ENOTEMPTY))) => {
-                refuse(Reason::ImageHasSnapshots, "it has snapshots; remove them first (`rbd snap ls --all`)")
-            }
-            Err(JobError::Ceph(Errno(libc::EMLINK))) => {
-                refuse(Reason::ImageInUse, "it belongs to a group; take it out with `rbd group image rm`")
-            }
-            outcome => outcome,
+            deleted => deleted.map_err(name_obstacle),
         }
     }
 
@@ -66,129 +65,183 @@ impl Job for Delete {
 }
 
 impl Delete {
-    fn delete(&self, context: &JobContext, lease: &Lease) -> JobResult<Deleted> {
-        let name = self.image.name.as_str();
+    fn name(&self) -> &str {
+        self.image.name.as_str()
+    }
+
+    fn trash_seconds(&self, context: &JobContext) -> u64 {
         let period = self.trash_period.unwrap_or(context.settings.policy.trash_period);
-        let seconds = period.as_secs().saturating_add((period.subsec_nanos() > 0).into());
-        let info = match Image::open_read_only(context.io, name) {
-            Err(Errno::NOT_FOUND) => {
-                return match (self.finish_interrupted(context, lease, seconds), context.before_write.get()) {
-                    (Err(JobError::Ceph(Errno::NOT_FOUND)), Some(info)) => {
-                        check_pool_exists(context.rados, context.io, &self.image.pool)?;
-                        report(context, info)
-                    }
-                    (finished, _) => finished,
-                };
+        period.as_secs().saturating_add((period.subsec_nanos() > 0).into())
+    }
+
+    /// The result of this call's own earlier write, if that took the image out of the pool. Whatever has
+    /// the name by now is not ours to look at.
+    fn earlier_attempt(&self, context: &JobContext, lease: &Lease) -> JobResult<Option<Deleted>> {
+        let Some(info) = context.history.before_write.get() else { return Ok(None) };
+        if info.layout.format == 1 || context.io.listed_name(&info.id)?.is_some() {
+            return Ok(None);
+        }
+        match context.io.trash_get(&info.id)? {
+            Some(entry) if entry.source == TrashSource::Removal => {
+                self.approve(context, lease)?;
+                unfinished::finish_removal(context, &entry, self.name())?;
+                Ok(Some(Deleted::Removed { size: Some(info.layout.size) }))
             }
-            image => self.examine(context, &image?)?,
+            Some(entry) if entry.state == TrashState::Moving => Ok(None),
+            _ => self.report(context, info).map(Some),
+        }
+    }
+
+    /// ENOENT: there is nothing to delete.
+    fn delete(&self, context: &JobContext, lease: &Lease) -> JobResult<Deleted> {
+        let known_id = self.expected_id.as_ref().map(ImageId::as_str).or(context.pinned_id());
+        let found = match unfinished::find(context, self.name())? {
+            Found::Nothing => unfinished::find_in_trash(context, self.name(), known_id)?,
+            found => found,
         };
-        context.ask_guard(&self.image)?;
-        if seconds > 0 {
-            if info.layout.format == 1 {
-                return refuse(
-                    Reason::Unsupported,
-                    "a format 1 image cannot go to the trash; delete it with a trash period of zero",
-                );
+        match (found, context.history.before_write.get()) {
+            (Found::Image(image), _) => {
+                let info = self.examine(context, &image)?;
+                drop(image);
+                self.delete_whole(context, lease, &info)
             }
-            // After an interrupted move librbd keeps the first entry, which only the first mark matches.
-            if context.io.trash_get(&info.id)?.is_none() {
-                trash_mark::set(context, &info.id, seconds)?;
-            }
+            (Found::Unfinished { id, state }, _) => self.delete_unfinished(context, lease, &id, state),
+            (Found::Nothing, Some(written)) => self.report(context, written),
+            (Found::Nothing, None) => Err(Errno::NOT_FOUND.into()),
         }
-        if lease.is_waived() {
-            // Even a removal passes through the trash, and on a full pool librbd cannot start one.
-            context.io.force_create(TRASH_OBJECT)?;
-        }
-        lease.confirm()?;
-        context.before_write.get_or_init(|| info.clone());
-        match if seconds > 0 { context.io.trash_move(name, seconds) } else { context.io.remove_image(name) } {
-            // librbd also says ENOENT when it could not write the trash entry.
-            Err(Errno::NOT_FOUND)
-                if Image::open_read_only(context.io, name).map(drop) != Err(Errno::NOT_FOUND) =>
-            {
-                return refuse(
-                    Reason::Internal,
-                    "librbd could not delete it and gave no cause; see `ceph df` for a full pool, and try again",
-                );
-            }
-            deleted => deleted?,
-        }
-        report(context, &info)
     }
 
     /// Moving to the trash checks none of this, and a removal does not say who is in its way.
     fn examine(&self, context: &JobContext, image: &Image) -> JobResult<ImageInfo> {
         let info = identify(context, image, self.expected_id.as_ref())?;
-        check_unused(context, image)?;
-        check_no_snapshots(image)?;
+        context.pin(&info.id)?;
+        check_removable(context, image)?;
+        if info.layout.format == 1 && self.trash_seconds(context) > 0 {
+            let message = "a format 1 image cannot go to the trash; delete it with a trash period of zero";
+            return refuse(Reason::Unsupported, message);
+        }
         check_lock_owner(context, image, &info)?;
         Ok(info)
     }
 
-    /// An image that does not open may be half trashed, half removed or half created. ENOENT: there
-    /// was nothing.
-    fn finish_interrupted(
+    fn approve(&self, context: &JobContext, lease: &Lease) -> JobResult<()> {
+        context.ask_guard(&self.image)?;
+        lease.confirm()
+    }
+
+    fn delete_whole(&self, context: &JobContext, lease: &Lease, info: &ImageInfo) -> JobResult<Deleted> {
+        self.approve(context, lease)?;
+        self.check_name_still_leads_to(context, &info.id)?;
+        // librbd would keep the entry of an interrupted move, whose period may be over.
+        match context.io.trash_get(&info.id)? {
+            Some(entry) if entry.source == TrashSource::Other => return Err(Errno::BUSY.into()),
+            Some(stale) => unfinished::put_back(context, &stale, self.name())?,
+            None => {}
+        }
+        if lease.is_waived() {
+            context.io.force_create_trash()?;
+        }
+        let seconds = self.trash_seconds(context);
+        if seconds > 0 {
+            trash_mark::set(context, &info.id, seconds)?;
+        }
+        context.history.before_write.get_or_init(|| info.clone());
+        crate::fault::hold_at("deleting");
+        let written = context.revealing_timeouts(|| match seconds {
+            0 => context.io.remove_image(self.name()),
+            _ => context.io.trash_move(self.name(), seconds),
+        });
+        crate::fault::hold_at("deleted");
+        match written {
+            // librbd also says ENOENT when it could not write the trash entry.
+            Err(Errno::NOT_FOUND) if context.io.id_behind(self.name())?.as_ref() == Some(&info.id) => refuse(
+                Reason::Internal,
+                "librbd could not delete it and gave no cause; see `ceph df` for a full pool, and try again",
+            ),
+            Err(errno) => Err(errno.into()),
+            Ok(()) => self.report(context, info),
+        }
+    }
+
+    fn delete_unfinished(
         &self,
         context: &JobContext,
         lease: &Lease,
-        trash_seconds: u64,
+        id: &str,
+        state: Unfinished,
     ) -> JobResult<Deleted> {
-        let name = self.image.name.as_str();
-        let entry = match &self.expected_id {
-            Some(id) => context.io.trash_get(id.as_str())?.filter(|entry| entry.name == name),
-            None => context
-                .io
-                .trash_list()?
-                .into_iter()
-                .filter(|entry| entry.name == name)
-                .max_by_key(|entry| entry.deleted),
-        };
-        lease.confirm()?;
-
-        // A removal would destroy what was on its way to the trash.
-        if let Some(entry) =
-            entry.as_ref().filter(|entry| entry.source == TrashSource::User && trash_seconds > 0)
-        {
-            match context.io.trash_move(name, trash_seconds) {
-                Err(Errno::NOT_FOUND) => {}
-                moved => {
-                    moved?;
-                    return Ok(Deleted::Trashed {
-                        size: None,
-                        entry: trash_mark::describe(context, entry.clone())?,
-                    });
-                }
+        check_expected_id(id, self.expected_id.as_ref())?;
+        context.pin(id)?;
+        check_data_pool_of(context, id)?;
+        match state {
+            // Starting afresh gives it every check, and the period of this call.
+            Unfinished::HalfMoved(entry) => {
+                lease.confirm()?;
+                unfinished::put_back(context, &entry, self.name())?;
+                return self.delete(context, lease);
             }
-        }
-        match (&self.expected_id, entry) {
-            (None, _) if trash_seconds > 0 && may_hold_data(context, name)? => {
-                return refuse(
-                    Reason::ImageIncomplete,
-                    "it is damaged and does not open, so it cannot go to the trash; to remove it for good, delete it with a trash period of zero",
-                );
+            Unfinished::HalfCreated => {
+                self.approve(context, lease)?;
+                unfinished::clear_half_created(context, self.name(), id)?;
             }
-            (None, _) => context.io.remove_image(name)?,
-            // Not by name: an image that has just been created under it is not the expected one.
-            (Some(_), Some(entry)) if entry.source == TrashSource::Removing => {
-                context.io.trash_remove(&entry.id, true)?
+            Unfinished::HalfRemoved(entry) => {
+                self.approve(context, lease)?;
+                unfinished::finish_removal(context, &entry, self.name())?;
             }
-            (Some(_), _) => return Err(Errno::NOT_FOUND.into()),
+            Unfinished::Damaged if self.trash_seconds(context) > 0 => {
+                let message = "it is damaged and does not open, so it cannot go to the trash; to remove it \
+                               for good, delete it with a trash period of zero";
+                return refuse(Reason::ImageIncomplete, message);
+            }
+            Unfinished::Damaged => {
+                self.approve(context, lease)?;
+                self.check_name_still_leads_to(context, id)?;
+                context.io.remove_image(self.name())?;
+            }
         }
         Ok(Deleted::Removed { size: None })
     }
-}
 
-/// Asks Ceph where the image went: with rbd_move_to_trash_on_remove, even a removal ends in the trash.
-fn report(context: &JobContext, info: &ImageInfo) -> JobResult<Deleted> {
-    let size = Some(info.layout.size);
-    match if info.id.is_empty() { None } else { context.io.trash_get(&info.id)? } {
-        Some(trashed) => Ok(Deleted::Trashed { size, entry: trash_mark::describe(context, trashed)? }),
-        None => Ok(Deleted::Removed { size }),
+    /// librbd deletes by name, through the directory, and the guard may have taken seconds.
+    fn check_name_still_leads_to(&self, context: &JobContext, id: &str) -> JobResult<()> {
+        context.pin(context.io.listed_id(self.name())?.as_deref().unwrap_or(id))
     }
-}
 
-/// A half-created image has no header yet, and a half-removed one is in the trash.
-fn may_hold_data(context: &JobContext, name: &str) -> JobResult<bool> {
-    let Some(id) = context.io.listed_id(name)? else { return Ok(false) };
-    Ok(context.io.trash_get(&id)?.is_none() && context.io.has_object(&header_object(&id))?)
+    /// Asks Ceph where the image went: with rbd_move_to_trash_on_remove, even a removal ends in the trash.
+    fn report(&self, context: &JobContext, info: &ImageInfo) -> JobResult<Deleted> {
+        let size = Some(info.layout.size);
+        match context.io.trash_get(&info.id)? {
+            Some(entry) => {
+                if entry.source == TrashSource::User {
+                    self.undo_if_in_use(context, &entry)?;
+                }
+                Ok(Deleted::Trashed { size, entry: trash_mark::describe(context, entry)? })
+            }
+            None if context.io.has_header(&info.id)? => refuse(
+                Reason::ImageInUse,
+                "another client restored or renamed it during the delete; look at it again",
+            ),
+            None => Ok(Deleted::Removed { size }),
+        }
+    }
+
+    /// A client may have opened the image since we examined it. One that is still opening has no watch
+    /// yet, but opening the image ourselves takes the same steps and so gives it time to get one.
+    fn undo_if_in_use(&self, context: &JobContext, entry: &Trashed) -> JobResult<()> {
+        let obstacle = match Image::open_read_only_by_id(context.io, &entry.id) {
+            Err(Errno::NOT_FOUND) => return Ok(()),
+            image => match check_removable(context, &image?) {
+                Err(JobError::Error(obstacle)) => obstacle,
+                checked => return checked,
+            },
+        };
+        match unfinished::put_back(context, entry, self.name()) {
+            Ok(()) => Err(obstacle.into()),
+            Err(JobError::Error(error)) => {
+                tracing::warn!(image = %self.image, %obstacle, %error, "an image in use stays in the trash");
+                Ok(())
+            }
+            failed => failed,
+        }
+    }
 }

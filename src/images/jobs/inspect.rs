@@ -1,6 +1,7 @@
 use crate::ceph::Image;
+use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
-use crate::images::job::{Job, JobContext, Operation};
+use crate::images::job::{Job, JobKind, Operation};
 use crate::model::{Details, ImageInfo, ImageRef, Pool};
 
 pub struct Inspect(pub ImageRef);
@@ -8,6 +9,8 @@ pub struct Inspect(pub ImageRef);
 impl Job for Inspect {
     type Output = ImageInfo;
     const OPERATION: Operation = Operation::Info;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.0.pool, Some(self.0.name.as_str()))
@@ -15,12 +18,6 @@ impl Job for Inspect {
 
     fn run(&self, context: &JobContext) -> JobResult<ImageInfo> {
         describe(&Image::open_read_only(context.io, self.0.name.as_str())?)
-    }
-
-    /// Closing takes a twentieth of the call, and a read-only handle has no watch to remove.
-    fn run_and_answer(&self, context: &JobContext, answer: impl FnOnce(JobResult<ImageInfo>)) {
-        let image = Image::open_read_only(context.io, self.0.name.as_str());
-        answer(image.as_ref().map_err(|&errno| errno.into()).and_then(describe));
     }
 }
 
@@ -40,6 +37,8 @@ pub struct Identify(pub Pool);
 impl Job for Identify {
     type Output = String;
     const OPERATION: Operation = Operation::Identify;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.0, None)

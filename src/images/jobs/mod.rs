@@ -1,24 +1,22 @@
-//! The operations themselves, one to a file.
+//! The operations themselves, one to a file, and the steps that they share.
 
+mod checks;
 mod create;
 mod delete;
-mod guards;
 mod inspect;
 mod list;
 mod purge;
 mod resize;
 mod restore;
+mod scan_trash;
 mod trash_mark;
+mod unfinished;
 
 pub use create::Create;
 pub use delete::{Delete, Deleted};
 pub use inspect::{Identify, Inspect};
 pub use list::{List, ListTrash, Namespaces, Page};
-pub use purge::{Purge, ScanTrash};
+pub use purge::Purge;
 pub use resize::{Resize, ResizeMode};
-pub use restore::Restore;
-
-/// The object that holds a format 2 image's metadata, and that its clients watch.
-fn header_object(image_id: &str) -> String {
-    format!("rbd_header.{image_id}")
-}
+pub use restore::{Rescue, Restore};
+pub use scan_trash::ScanTrash;

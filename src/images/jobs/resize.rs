@@ -1,10 +1,11 @@
 use std::cmp::Ordering;
 
-use super::guards::{check_lock_owner, check_unused, identify};
+use super::checks::{check_lock_owner, check_unused, identify};
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
+use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
-use crate::images::job::{Job, JobContext, Operation, Summary};
+use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{Error, ImageId, ImageInfo, ImageRef, Pool, Reason, Result, Size, size};
 
@@ -31,6 +32,8 @@ pub struct Resized {
 impl Job for Resize {
     type Output = Resized;
     const OPERATION: Operation = Operation::Resize;
+    const KIND: JobKind = JobKind::Change;
+    const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.image.pool, Some(self.image.name.as_str()))
@@ -41,6 +44,9 @@ impl Job for Resize {
     }
 
     fn run(&self, context: &JobContext) -> JobResult<Resized> {
+        if self.mode == ResizeMode::Shrink {
+            context.check_pool_names_with_monitor()?;
+        }
         with_lease(context, self.image.name.as_str(), IfPoolIsFull::Fail, |lease| self.resize(context, lease))
     }
 
@@ -63,8 +69,12 @@ impl Resize {
     fn resize(&self, context: &JobContext, lease: &Lease) -> JobResult<Resized> {
         let mut image = Image::open(context.io, self.image.name.as_str())?;
         let mut info = identify(context, &image, self.expected_id.as_ref())?;
+        if self.mode == ResizeMode::Shrink {
+            context.pin(&info.id)?;
+        }
         let (current, wanted) = (info.layout.size, self.size.bytes());
-        let previous_size = context.before_write.get().map_or(current, |before| before.layout.size);
+        let before_write = context.history.before_write.get().filter(|before| before.id == info.id);
+        let previous_size = before_write.map_or(current, |before| before.layout.size);
         match (current.cmp(&wanted), self.mode) {
             (Ordering::Equal, _) | (Ordering::Greater, ResizeMode::AcceptLarger) => {
                 return Ok(Resized { info, previous_size });
@@ -78,10 +88,14 @@ impl Resize {
             context.ask_guard(&self.image)?;
         }
         lease.confirm()?;
-        context.before_write.get_or_init(|| info.clone());
+        if wanted < current {
+            // The guard may have taken seconds.
+            check_unused(context, &image)?;
+        }
+        context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("resizing");
 
-        let result = image.resize(wanted, wanted < current);
+        let result = context.revealing_timeouts(|| image.resize(wanted, wanted < current));
         crate::fault::hold_at("resized");
         match result {
             // Ceph has confirmed this size; reading it back would be five more round trips.

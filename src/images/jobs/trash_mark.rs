@@ -9,18 +9,19 @@ use std::ffi::CStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::header_object;
-use crate::ceph::{TrashSource, Trashed};
+use crate::ceph::{Errno, TrashSource, TrashState, Trashed, header_object};
+use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
-use crate::images::job::JobContext;
 use crate::model::TrashEntry;
 
 const ATTRIBUTE: &CStr = c"rbd-sidecar.trashed";
 /// How long the move may take to begin. Both times come from this host's clock.
 const MOVE_WINDOW_SECONDS: i64 = 120;
+/// How far the clock of the host that purges may be ahead of ours.
+const CLOCK_SKEW_SECONDS: i64 = 600;
 
 /// A stored format: later releases must keep reading it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Mark {
     /// Seconds since the epoch.
     at: i64,
@@ -34,21 +35,44 @@ impl Mark {
     fn matches(&self, entry: &Trashed) -> bool {
         let (deleted, expires) = (entry.deleted.as_second(), entry.expires.as_second());
         entry.source == TrashSource::User
+            // In the other states the image may be usable, and no delete of it was acknowledged.
+            && matches!(entry.state, TrashState::Normal | TrashState::Removing)
             && u64::try_from(expires - deleted) == Ok(self.period)
             && (-1..=MOVE_WINDOW_SECONDS).contains(&deleted.saturating_sub(self.at))
     }
 }
 
+/// A mark with its exact text, so that it can be replaced only if nobody else has replaced it.
+pub struct StoredMark {
+    mark: Mark,
+    text: String,
+}
+
+impl StoredMark {
+    fn new(mark: Mark) -> Self {
+        Self { text: serde_json::json!(mark).to_string(), mark }
+    }
+
+    pub fn is_purging(&self) -> bool {
+        self.mark.purging
+    }
+
+    pub fn with_purging(&self) -> Self {
+        Self::new(Mark { purging: true, ..self.mark })
+    }
+}
+
 pub fn set(context: &JobContext, image_id: &str, period: u64) -> JobResult<()> {
-    write(context, image_id, &Mark { at: Timestamp::now().as_second(), period, purging: false })
+    let mark = StoredMark::new(Mark { at: Timestamp::now().as_second(), period, purging: false });
+    Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
 }
 
-pub fn is_purging(context: &JobContext, image_id: &str) -> JobResult<bool> {
-    Ok(read(context, image_id)?.is_some_and(|mark| mark.purging))
-}
-
-pub fn set_purging(context: &JobContext, image_id: &str, purging: bool) -> JobResult<()> {
-    read(context, image_id)?.map_or(Ok(()), |mark| write(context, image_id, &Mark { purging, ..mark }))
+/// Says whether the mark was still `old`.
+pub fn replace(context: &JobContext, image_id: &str, old: &StoredMark, new: &StoredMark) -> JobResult<bool> {
+    match context.io.replace_attribute(&header_object(image_id), ATTRIBUTE, &old.text, &new.text) {
+        Err(Errno::CANCELED | Errno::NOT_FOUND) => Ok(false),
+        replaced => Ok(replaced.map(|()| true)?),
+    }
 }
 
 /// Only tidiness: a mark that stays matches no later entry.
@@ -56,50 +80,61 @@ pub fn clear(context: &JobContext, image_id: &str) {
     let _ = context.io.set_attribute(&header_object(image_id), ATTRIBUTE, None);
 }
 
+/// The entry's mark, if the entry is ours.
+pub fn of(context: &JobContext, entry: &Trashed) -> JobResult<Option<StoredMark>> {
+    let text = context.io.attribute(&header_object(&entry.id), ATTRIBUTE)?;
+    Ok(text.and_then(|text| parse(text, entry, Timestamp::now())))
+}
+
+fn parse(text: String, entry: &Trashed, now: Timestamp) -> Option<StoredMark> {
+    let mut mark = serde_json::from_str::<Mark>(&text).ok().filter(|mark| mark.matches(entry))?;
+    // An earlier release could flag a later entry than the one it meant to purge.
+    mark.purging &= entry.expires.as_second() - now.as_second() <= CLOCK_SKEW_SECONDS;
+    Some(StoredMark { mark, text })
+}
+
 pub fn describe(context: &JobContext, entry: Trashed) -> JobResult<TrashEntry> {
-    let purgeable = read(context, &entry.id)?.is_some_and(|mark| mark.matches(&entry));
-    Ok(TrashEntry {
-        name: entry.name,
-        id: entry.id,
-        deleted: entry.deleted,
-        expires: entry.expires,
-        purgeable,
-    })
-}
-
-fn read(context: &JobContext, image_id: &str) -> JobResult<Option<Mark>> {
-    Ok(context
-        .io
-        .attribute(&header_object(image_id), ATTRIBUTE)?
-        .and_then(|mark| serde_json::from_str(&mark).ok()))
-}
-
-fn write(context: &JobContext, image_id: &str, mark: &Mark) -> JobResult<()> {
-    Ok(context.io.set_attribute(
-        &header_object(image_id),
-        ATTRIBUTE,
-        Some(&serde_json::json!(mark).to_string()),
-    )?)
+    let purgeable = of(context, &entry)?.is_some();
+    let Trashed { name, id, deleted, expires, .. } = entry;
+    Ok(TrashEntry { name, id, deleted, expires, purgeable })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn second(seconds: i64) -> Timestamp {
+        Timestamp::from_second(seconds).unwrap()
+    }
+
+    fn entry(source: TrashSource, state: TrashState, deleted: i64, expires: i64) -> Trashed {
+        let (deleted, expires) = (second(deleted), second(expires));
+        Trashed { name: "a".into(), id: "1".into(), source, state, deleted, expires }
+    }
+
     #[test]
-    fn a_mark_matches_only_the_move_that_it_was_set_for() {
-        let mark: Mark = serde_json::from_str(r#"{"at":1000,"period":60}"#).unwrap();
-        for (source, deleted, expires, ours) in [
-            (TrashSource::User, 1000, 1060, true),
-            (TrashSource::User, 1030, 1090, true),
-            (TrashSource::User, 1030, 1030, false),
-            (TrashSource::User, 5000, 5060, false),
-            (TrashSource::Other, 1000, 1060, false),
+    fn a_mark_matches_only_the_finished_move_that_it_was_set_for() {
+        for (source, state, deleted, expires, ours) in [
+            (TrashSource::User, TrashState::Normal, 1000, 1060, true),
+            (TrashSource::User, TrashState::Removing, 1030, 1090, true),
+            (TrashSource::User, TrashState::Moving, 1000, 1060, false),
+            (TrashSource::User, TrashState::Restoring, 1000, 1060, false),
+            (TrashSource::User, TrashState::Normal, 1030, 1030, false),
+            (TrashSource::User, TrashState::Normal, 5000, 5060, false),
+            (TrashSource::Other, TrashState::Normal, 1000, 1060, false),
         ] {
-            let [deleted, expires] =
-                [deleted, expires].map(|seconds| Timestamp::from_second(seconds).unwrap());
-            let entry = Trashed { name: "a".into(), id: "1".into(), source, deleted, expires };
-            assert_eq!(mark.matches(&entry), ours, "{entry:?}");
+            let entry = entry(source, state, deleted, expires);
+            let mark = parse(r#"{"at":1000,"period":60}"#.into(), &entry, second(9000));
+            assert_eq!(mark.is_some(), ours, "{entry:?}");
+        }
+    }
+
+    #[test]
+    fn no_purge_has_begun_long_before_the_period_ends() {
+        let entry = entry(TrashSource::User, TrashState::Normal, 1000, 4600);
+        for (now, purging) in [(1001, false), (4590, true), (9000, true)] {
+            let mark = parse(r#"{"at":1000,"period":3600,"purging":true}"#.into(), &entry, second(now));
+            assert_eq!(mark.unwrap().is_purging(), purging, "{now}");
         }
     }
 }

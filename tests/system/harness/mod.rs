@@ -3,6 +3,7 @@
 mod ceph;
 mod kube;
 mod lab;
+mod outsider;
 mod process;
 mod scene;
 mod sidecar;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use ceph::Ceph;
 pub use kube::Kube;
 pub use lab::{closed_port, scratch};
+pub use outsider::{Entry, Outsider, Records};
 pub use process::{Run, signal};
 pub use scene::{Scene, claim_json};
 pub use serde_json::{Value, json};

@@ -67,7 +67,8 @@ impl Sidecar {
     pub fn command(line: &str) -> Command {
         let (variables, arguments): (Vec<_>, Vec<_>) =
             words(line).partition(|word| word.starts_with("RBD_") || word.starts_with("CEPH_"));
-        let mut command = Command::new(SIDECAR);
+        // Another build, such as the last release, shows whether a test finds a fault that it had.
+        let mut command = Command::new(std::env::var("SIDECAR_UNDER_TEST").as_deref().unwrap_or(SIDECAR));
         command
             .env_clear()
             .env("CEPH_CONF", "/dev/null")
@@ -115,8 +116,18 @@ impl Sidecar {
         self.await_log("holding for a test");
     }
 
+    /// Lets it get past its step this many times.
+    pub fn pass_holds(&mut self, count: usize) {
+        self.process.0.stdin.as_mut().unwrap().write_all("\n".repeat(count).as_bytes()).unwrap();
+    }
+
     pub fn release_hold(&mut self) {
         self.process.0.stdin.take();
+    }
+
+    pub fn kill(&mut self) {
+        self.process.0.kill().unwrap();
+        self.process.0.wait().unwrap();
     }
 
     /// SIGTERM, and the exit code.

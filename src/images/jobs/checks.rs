@@ -3,10 +3,9 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
-use super::header_object;
-use crate::ceph::{Image, LockOwner};
-use crate::images::errors::{JobResult, refuse};
-use crate::images::job::JobContext;
+use crate::ceph::{Errno, Image, LockOwner, header_object};
+use crate::images::context::JobContext;
+use crate::images::errors::{JobError, JobResult, refuse};
 use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
 
 /// As long as librbd itself waits for an answer to a notification.
@@ -15,18 +14,51 @@ const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 /// On the header: the sidecars' clients that may hold the image's exclusive lock. A stored format.
 const SIDECARS_ATTRIBUTE: &CStr = c"rbd-sidecar.clients";
 
+const IN_A_GROUP: &str = "it belongs to a group; take it out with `rbd group image rm`";
+
 /// Reads an image that is about to be changed, and refuses the wrong one.
 pub fn identify(context: &JobContext, image: &Image, expected_id: Option<&ImageId>) -> JobResult<ImageInfo> {
     let info = ImageInfo { id: image.id()?, layout: image.layout()?, details: Details::default() };
-    if let Some(expected) = expected_id.filter(|expected| expected.as_str() != info.id) {
-        let message = format!(
-            "the image of this name has id {:?}, not {expected}; it was replaced, so look at it again",
-            info.id
-        );
-        return Err(Error::new(Reason::ImageIdMismatch, message).with("id", &info.id).into());
-    }
+    check_expected_id(&info.id, expected_id)?;
     info.layout.data_pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
     Ok(info)
+}
+
+pub fn check_expected_id(id: &str, expected_id: Option<&ImageId>) -> JobResult<()> {
+    let Some(expected) = expected_id.filter(|expected| expected.as_str() != id) else { return Ok(()) };
+    let message =
+        format!("the image of this name has id {id:?}, not {expected}; it was replaced, so look at it again");
+    Err(Error::new(Reason::ImageIdMismatch, message).with("id", id).into())
+}
+
+/// Applies `--allow-pool` to an image that does not open by name. Without a header it has no data pool.
+pub fn check_data_pool_of(context: &JobContext, id: &str) -> JobResult<()> {
+    match Image::open_read_only_by_id(context.io, id) {
+        Err(Errno::NOT_FOUND) => Ok(()),
+        image => identify(context, &image?, None).map(drop),
+    }
+}
+
+pub fn check_removable(context: &JobContext, image: &Image) -> JobResult<()> {
+    check_unused(context, image)?;
+    check_no_snapshots(image)?;
+    if image.is_in_group()? { refuse(Reason::ImageInUse, IN_A_GROUP) } else { Ok(()) }
+}
+
+/// Words librbd's own refusals of a removal, which come when something changes after `check_removable`.
+pub fn name_obstacle(error: JobError) -> JobError {
+    let (reason, message) = match error {
+        JobError::Ceph(Errno::BUSY) => (
+            Reason::ImageInUse,
+            "it is open, locked or migrating; see `rbd status` (after an interrupted delete, try again in 30 s)",
+        ),
+        JobError::Ceph(Errno(libc::ENOTEMPTY)) => {
+            (Reason::ImageHasSnapshots, "it has snapshots; remove them first (`rbd snap ls --all`)")
+        }
+        JobError::Ceph(Errno(libc::EMLINK)) => (Reason::ImageInUse, IN_A_GROUP),
+        other => return other,
+    };
+    Error::new(reason, message).into()
 }
 
 pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
@@ -42,7 +74,7 @@ pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
     Err(Error::new(Reason::ImageInUse, message).with("watchers", some_of(&names)).into())
 }
 
-pub fn check_no_snapshots(image: &Image) -> JobResult<()> {
+fn check_no_snapshots(image: &Image) -> JobResult<()> {
     let names: Vec<String> = image.snapshots()?.iter().map(|name| format!("{name:?}")).collect();
     if names.is_empty() {
         return Ok(());

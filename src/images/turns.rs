@@ -12,17 +12,18 @@ use crate::model::Pool;
 type Key = (String, Pool, String);
 
 #[derive(Default)]
-pub struct Locks(Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>);
+pub struct Turns(Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>);
 
-impl Locks {
-    pub async fn lock(&self, fsid: &str, pool: &Pool, name: &str) -> OwnedMutexGuard<()> {
+impl Turns {
+    /// The turn lasts until the guard is dropped.
+    pub async fn take(&self, fsid: &str, pool: &Pool, name: &str) -> OwnedMutexGuard<()> {
         let mutex = {
-            let mut locks = self.0.lock();
+            let mut mutexes = self.0.lock();
             // Sweeping only a full table keeps the cost per call constant.
-            if locks.len() == locks.capacity() {
-                locks.retain(|_, lock| lock.strong_count() > 0);
+            if mutexes.len() == mutexes.capacity() {
+                mutexes.retain(|_, mutex| mutex.strong_count() > 0);
             }
-            let entry = locks.entry((fsid.to_owned(), pool.clone(), name.to_owned())).or_default();
+            let entry = mutexes.entry((fsid.to_owned(), pool.clone(), name.to_owned())).or_default();
             let mutex = entry.upgrade().unwrap_or_default();
             *entry = Arc::downgrade(&mutex);
             mutex

@@ -1,0 +1,131 @@
+//! What a job works with, and how it makes sure that it has the right pool and image.
+
+use std::sync::OnceLock;
+use std::time::Instant;
+
+use tokio_util::sync::CancellationToken;
+
+use super::errors::{JobResult, refuse};
+use super::{Guard, ImageSettings};
+use crate::ceph::{Errno, IoCtx, Rados};
+use crate::model::{Error, ImageInfo, ImageRef, Pool, Reason};
+
+pub struct JobContext<'a> {
+    pub rados: &'a Rados,
+    pub fsid: &'a str,
+    pub pool: &'a Pool,
+    pub io: &'a IoCtx<'a>,
+    pub settings: &'a ImageSettings,
+    pub guard: Option<&'a dyn Guard>,
+    /// Cancelled when the caller has stopped waiting.
+    pub abandoned: &'a CancellationToken,
+    pub history: &'a History,
+}
+
+/// What the attempts of one call leave for those after them.
+#[derive(Default)]
+pub struct History {
+    pinned: OnceLock<Identity>,
+    /// The image as it was before this call first wrote to it. A write that timed out may have
+    /// landed, and the retry must report it as this call's work.
+    pub before_write: OnceLock<ImageInfo>,
+}
+
+/// Names can pass to other clusters, pools and images. These cannot.
+struct Identity {
+    fsid: String,
+    pool_id: i64,
+    image_id: String,
+}
+
+impl History {
+    /// Whether the call has settled on an image, so that it is too late to try another pool.
+    pub fn has_chosen(&self) -> bool {
+        self.pinned.get().is_some() || self.before_write.get().is_some()
+    }
+}
+
+impl JobContext<'_> {
+    /// Call before trashing, removing or shrinking the image.
+    pub fn ask_guard(&self, image: &ImageRef) -> JobResult<()> {
+        let Some(guard) = self.guard else { return Ok(()) };
+        let answer = self.abandoned.run_until_cancelled(guard.approve(self.fsid, image));
+        match tokio::runtime::Handle::current().block_on(answer) {
+            Some(answer) => Ok(answer?),
+            None => refuse(Reason::Cancelled, "the caller left before the change began"),
+        }
+    }
+
+    /// Ties the call to the first image that it finds, and refuses any other in a later attempt.
+    pub fn pin(&self, image_id: &str) -> JobResult<()> {
+        let pinned = self.history.pinned.get_or_init(|| Identity {
+            fsid: self.fsid.to_owned(),
+            pool_id: self.io.pool_id(),
+            image_id: image_id.to_owned(),
+        });
+        if pinned.image_id == image_id {
+            return Ok(());
+        }
+        let message = format!(
+            "the image of this name has id {image_id:?}, not {}; it was replaced during the call, so look at it again",
+            pinned.image_id
+        );
+        Err(Error::new(Reason::ImageIdMismatch, message).with("id", image_id).into())
+    }
+
+    pub fn pinned_id(&self) -> Option<&str> {
+        self.history.pinned.get().map(|pinned| pinned.image_id.as_str())
+    }
+
+    /// Image ids are unique only within a pool.
+    pub(super) fn check_pinned_pool(&self) -> JobResult<()> {
+        match self.history.pinned.get() {
+            Some(pinned) if pinned.fsid != self.fsid || pinned.pool_id != self.io.pool_id() => refuse(
+                Reason::ImageIdMismatch,
+                "the name passed to another pool or cluster during the call; look at the image again",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// Costs no request. An idle client's OSD map grows old, but an OSD sends the new one ahead of its
+    /// answer, so this is worth asking once the job has made some requests.
+    pub fn check_pool_name(&self) -> JobResult<()> {
+        match self.rados.pool_name(self.io.pool_id()) {
+            Ok(name) if name == self.pool.name.as_str() => Ok(()),
+            Ok(_) | Err(Errno::NOT_FOUND) => pool_renamed(),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Proves that our names for this pool and for all data pools are the present ones. An OSD can be
+    /// behind the monitors, so a job that may destroy begins with this.
+    pub fn check_pool_names_with_monitor(&self) -> JobResult<()> {
+        let pools = match self.rados.pools_from_monitor() {
+            // Not a time-out of Ceph as a whole: the connection still serves the calls that need no monitor.
+            Err(Errno::TIMED_OUT) => {
+                let message = "no monitor answers, and this call needs one; check that they have a quorum";
+                return refuse(Reason::ClusterUnreachable, message);
+            }
+            pools => pools?,
+        };
+        let has_ours = pools.contains(&(self.io.pool_id(), self.pool.name.to_string()));
+        let is_renamed = |(id, name): &(i64, String)| self.rados.pool_name(*id).is_ok_and(|old| old != *name);
+        if !has_ours || pools.iter().any(is_renamed) { pool_renamed() } else { Ok(()) }
+    }
+
+    /// librbd reports every failure to get an image's exclusive lock as EROFS or EBUSY, even a time-out.
+    pub fn revealing_timeouts(&self, change: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
+        let started = Instant::now();
+        match change() {
+            Err(Errno(libc::EROFS | libc::EBUSY)) if started.elapsed() >= self.settings.request_timeout() => {
+                Err(Errno::TIMED_OUT)
+            }
+            result => result,
+        }
+    }
+}
+
+fn pool_renamed() -> JobResult<()> {
+    refuse(Reason::PoolRenamed, "a pool was renamed or removed during the call; try again")
+}

@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::purge::{has_expired, is_last_trace};
+use super::trash_mark;
+use crate::ceph::{Errno, Trashed, header_object};
+use crate::images::context::JobContext;
+use crate::images::errors::JobResult;
+use crate::images::job::{Job, JobKind, Operation};
+use crate::model::Pool;
+
+/// For how long after its delete an image is checked for a client that was opening it just then. This
+/// outlasts the lease of a sidecar that was killed before it could check for itself.
+const RECENT: SignedDuration = SignedDuration::from_secs(60);
+const WATCHER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Finds the entries of ours that need something done. The jobs that do it check again.
+pub struct ScanTrash(pub Pool);
+
+#[derive(Default)]
+pub struct Findings {
+    pub in_use: Vec<Trashed>,
+    pub expired: Vec<Trashed>,
+}
+
+impl Job for ScanTrash {
+    type Output = Findings;
+    const OPERATION: Operation = Operation::ScanTrash;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0, None)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<Findings> {
+        let is_recent = |entry: &Trashed| Timestamp::now().duration_since(entry.deleted) < RECENT;
+        let mut findings = Findings::default();
+        for entry in context.io.trash_find(|entry| has_expired(entry) || is_recent(entry))? {
+            let mark = trash_mark::of(context, &entry)?;
+            // A purge watches the image too.
+            if mark.as_ref().is_some_and(|mark| !mark.is_purging()) && has_live_watcher(context, &entry)? {
+                findings.in_use.push(entry);
+            } else if has_expired(&entry) && (mark.is_some() || is_last_trace(context, &entry)?) {
+                findings.expired.push(entry);
+            }
+        }
+        Ok(findings)
+    }
+}
+
+/// One request, where opening the image to list its watchers takes a dozen.
+fn has_live_watcher(context: &JobContext, entry: &Trashed) -> JobResult<bool> {
+    let patience = WATCHER_PATIENCE.min(context.settings.ceph_timeout / 2);
+    match context.io.ping_watchers(&header_object(&entry.id), patience) {
+        Err(Errno::NOT_FOUND) => Ok(false),
+        answered => Ok(!answered?.is_empty()),
+    }
+}
