@@ -13,6 +13,7 @@ mod kubernetes;
 mod lifecycle;
 mod limits;
 mod locking;
+mod model;
 mod security;
 mod shim;
 mod soak;

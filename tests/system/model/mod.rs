@@ -1,0 +1,197 @@
+//! Two replicas and an outside client work on a few names at random, up to three at once, while the
+//! replicas are killed at their named steps and inside librbd. After each round, what Ceph holds is
+//! compared with what has been acknowledged.
+//!
+//! MODEL_STEPS and MODEL_SEED choose the run. The seed fixes the choices, but not who wins a race.
+
+mod actions;
+mod promises;
+mod replica;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use actions::{Action, Actor, Answer, NAMES, Step};
+use fastrand::Rng;
+use promises::Promises;
+use replica::Replica;
+
+use crate::harness::*;
+
+#[test]
+fn no_acknowledged_image_is_lost_in_races_and_kills() {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (steps, seed) = (setting("MODEL_STEPS", 2000), setting("MODEL_SEED", 1));
+    let (ceph, started) = (Ceph::private(""), Instant::now());
+    let mut world = World::new(&ceph, seed);
+    let mut done = 0;
+    while done < steps {
+        let plan = actions::plan(&mut world.rng, &world.records, &world.promises);
+        let before = done;
+        done += plan.len() as u64;
+        world.play(plan);
+        world.bring_back_open_images();
+        if before / 1000 < done / 1000 {
+            println!("{done} steps in {:.0?}", started.elapsed());
+        }
+    }
+    println!("seed {seed}: {done} steps in {:.0?}: {:#?}", started.elapsed(), world.tally);
+    for seen in ["create: done", "delete: trashed", "delete: removed", "restore: done", "open: opened"] {
+        assert!(world.tally.contains_key(seen), "no step ended in {seen:?}");
+    }
+    world.clear_everything();
+}
+
+struct World<'a> {
+    ceph: &'a Ceph,
+    pool: String,
+    rng: Rng,
+    replicas: [Replica; 2],
+    outsider: Outsider,
+    promises: Promises,
+    /// As of the end of the last round.
+    records: Records,
+    tally: BTreeMap<String, u64>,
+    recent: VecDeque<String>,
+}
+
+impl<'a> World<'a> {
+    fn new(ceph: &'a Ceph, seed: u64) -> Self {
+        let (pool, mut rng) = (ceph.namespace(), Rng::with_seed(seed));
+        Self {
+            replicas: [(); 2].map(|()| Replica::start(ceph, &pool, &mut rng)),
+            outsider: Outsider::start(ceph, &pool),
+            promises: Promises::default(),
+            records: Records::default(),
+            tally: BTreeMap::new(),
+            recent: VecDeque::new(),
+            ceph,
+            pool,
+            rng,
+        }
+    }
+
+    /// Runs the actions at once, and checks the outcome.
+    fn play(&mut self, plan: Vec<(Actor, Action)>) {
+        let (started, (answer, answers)) = (jiff::Timestamp::now(), mpsc::channel());
+        let (count, mut steps) = (plan.len(), Vec::new());
+        for (actor, action) in plan {
+            // Across the time that one call takes, so that every step of one meets every step of another.
+            let delay = Duration::from_micros(if count > 1 { self.rng.u64(..16_000) } else { 0 });
+            if let Actor::Replica(index) = actor {
+                let (client, pool, answer) =
+                    (self.replicas[index].client(), self.pool.clone(), answer.clone());
+                std::thread::spawn(move || {
+                    std::thread::sleep(delay);
+                    answer.send(Step { answer: block_on(action.call(client, &pool)), actor, action })
+                });
+            } else {
+                std::thread::sleep(delay);
+                steps.push(Step { answer: action.perform(&mut self.outsider), actor, action });
+            }
+        }
+        let mut had_kill = false;
+        while steps.len() < count {
+            match answers.recv_timeout(Duration::from_millis(self.rng.u64(2..40))) {
+                Ok(step) => steps.push(step),
+                Err(_) => had_kill |= self.kill_those_due(),
+            }
+        }
+        for step in &steps {
+            self.count(format!("{}: {}", step.action.verb(), step.answer.label()));
+            assert!(had_kill || step.answer != Answer::Lost, "{step:?}");
+        }
+        let after = self.outsider.records();
+        self.note(format!("{started}: {steps:?}\n    then {after:?}"));
+        let before = std::mem::replace(&mut self.records, after);
+        let round =
+            promises::Round { started, steps: &steps, had_kill, before: &before, after: &self.records };
+        self.promises.check(&round, &mut self.outsider);
+    }
+
+    fn kill_those_due(&mut self) -> bool {
+        let mut had_kill = false;
+        for index in 0..self.replicas.len() {
+            if let Some(place) = self.replicas[index].kill_if_due(&mut self.outsider, &mut self.rng) {
+                self.note(format!("replica {index} was killed {place}"));
+                self.count(format!("killed {place}"));
+                self.replicas[index] = Replica::start(self.ceph, &self.pool, &mut self.rng);
+                had_kill = true;
+            }
+        }
+        had_kill
+    }
+
+    /// An image that was opened during its delete must return to the pool, unless its name is taken.
+    fn bring_back_open_images(&mut self) {
+        for id in self.promises.open_ids() {
+            let Some(entry) = self.records.trash.get(&id).cloned() else { continue };
+            self.count("open in the trash after a round".into());
+            wait_until(&format!("the open image {id} to leave the trash"), || {
+                self.kill_those_due();
+                self.play(Vec::new());
+                let Some(now) = self.records.trash.get(&id) else { return true };
+                if self.outsider.id_behind(&entry.name).as_ref() == Some(&id) {
+                    return true;
+                }
+                if self.records.listed.iter().any(|(other, name)| *other != id && *name == entry.name) {
+                    self.count("open in the trash with its name taken".into());
+                    self.play(vec![(Actor::Outsider, Action::Close { id: id.clone() })]);
+                    return true;
+                }
+                if !now.is_settled || self.records.listed.contains_key(&id) {
+                    // The caller of the interrupted delete tries again.
+                    let delete = Action::Delete { name: entry.name.clone(), seconds: 3600 };
+                    self.play(vec![(Actor::Replica(0), delete)]);
+                }
+                false
+            });
+        }
+    }
+
+    /// Nothing may be left that the sidecar's own calls cannot clear.
+    fn clear_everything(&mut self) {
+        for id in self.promises.open_ids() {
+            self.play(vec![(Actor::Outsider, Action::Close { id })]);
+        }
+        self.replicas.iter_mut().for_each(Replica::spare);
+        wait_until("the pool and the trash to be empty", || {
+            let remove =
+                |name: &str| vec![(Actor::Replica(0), Action::Delete { name: name.into(), seconds: 0 })];
+            NAMES.into_iter().for_each(|name| self.play(remove(name)));
+            for (id, entry) in self.records.trash.clone() {
+                self.play(vec![(
+                    Actor::Replica(1),
+                    Action::Restore { name: entry.name.clone(), id: Some(id) },
+                )]);
+                self.play(remove(&entry.name));
+            }
+            self.records == Records::default()
+        });
+        // The empty object of a lease whose holder was killed is no part of an image.
+        let mut objects = self.ceph.objects(&self.pool);
+        objects.retain(|object| !object.starts_with("rbd_sidecar_lease."));
+        assert_eq!(objects, [""; 0]);
+    }
+
+    fn count(&mut self, what: String) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn note(&mut self, line: String) {
+        self.recent.push_back(line);
+        if self.recent.len() > 12 {
+            self.recent.pop_front();
+        }
+    }
+}
+
+impl Drop for World<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- after {} events, the last rounds", self.tally.values().sum::<u64>());
+            self.recent.iter().for_each(|line| eprintln!("{line}"));
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! A sidecar that is going to be killed.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use rbd_sidecar::client::Client;
+
+use crate::harness::*;
+
+/// The steps at which a debug build can be held, and the most times that a replica gets past each. The
+/// steps just before a series of writes come up more often.
+const STEPS: [(&str, usize); 11] = [
+    ("before-confirm", 50),
+    ("creating", 30),
+    ("clearing", 0),
+    ("resizing", 8),
+    ("resized", 8),
+    ("deleting", 20),
+    ("deleting", 20),
+    ("deleting", 20),
+    ("deleted", 20),
+    ("restoring", 8),
+    ("purging", 3),
+];
+
+pub struct Replica {
+    sidecar: Sidecar,
+    client: Client,
+    step: &'static str,
+    passes: usize,
+    /// When none are left it is killed wherever it is, since its step may never come.
+    calls_left: usize,
+}
+
+impl Replica {
+    pub fn start(ceph: &Ceph, pool: &str, rng: &mut Rng) -> Self {
+        let (step, most) = rng.choice(STEPS).unwrap();
+        let flags = format!("--purge-pool {pool} --purge-interval 1s RBD_SIDECAR_TEST_FAULT={step}");
+        let (mut sidecar, passes) = (Sidecar::start(ceph, &flags), rng.usize(..=most));
+        sidecar.pass_holds(passes);
+        Self { client: sidecar.client(), sidecar, step, passes, calls_left: rng.usize(50..200) }
+    }
+
+    pub fn client(&mut self) -> Client {
+        self.calls_left = self.calls_left.saturating_sub(1);
+        self.client.clone()
+    }
+
+    /// Lets it live from now on.
+    pub fn spare(&mut self) {
+        self.sidecar.release_hold();
+        (self.passes, self.calls_left) = (usize::MAX, usize::MAX);
+    }
+
+    /// Says where it was killed.
+    pub fn kill_if_due(&mut self, outsider: &mut Outsider, rng: &mut Rng) -> Option<String> {
+        let is_held = self.sidecar.log().matches("holding for a test").count() > self.passes;
+        let place = if is_held && rng.u8(..3) == 0 {
+            format!("at {}", self.step)
+        } else if is_held {
+            self.run_into_librbd(outsider, rng);
+            format!("after {}", self.step)
+        } else if self.calls_left == 0 {
+            "at random".into()
+        } else {
+            return None;
+        };
+        self.sidecar.kill();
+        for line in self.sidecar.log().lines().filter(|line| line.contains("connected to Ceph")) {
+            outsider.run(format!("forget client.{}", line.rsplit_once("client=").unwrap().1));
+        }
+        Some(place)
+    }
+
+    /// librbd's own steps have no names, so this waits for its first write, and a moment longer.
+    fn run_into_librbd(&mut self, outsider: &mut Outsider, rng: &mut Rng) {
+        let (before, started) = (outsider.records(), Instant::now());
+        self.sidecar.release_hold();
+        while outsider.records() == before && started.elapsed() < Duration::from_millis(50) {}
+        let longest = rng.choice([1, 1500, 15_000]).unwrap();
+        std::thread::sleep(Duration::from_micros(rng.u64(..longest)));
+    }
+}
