@@ -24,6 +24,8 @@ pub mod shim;
 pub mod v1;
 
 #[cfg(feature = "server")]
+mod app;
+#[cfg(feature = "server")]
 mod ceph;
 #[cfg(feature = "server")]
 #[doc(hidden)]

@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
+use strum::VariantNames;
 
 use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, OutputFormat};
 use super::output::{self, table};
 use super::{Exit, Failure};
 use crate::images::{ImageSettings, Images, Policy};
+use crate::kubernetes::Context;
 use crate::kubernetes::audit::{self, Kind, Report};
 use crate::model::Size;
 use crate::telemetry::Metrics;
@@ -21,8 +24,9 @@ pub struct AuditFlags {
     output: OutputFormat,
     /// Leave out findings of this kind; repeatable
     #[arg(long, env = "RBD_SIDECAR_IGNORE", value_name = "KIND", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(Kind::VARIANTS).try_map(|name| name.parse::<Kind>()))]
     ignore: Vec<Kind>,
-    /// The watcher's limit, to tell which claims it would refuse
+    /// The expander's limit, to tell which claims it would refuse
     #[arg(long, env = "RBD_SIDECAR_MAX_IMAGE_SIZE", value_name = "SIZE", default_value = DEFAULT_MAX_IMAGE_SIZE)]
     max_image_size: Size,
     #[command(flatten)]
@@ -36,16 +40,15 @@ pub async fn run(flags: AuditFlags) -> Result<Exit, Failure> {
     // It draws nothing unless standard error is a terminal.
     let style = ProgressStyle::with_template("Checking volumes {wide_bar} {pos}/{len}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::no_length().with_style(style);
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     bar.tick();
     let progress = |done: usize, total: usize| {
         bar.set_length(total as u64);
         bar.set_position(done as u64);
     };
-    let report = audit::run(flags.kubernetes.settings(), images, progress).await;
+    let context = Context::listed(flags.kubernetes.options(true), images).await;
+    let mut report = audit::run(&context.map_err(|error| Exit::Unavailable.because(error))?, progress).await;
     bar.finish_and_clear();
-
-    let mut report = report.map_err(|error| Exit::Unavailable.because(error))?;
     report.findings.retain(|finding| !flags.ignore.contains(&finding.kind));
     output::Report { text: text(&report), json: json(&report) }.print(flags.output)?;
     Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {
@@ -112,6 +115,6 @@ fn json(report: &Report) -> serde_json::Value {
         "volumes": report.volumes,
         "findings": Vec::from_iter(findings),
         "unchecked": Vec::from_iter(report.unchecked.iter().map(|entry| json!({"object": entry.object, "why": entry.why}))),
-        "secrets": Vec::from_iter(report.secrets.iter().map(|secret| json!({"namespace": secret.namespace, "name": secret.name}))),
+        "secrets": Vec::from_iter(report.secrets.iter().map(|secret| json!({"namespace": secret.namespace(), "name": secret.name()}))),
     })
 }

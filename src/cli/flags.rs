@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::Args;
 
 use crate::images::OwnCluster;
-use crate::kubernetes::{self, MonitorMapping, NamespacedName};
+use crate::kubernetes::ContextOptions;
+use crate::kubernetes::api::{ClientOptions, NamespacedName};
+use crate::kubernetes::volumes::{LocatorOptions, MonitorMapping};
 use crate::model::{Monitors, User};
 
 pub const DEFAULT_MAX_IMAGE_SIZE: &str = "64Ti";
@@ -61,9 +63,13 @@ pub struct KubernetesFlags {
 }
 
 impl KubernetesFlags {
-    pub fn settings(self) -> kubernetes::Settings {
+    pub fn options(self, dry_run: bool) -> ContextOptions {
         let Self { kubeconfig, kube_api_qps: qps, csi_config_map, monitor_map } = self;
-        kubernetes::Settings { kubeconfig, qps, csi_config_map, monitor_map }
+        ContextOptions {
+            client: ClientOptions { kubeconfig, qps },
+            locator: LocatorOptions { csi_config_map, monitor_map },
+            dry_run,
+        }
     }
 }
 

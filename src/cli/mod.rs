@@ -3,13 +3,12 @@
 mod audit;
 mod client;
 mod flags;
-mod install_shim;
 mod output;
 mod serve;
 mod serve_flags;
 
 use clap::{Parser, Subcommand};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 use crate::ceph::process;
 
@@ -74,7 +73,9 @@ pub fn main() -> ! {
     process::prepare();
     let command = Arguments::parse().command;
     // The work is in librbd's threads. Passing calls between more of ours would only slow them.
-    let result = runtime(&mut Builder::new_current_thread()).and_then(|runtime| match command {
+    let runtime = crate::app::runtime(&mut Builder::new_current_thread());
+    let runtime = runtime.map_err(|error| Exit::Failed.because(format!("cannot start threads: {error}")));
+    let result = runtime.and_then(|runtime| match command {
         Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
         Command::Client(command) => runtime.block_on(client::run(*command)),
         Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
@@ -84,13 +85,4 @@ pub fn main() -> ! {
         failure.exit
     });
     process::exit(exit as u8)
-}
-
-/// It is never dropped, since that would wait for calls that hang in librbd.
-fn runtime(builder: &mut Builder) -> Result<&'static Runtime, Failure> {
-    // Our own limits bound the blocking threads; tokio's would let one sick cluster take them all.
-    let runtime = builder.max_blocking_threads(8192).enable_all().build();
-    Ok(Box::leak(Box::new(
-        runtime.map_err(|error| Exit::Failed.because(format!("cannot start threads: {error}")))?,
-    )))
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::flags::OutputFormat;
 use super::{Exit, Failure};
 use crate::model::{ImageRef, size};
+use crate::telemetry::text::{printable, printable_json};
 use crate::v1;
 
 pub struct Report {
@@ -19,7 +20,7 @@ impl Report {
         let mut out = std::io::stdout().lock();
         let written = match format {
             OutputFormat::Text => write!(out, "{}", self.text),
-            OutputFormat::Json => writeln!(out, "{:#}", self.json),
+            OutputFormat::Json => writeln!(out, "{}", printable_json(&format!("{:#}", self.json))),
         };
         match written.and_then(|()| out.flush()) {
             // `| head` is no failure.
@@ -33,11 +34,6 @@ impl Report {
 
 pub fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "error: {}", printable(message));
-}
-
-/// Other tools can give images names with line breaks and terminal codes in them.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }
 
 /// Aligned columns.

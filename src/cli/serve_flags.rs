@@ -9,8 +9,6 @@ use crate::client::DEFAULT_ENDPOINT;
 use crate::model::{Address, Pool, PoolName, Size};
 use crate::telemetry::logs;
 
-pub const DEFAULT_HTTP_ADDRESS: &str = "127.0.0.1:9928";
-
 #[derive(Args)]
 pub struct ServeFlags {
     #[command(flatten)]
@@ -111,7 +109,7 @@ pub struct LimitFlags {
     /// The deadline of calls that bring none
     #[arg(long, env = "RBD_SIDECAR_DEFAULT_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = at_least_a_second)]
     pub default_timeout: Duration,
-    /// How long an image stays locked after a sidecar dies while changing it
+    /// How long an image stays leased after a sidecar dies while changing it
     #[arg(long, env = "RBD_SIDECAR_LOCK_LEASE", value_name = "TIME", default_value = "15s", value_parser = at_least_a_second)]
     pub lock_lease: Duration,
     /// Close a Ceph connection that has been unused this long
@@ -140,6 +138,9 @@ pub struct ControllerFlags {
     /// Log what the controllers would do, and let them write nothing
     #[arg(long, env = "RBD_SIDECAR_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub dry_run: bool,
+    /// Refuse gRPC calls that would delete or shrink the image of a bound volume
+    #[arg(long, env = "RBD_SIDECAR_PROTECT_BOUND", value_parser = BoolishValueParser::new())]
+    pub protect_bound: bool,
     /// Run the controllers in one replica at a time
     #[arg(long, env = "RBD_SIDECAR_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,

@@ -41,6 +41,8 @@ pub struct Metrics {
     oldest_wait: Gauge,
     expansions: Histogram,
     leader: IntGauge,
+    reconciles: HistogramVec,
+    reconcile_failures: IntCounterVec,
     /// When each claim began to wait, by namespace and name.
     waiting_since: Mutex<HashMap<String, Instant>>,
 }
@@ -138,6 +140,20 @@ impl Metrics {
                 r,
                 IntGauge::with_opts(opts("leader", "1 while this process runs the controllers.")),
             )?,
+            reconciles: add(
+                r,
+                HistogramVec::new(
+                    timing("reconcile_duration_seconds", "Time of one attempt at one object."),
+                    &["controller"],
+                ),
+            )?,
+            reconcile_failures: add(
+                r,
+                IntCounterVec::new(
+                    opts("reconcile_failures_total", "Attempts that have to be repeated."),
+                    &["controller"],
+                ),
+            )?,
             registry: r.clone(),
             waiting_since: Mutex::default(),
         };
@@ -160,6 +176,10 @@ impl Metrics {
         }
         for lock in ["process", "lease"] {
             metrics.waited_for_lock(lock, Duration::ZERO);
+        }
+        for controller in ["expand", "provision", "delete"] {
+            metrics.reconciles.with_label_values(&[controller]);
+            metrics.reconcile_failures.with_label_values(&[controller]);
         }
         metrics.set_connections(&[]);
         Ok(metrics)
@@ -216,6 +236,11 @@ impl Metrics {
             let count = states.iter().filter(|&&other| other == state).count();
             self.connections.with_label_values(&[<&str>::from(state)]).set(gauge(count));
         }
+    }
+
+    pub fn reconciled(&self, controller: &'static str, time: Duration, has_failed: bool) {
+        self.reconciles.with_label_values(&[controller]).observe(time.as_secs_f64());
+        self.reconcile_failures.with_label_values(&[controller]).inc_by(has_failed.into());
     }
 
     /// Starts the claim's clock at `already` unless it is running.

@@ -4,6 +4,7 @@ pub mod http;
 pub mod logs;
 mod metrics;
 mod readiness;
+pub mod text;
 
 pub use metrics::{ConnectionState, Metrics};
 pub use readiness::Readiness;

@@ -2,13 +2,15 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
+use super::text::printable;
+
 /// What the process is waiting for, by name. It is ready when that is nothing.
 #[derive(Default)]
-pub struct Readiness(Mutex<BTreeMap<&'static str, String>>);
+pub struct Readiness(Mutex<BTreeMap<String, String>>);
 
 impl Readiness {
-    pub fn wait_for(&self, name: &'static str, why: impl ToString) {
-        self.0.lock().insert(name, why.to_string());
+    pub fn wait_for(&self, name: &str, why: impl ToString) {
+        self.0.lock().insert(name.into(), why.to_string());
     }
 
     pub fn done(&self, name: &str) {
@@ -17,10 +19,6 @@ impl Readiness {
 
     /// One line for each thing waited for.
     pub fn pending(&self) -> String {
-        self.0
-            .lock()
-            .iter()
-            .map(|(name, why)| format!("{name}: {}\n", why.replace(char::is_control, " ")))
-            .collect()
+        self.0.lock().iter().map(|(name, why)| format!("{name}: {}\n", printable(why))).collect()
     }
 }

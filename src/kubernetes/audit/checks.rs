@@ -1,54 +1,37 @@
 //! Turns what was read into findings. No I/O.
 
-use super::inventory::Inventory;
-use super::{Kind, Report, is_missing};
-use crate::kubernetes::expander::plan::{Facts, Plan, Refusal, class_refusal};
-use crate::kubernetes::problem::Problem;
-use crate::kubernetes::records::{Source, Volume};
+use std::collections::HashSet;
+
+use super::{Kind, Report};
+use crate::kubernetes::volumes::growth::{Facts, Plan, Refusal, class_refusal, sharing_refusal};
+use crate::kubernetes::volumes::{Sharer, Store, Volume, VolumeError};
 use crate::model::size::human;
-use crate::model::{Pool, Size};
+use crate::model::{Pool, Reason, Size};
 
 /// Followed by a UUID: Kubernetes' and the old provisioner's, the latter's with -use-pv-name, and ceph-csi's.
 const PROVISIONED_PREFIXES: [&str; 3] = ["kubernetes-dynamic-pvc-", "pvc-", "csi-vol-"];
 
 /// What Ceph said of a volume.
-pub struct Evidence<'a> {
-    pub size: Result<u64, Problem>,
-    pub sharers: Vec<&'a Volume>,
+pub struct Evidence {
+    pub size: Result<u64, VolumeError>,
+    pub sharers: Vec<Sharer>,
     pub max_size: Size,
 }
 
-pub fn volume(inventory: &Inventory, volume: &Volume, evidence: &Evidence, report: &mut Report) {
-    let (object, image, class) =
-        (format!("pv/{}", volume.name), volume.image_key(), inventory.classes.get(&volume.class));
-    match &evidence.size {
-        Err(problem) if is_missing(problem) => report.add(Kind::ImageMissing, &object, problem.to_string()),
-        Err(problem) => {
-            report.note(object.clone(), problem);
-            if matches!(problem, Problem::Secret(_)) {
-                report.unchecked(
-                    object.clone(),
-                    format!("image {image} cannot be read until its Secret is mended"),
-                );
-            }
-        }
-        // Kubernetes rounds an image up to a MiB too.
-        Ok(size)
-            if *size == volume.capacity
-                || Size::at_least(volume.capacity).is_ok_and(|rounded| rounded.bytes() == *size) => {}
-        Ok(size) => report.add(
-            Kind::SizeMismatch,
-            &object,
-            format!("the PV says {}, but image {image} has {}", human(volume.capacity), human(*size)),
-        ),
-    }
+pub fn volume(store: &Store, volume: &Volume, evidence: &Evidence, report: &mut Report) {
+    let (object, image) = (format!("pv/{}", volume.name), volume.image_path());
+    check_image(volume, evidence, &object, report);
     for other in &evidence.sharers {
-        report.add(Kind::SharedImage, &object, format!("volume {} points at image {image} too", other.name));
+        if other.is_certain {
+            report.add(Kind::SharedImage, &object, format!("{other}, {image}"));
+        } else {
+            report.unchecked(object.clone(), other.to_string());
+        }
     }
     if volume.read_write_many && !volume.is_block {
         report.add(Kind::SharedFileSystem, &object, "ReadWriteMany on a file system volume".into());
     }
-    if let Some(refusal) = class_refusal(volume, class) {
+    if let Some(refusal) = class_refusal(volume, store.class(&volume.class).as_ref()) {
         let detail = match refusal {
             Refusal::NoClass => {
                 "it has storageClassName \"\", so the API server refuses to enlarge its claim".into()
@@ -57,84 +40,216 @@ pub fn volume(inventory: &Inventory, volume: &Volume, evidence: &Evidence, repor
         };
         report.add(Kind::ExpansionForbidden, &object, detail);
     }
-    if volume.is_in_tree()
-        && volume.reclaims_by_deleting
-        && ["Released", "Failed"].contains(&volume.phase.as_str())
-    {
-        report.add(
-            Kind::PendingDeletion,
-            &object,
-            format!("{} with policy Delete; image {image} would be deleted", volume.phase),
-        );
+    if volume.is_in_tree() && volume.reclaims_by_deleting && volume.is_released() {
+        let detail = format!("{} with policy Delete; image {image} would be deleted", volume.phase);
+        report.add(Kind::PendingDeletion, &object, detail);
     }
+    check_expansion(store, volume, evidence, report);
+}
 
-    let Some(claim) =
-        inventory.claims.get(&volume.name).filter(|claim| claim.request > claim.progress.capacity)
-    else {
+fn check_image(volume: &Volume, evidence: &Evidence, object: &str, report: &mut Report) {
+    let image = volume.image_path();
+    // Kubernetes rounds an image up to a MiB too.
+    let is_its_capacity = |size| {
+        size == volume.capacity
+            || Size::at_least(volume.capacity).is_ok_and(|rounded| rounded.bytes() == size)
+    };
+    let is_missing = |error: &VolumeError| {
+        matches!(
+            error.ceph_reason(),
+            Some(Reason::ImageNotFound | Reason::PoolNotFound | Reason::NamespaceNotFound)
+        )
+    };
+    match &evidence.size {
+        Ok(size) if is_its_capacity(*size) => {}
+        Ok(size) => {
+            let detail =
+                format!("the PV says {}, but image {image} has {}", human(volume.capacity), human(*size));
+            report.add(Kind::SizeMismatch, object, detail);
+        }
+        Err(error) if is_missing(error) => report.add(Kind::ImageMissing, object, error.to_string()),
+        Err(error) => {
+            report.note(object.into(), error);
+            if error.is_bad_secret() {
+                report.unchecked(
+                    object.into(),
+                    format!("image {image} cannot be read until its Secret is mended"),
+                );
+            }
+        }
+    }
+}
+
+fn check_expansion(store: &Store, volume: &Volume, evidence: &Evidence, report: &mut Report) {
+    let Some(claim) = &store.claim_of(volume).filter(|claim| claim.request > claim.progress.capacity) else {
         return;
     };
+    let (class, minor_version) = (store.class(&volume.class), store.minor_version());
     let facts = Facts {
         claim,
         volume,
-        class,
-        minor_version: inventory.minor_version,
+        class: class.as_ref(),
+        minor_version,
         max_size: evidence.max_size,
-        witnessed: None,
+        verified: None,
     };
-    let why =
-        match (facts.plan(), evidence.sharers.iter().find(|other| other.phase == "Bound"), &evidence.size) {
-            (Plan::Nothing | Plan::Tidy | Plan::AwaitManager(_) | Plan::Finish, ..) => return,
-            (Plan::AwaitNode | Plan::Verify(_), ..) => {
-                "the volume is grown, and a node has yet to mount it and grow the file system".into()
-            }
-            (Plan::Unmountable, ..) => "this Kubernetes has no in-tree RBD".into(),
-            (Plan::Refuse(refusal), ..) => refusal.to_string(),
-            (Plan::Grow(_), Some(other), _) => Refusal::SharedImage(other.name.clone()).to_string(),
-            (Plan::Grow(_), None, Err(problem)) => problem.to_string(),
-            (Plan::Grow(_), None, Ok(_)) => {
-                "nothing has grown it yet, and `serve --watch-claims` would".into()
-            }
-        };
+    let why = match (facts.plan(), sharing_refusal(&evidence.sharers), &evidence.size) {
+        (Plan::Nothing | Plan::Tidy | Plan::AwaitManager(_) | Plan::Finish, ..) => return,
+        (Plan::AwaitNode | Plan::Verify(_), ..) => {
+            "the volume is grown, and a node has yet to mount it and grow the file system".into()
+        }
+        (Plan::Unmountable, ..) => "this Kubernetes has no in-tree RBD".into(),
+        (Plan::Refuse(refusal), ..) | (Plan::Grow(_), Some(refusal), _) => refusal.to_string(),
+        (Plan::Grow(_), None, Err(error)) => error.to_string(),
+        (Plan::Grow(_), None, Ok(_)) => "nothing has grown it yet, and `serve --watch-claims` would".into(),
+    };
     let detail =
         format!("it asks for {} and has {}: {why}", human(claim.request), human(claim.progress.capacity));
     report.add(Kind::ExpansionStuck, &format!("pvc/{}", claim.name), detail);
 }
 
 /// What stands in the way of 1.31 includes volumes that we otherwise leave alone.
-pub fn other_volumes(inventory: &Inventory, report: &mut Report) {
-    for volume in
-        inventory.volumes.iter().filter(|volume| volume.is_in_tree() || volume.source == Source::Migrated)
-    {
-        report.add(
-            Kind::BlocksUpgrade,
-            &format!("pv/{}", volume.name),
-            format!("spec.rbd, image {}", volume.image_key()),
-        );
-    }
-    for (image, pod) in &inventory.inline {
-        report.add(Kind::BlocksUpgrade, pod, format!("an inline rbd volume, image {image}"));
+pub fn upgrade(store: &Store, report: &mut Report) {
+    for volume in store.volumes.all().iter().filter(|volume| volume.has_rbd_source()) {
+        let detail = format!("spec.rbd, image {}", volume.image_path());
+        report.add(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail);
     }
 }
 
+/// `in_use` has the `POOL/IMAGE` of images that something other than a PV refers to.
 pub fn orphans<'a>(
-    inventory: &Inventory,
-    pool: &Pool,
-    names: impl Iterator<Item = &'a str>,
+    store: &Store,
+    in_use: &HashSet<String>,
+    (pool, names): (&Pool, impl Iterator<Item = &'a str>),
     report: &mut Report,
 ) {
     let is_provisioned = |name: &&str| {
-        PROVISIONED_PREFIXES
-            .iter()
-            .filter_map(|prefix| name.strip_prefix(prefix))
-            .any(|id| uuid::Uuid::parse_str(id).is_ok())
+        let mut ids = PROVISIONED_PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix));
+        ids.any(|id| uuid::Uuid::parse_str(id).is_ok())
     };
-    for name in
-        names.filter(is_provisioned).filter(|name| !inventory.refers_to(&format!("{}/{name}", pool.name)))
-    {
-        report.add(
-            Kind::OrphanImage,
-            &format!("image/{pool}/{name}"),
-            "no PV of this cluster refers to it".into(),
-        );
+    let is_referred_to = |name: &str| {
+        store.volumes.indexed(name).iter().any(|volume| volume.pool == pool.name.as_str())
+            || in_use.contains(&format!("{}/{name}", pool.name))
+    };
+    let unreadable = store.volumes.unreadable();
+    for name in names.filter(is_provisioned).filter(|name| !is_referred_to(name)) {
+        let object = format!("image/{pool}/{name}");
+        match unreadable.first() {
+            Some(volume) => report.unchecked(object, format!("volume {} may refer to it", volume.key)),
+            None => report.add(Kind::OrphanImage, &object, "no PV of this cluster refers to it".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::kubernetes::api::{NamespacedName, Update, fake};
+    use crate::model::Error;
+
+    const GIB: u64 = 1 << 30;
+
+    /// A healthy 1 GiB volume with its claim and class.
+    struct World {
+        volume: Value,
+        claim: Value,
+        class: Value,
+        evidence: Evidence,
+    }
+
+    impl World {
+        fn new() -> Self {
+            let (size, uid) = (json!({"storage": "1Gi"}), uuid::Uuid::nil().to_string());
+            let spec = json!({
+                "capacity": size, "storageClassName": "c", "claimRef": {"namespace": "n", "name": "a", "uid": uid},
+                "persistentVolumeReclaimPolicy": "Delete", "rbd": {"monitors": ["m"], "image": "i"},
+            });
+            Self {
+                volume: json!({"spec": spec, "status": {"phase": "Bound"}}),
+                claim: json!({
+                    "spec": {"volumeName": "v", "resources": {"requests": size}},
+                    "status": {"phase": "Bound", "capacity": size},
+                }),
+                class: json!({"allowVolumeExpansion": true}),
+                evidence: Evidence { size: Ok(GIB), sharers: vec![], max_size: "1Ti".parse().unwrap() },
+            }
+        }
+
+        fn asks_for_more(&mut self) -> &mut Self {
+            self.claim["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+            self
+        }
+
+        fn shared(&mut self, is_certain: bool) {
+            let volume = fake::stored::<Volume>("twin", self.volume.clone()).record.clone().into();
+            self.evidence.sharers.push(Sharer { volume, is_certain });
+        }
+
+        fn fails(&mut self, reason: Reason) {
+            self.evidence.size = Err(Error::new(reason, "no").into());
+        }
+
+        fn store(&self) -> Store {
+            let store = Store::default();
+            store.volumes.apply(Update::Changed(fake::object("v", 1, self.volume.clone())));
+            store.claims.apply(Update::Changed(fake::object("n/a", 1, self.claim.clone())));
+            store.classes.apply(Update::Changed(fake::object("c", 1, self.class.clone())));
+            store
+        }
+    }
+
+    fn lines(report: &Report) -> Vec<String> {
+        let findings = report.findings.iter().map(|finding| format!("{} {}", finding.kind, finding.detail));
+        findings.chain(report.unchecked.iter().map(|entry| format!("unchecked {}", entry.why))).collect()
+    }
+
+    #[test]
+    fn each_trouble_gives_its_findings() {
+        type Change = fn(&mut World);
+        let cases: [(Change, &[&str]); 12] = [
+            (|_| {}, &[]),
+            (|w| w.volume["spec"]["capacity"]["storage"] = (GIB - 5).to_string().into(), &[]),
+            (|w| w.evidence.size = Ok(2 * GIB), &["size-mismatch"]),
+            (|w| w.fails(Reason::PoolNotFound), &["image-missing"]),
+            (|w| w.fails(Reason::CephTimeout), &["unchecked"]),
+            (
+                |w| w.evidence.size = Err(VolumeError::SecretMissing(NamespacedName::default())),
+                &["bad-secret", "unchecked"],
+            ),
+            (|w| w.shared(true), &["shared-image"]),
+            (|w| w.volume["spec"]["accessModes"] = json!(["ReadWriteMany"]), &["shared-file-system"]),
+            (|w| w.class = json!({}), &["expansion-forbidden"]),
+            (|w| w.volume["status"]["phase"] = "Failed".into(), &["pending-deletion"]),
+            (|w| _ = w.asks_for_more(), &["`serve --watch-claims` would"]),
+            // The expander refuses this one, and the audit must not say otherwise.
+            (|w| w.asks_for_more().shared(false), &["it is bound too", "unchecked"]),
+        ];
+        for (change, expected) in cases {
+            let (mut world, mut report) = (World::new(), Report::default());
+            change(&mut world);
+            let store = world.store();
+            volume(&store, &store.volumes.get("v").unwrap(), &world.evidence, &mut report);
+            let found = lines(&report);
+            let matches = found.iter().zip(expected).all(|(line, part)| line.contains(part));
+            assert!(matches && found.len() == expected.len(), "{found:?} is not {expected:?}");
+        }
+    }
+
+    #[test]
+    fn an_image_is_an_orphan_only_if_nothing_may_refer_to_it() {
+        let [named, inline, orphan] = [1, 2, 3].map(|n| format!("pvc-{}", uuid::Uuid::from_u128(n)));
+        let mut world = World::new();
+        world.volume["spec"]["rbd"]["image"] = named.clone().into();
+        let (store, in_use) = (world.store(), HashSet::from([format!("rbd/{inline}")]));
+        let check = || {
+            let (mut report, names) = (Report::default(), [&*named, &inline, &orphan, "pvc-by-hand"]);
+            orphans(&store, &in_use, (&"rbd".parse().unwrap(), names.into_iter()), &mut report);
+            lines(&report)
+        };
+        assert_eq!(check(), ["orphan-image no PV of this cluster refers to it"]);
+        store.volumes.apply(Update::Changed(fake::object("odd", 1, json!({"spec": {"rbd": 4}}))));
+        assert_eq!(check(), ["unchecked volume odd may refer to it"]);
     }
 }

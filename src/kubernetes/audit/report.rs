@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
 
-use strum::{Display, EnumIter};
+use strum::{Display, EnumIter, EnumString, VariantNames};
 
-use crate::kubernetes::NamespacedName;
-use crate::kubernetes::problem::Problem;
+use crate::kubernetes::api::NamespacedName;
+use crate::kubernetes::volumes::VolumeError;
 
 /// The gravest first. The names are a promise to users.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     ImageMissing,
@@ -35,7 +35,7 @@ impl Kind {
                 "The shim or the provisioner will delete this image. To keep it, set the PV's persistentVolumeReclaimPolicy to Retain."
             }
             Self::SizeMismatch => {
-                "Raise the claim's request to at least the larger of the two, and the watcher brings both to the real size. If the claim already shows that size, use `rbd-sidecar resize`."
+                "Raise the claim's request to at least the larger of the two, and the expander brings both to the real size. If the claim already shows that size, use `rbd-sidecar resize`."
             }
             Self::BadSecret => "Put the key that `ceph auth get-key` prints into the Secret.",
             Self::ExpansionStuck => "Remove the cause given, and run `rbd-sidecar serve --watch-claims`.",
@@ -71,7 +71,7 @@ pub struct Report {
     pub volumes: usize,
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
-    /// Those that the watcher and the provisioner would read.
+    /// Those that the expander and the provisioner would read.
     pub secrets: BTreeSet<NamespacedName>,
 }
 
@@ -84,11 +84,12 @@ impl Report {
         self.unchecked.push(Unchecked { object, why });
     }
 
-    /// A bad Secret is a finding. Any other problem only means that we could not look.
-    pub(super) fn note(&mut self, object: String, problem: &Problem) {
-        match problem {
-            Problem::Secret(detail) => self.add(Kind::BadSecret, &object, detail.clone()),
-            other => self.unchecked(object, other.to_string()),
+    /// A bad Secret is a finding. Any other error only means that we could not look.
+    pub(super) fn note(&mut self, object: String, error: &VolumeError) {
+        if error.is_bad_secret() {
+            self.add(Kind::BadSecret, &object, error.to_string());
+        } else {
+            self.unchecked(object, error.to_string());
         }
     }
 

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::kubernetes::records::{Condition, Progress};
+use crate::kubernetes::volumes::{Condition, Progress};
 use crate::model::size::quantity;
 
 /// The strategic merge patch of a claim's status from one state to another. Conditions merge by

@@ -2,76 +2,38 @@
 
 use std::sync::Arc;
 
-use futures::StreamExt;
-use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::Api;
-use kube::api::{DeleteParams, Preconditions};
-
 use super::plan::should_delete;
-use super::{DELETE_TIMEOUT, Provisioner};
+use super::removal::remove_image;
+use super::{Provisioner, ProvisionerError};
 use crate::fault::hold_at;
-use crate::images::{Delete, Deleted};
-use crate::kubernetes::events::{EventReason, Subject};
-use crate::kubernetes::problem::Problem;
-use crate::kubernetes::queue::{Controller, Next};
-use crate::kubernetes::records::Volume;
+use crate::images::Deleted;
+use crate::kubernetes::api::EventReason;
+use crate::kubernetes::runtime::{Controller, Next};
+use crate::kubernetes::volumes::Volume;
 
 pub struct Deleter(pub Arc<Provisioner>);
 
 impl Controller for Deleter {
+    const NAME: &str = "delete";
+
     fn lane(&self, key: &str) -> Option<String> {
-        let Provisioner { context, name, .. } = &*self.0;
-        let volume = context.cache.volumes.get(key)?;
-        (should_delete(name, &volume) && context.serves_class(&volume.class)).then(|| volume.class.clone())
+        let Provisioner { context, classes, name, .. } = &*self.0;
+        let volume = context.store.volumes.get(key)?;
+        (should_delete(name, &volume) && classes.serves(&volume.class)).then(|| volume.class.to_string())
     }
 
     async fn reconcile(&self, key: &str) -> Next {
-        let Some(volume) = self.0.context.cache.volumes.get(key) else { return Next::Done };
-        self.0.attempt(Subject::Volume(&volume), EventReason::VolumeFailedDelete, self.delete(&volume)).await
+        let Some(volume) = self.0.context.store.volumes.get(key) else { return Next::Done };
+        self.0.attempt(&volume.subject(), EventReason::VolumeFailedDelete, self.delete(&volume)).await
     }
 }
 
 impl Deleter {
-    async fn delete(&self, volume: &Volume) -> Result<Next, Problem> {
+    async fn delete(&self, volume: &Volume) -> Result<Next, ProvisionerError> {
         let Provisioner { context, name, .. } = &*self.0;
-        let mut changes = context.cache.volumes.changes();
-        let location = context.access.locate(volume, context.cache.class(&volume.class).as_ref()).await?;
-        let (image, route) = (&location.image, &location.route);
-        // Connects, so that little time passes between the checks below and the delete.
-        context.access.fsid(route, &image.pool).await?;
-        if !context.cache.volumes.is_current() {
-            return Ok(Next::Retry);
-        }
-        if let Some(other) = context.sharer(&volume.name, &location, |_| true).await {
-            return Err(Problem::Other(format!(
-                "not deleting image {image}: volume {other} points at it too; set this volume to Retain and delete it by hand"
-            )));
-        }
-        // Someone may have just set it to Retain.
-        let api = Api::<PersistentVolume>::all(context.client.clone());
-        let fresh = api
-            .get_opt(&volume.name)
-            .await
-            .map_err(Problem::trying_to("read the volume"))?
-            .and_then(Volume::read);
-        if !fresh.is_some_and(|fresh| fresh.uid == volume.uid && should_delete(name, &fresh)) {
-            return Ok(Next::Done);
-        }
-        if context.options.dry_run {
-            tracing::info!(volume = volume.name, %image, "dry run: would delete");
-            return Ok(Next::Done);
-        }
-
-        let subject = Subject::Volume(volume);
-        let job = Delete { image: image.clone(), expected_id: None, allow_missing: true, trash_period: None };
-        // The delete may wait long for a thread. Leaving it meanwhile stops it before it writes.
-        let is_news = |changed: &Volume| changed.image_key() == volume.image_key() && changed != volume;
-        let deleted = tokio::select! {
-            biased;
-            () = async { while changes.next().await.is_some_and(|changed| !is_news(&changed)) {} } => return Ok(Next::Retry),
-            deleted = context.images.delete(route.call(subject, Some(DELETE_TIMEOUT)), job) => deleted,
-        };
-        let message = match deleted.map_err(|error| route.blame(error))? {
+        let (subject, location) = (volume.subject(), context.locate(volume).await?);
+        let image = &location.image;
+        let message = match remove_image(&self.0, &subject, Some(volume.uid), &location).await? {
             Deleted::Removed { .. } => format!("removed image {image}"),
             Deleted::Trashed { entry, .. } => {
                 format!("moved image {image} to the trash as id {} until {}", entry.id, entry.expires)
@@ -79,10 +41,12 @@ impl Deleter {
             Deleted::AlreadyMissing => format!("image {image} was already missing, which counts as deleted"),
         };
         hold_at("image-deleted");
-        context.events.publish(subject, EventReason::VolumeDeleted, message).await;
-        let this_one = DeleteParams::default()
-            .preconditions(Preconditions { uid: Some(volume.uid.clone()), resource_version: None });
-        api.delete(&volume.name, &this_one).await.map_err(Problem::trying_to("delete the volume"))?;
+        context.writer.publish(&subject, EventReason::VolumeDeleted, message).await;
+        // Someone who has set Retain meanwhile needs the PV to get the image back.
+        let now = context.reader.get::<Volume>(&volume.name).await?;
+        if let Some(now) = now.filter(|now| now.uid == volume.uid && should_delete(name, now)) {
+            context.writer.delete(&now).await?;
+        }
         Ok(Next::Done)
     }
 }

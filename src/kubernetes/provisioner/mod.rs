@@ -2,42 +2,62 @@
 
 mod create;
 mod delete;
+mod new_volume;
 mod plan;
+#[cfg(test)]
+mod plan_tests;
 mod predecessor;
+mod removal;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::{iter, select};
 
-use super::events::{EventReason, Subject};
-use super::queue::{self, Next};
-use super::{Context, Problem};
-use predecessor::Predecessor;
-
-/// Removing a large image takes long, and giving up would not make it any faster.
-const DELETE_TIMEOUT: Duration = Duration::from_secs(3600);
+use self::plan::{Obstacle, OutOfReach};
+use self::predecessor::Predecessor;
+use super::Context;
+use super::api::{ApiError, EventReason, Subject};
+use super::runtime::{Next, run_controller};
+use super::volumes::{ClassFilter, VolumeError};
+use crate::telemetry::Metrics;
 
 struct Provisioner {
     context: Arc<Context>,
+    classes: ClassFilter,
     name: String,
     predecessor: Predecessor,
 }
 
-pub(super) async fn run(context: Arc<Context>, name: String) {
-    let cache = &context.cache;
-    let predecessor = Predecessor::new(context.client.clone(), &name);
-    let provisioner = Arc::new(Provisioner { context: context.clone(), name, predecessor });
+#[derive(Debug, thiserror::Error)]
+enum ProvisionerError {
+    #[error(transparent)]
+    Volume(#[from] VolumeError),
+    #[error(transparent)]
+    OutOfReach(#[from] OutOfReach),
+    #[error("not deleting image {0}: {1}")]
+    Kept(String, Obstacle),
+}
 
-    let of_classes = cache.classes.changes().flat_map(|class| {
-        iter(cache.claims.all().into_iter().filter(move |claim| claim.class == class.name))
+impl From<ApiError> for ProvisionerError {
+    fn from(error: ApiError) -> Self {
+        Self::Volume(error.into())
+    }
+}
+
+pub async fn run(context: Arc<Context>, classes: ClassFilter, name: String, metrics: Arc<Metrics>) {
+    let store = &context.store;
+    let predecessor = Predecessor::new(context.reader.clone(), &name);
+    let provisioner = Arc::new(Provisioner { context: context.clone(), classes, name, predecessor });
+
+    let of_classes = store.classes.changes().flat_map(|class| {
+        iter(store.claims.all().into_iter().filter(move |claim| claim.class == class.name))
     });
-    let claims = select(cache.claims.all_and_changes(), of_classes).map(|claim| claim.key.clone());
-    let volumes = cache.volumes.all_and_changes().map(|volume| volume.key.clone());
+    let claims = select(store.claims.all_and_changes(), of_classes).map(|claim| claim.name.0.clone());
+    let volumes = store.volumes.all_and_changes().map(|volume| volume.name.clone());
     tokio::join!(
-        queue::run(Arc::new(create::Creator(provisioner.clone())), claims),
-        queue::run(Arc::new(delete::Deleter(provisioner)), volumes)
+        run_controller(Arc::new(create::Creator(provisioner.clone())), claims, metrics.clone()),
+        run_controller(Arc::new(delete::Deleter(provisioner)), volumes, metrics)
     );
 }
 
@@ -45,26 +65,29 @@ impl Provisioner {
     /// Does `work` unless the old provisioner still runs, and reports a failure as an event.
     async fn attempt(
         &self,
-        subject: Subject<'_>,
+        subject: &Subject,
         on_failure: EventReason,
-        work: impl Future<Output = Result<Next, Problem>>,
+        work: impl Future<Output = Result<Next, ProvisionerError>>,
     ) -> Next {
-        let outcome = match self.predecessor.live_lock().await {
+        let writer = &self.context.writer;
+        let outcome = match self.predecessor.live_endpoints().await {
             Ok(None) => work.await,
-            Ok(Some(lock)) => {
+            Ok(Some(endpoints)) => {
                 let message = format!(
-                    "waiting while the old provisioner holds its lock, Endpoints {lock}; scale it down to hand over"
+                    "waiting while the old provisioner renews its Endpoints {endpoints}; scale it down to hand over"
                 );
-                self.context.events.publish(subject, EventReason::WaitingForOldProvisioner, message).await;
+                writer.publish(subject, EventReason::WaitingForOldProvisioner, message).await;
                 Ok(Next::After(predecessor::POLL_INTERVAL))
             }
-            Err(problem) => Err(problem),
+            Err(error) => Err(error.into()),
         };
         match outcome {
             Ok(next) => next,
-            Err(Problem::Conflict) => Next::Retry,
-            Err(problem) => {
-                self.context.events.publish(subject, on_failure, problem.to_string()).await;
+            Err(ProvisionerError::Volume(VolumeError::DryRun)) => Next::Done,
+            Err(ProvisionerError::Volume(error)) if error.is_conflict() => Next::Retry,
+            Err(ProvisionerError::Kept(_, Obstacle::Changed)) => Next::Retry,
+            Err(error) => {
+                writer.publish(subject, on_failure, error.to_string()).await;
                 Next::Retry
             }
         }

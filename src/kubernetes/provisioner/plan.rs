@@ -1,183 +1,116 @@
-//! What to provision and what to delete, decided from the objects alone.
+//! What to provision and what to delete, decided with no I/O.
 
-use k8s_openapi::api::core::v1::{
-    PersistentVolume, PersistentVolumeClaimSpec, PersistentVolumeSpec, RBDPersistentVolumeSource,
-    SecretReference,
+use super::new_volume::{NewVolume, Placement, volume_name};
+use crate::kubernetes::api::Unreadable;
+use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
+use crate::kubernetes::volumes::{
+    Claim, Class, PLACEMENT, PROVISIONING_FINALIZER, Phase, Sharer, Unprovisioned, Volume,
 };
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use crate::model::{Error, Size};
 
-use crate::images::Create;
-use crate::kubernetes::credentials::Login;
-use crate::kubernetes::events::Subject;
-use crate::kubernetes::records::{Claim, Class, PROVISIONED_BY, Volume};
-use crate::model::{Error, Features, ImageRef, Monitors, ObjectSize, Pool, Result, Size, size};
+pub struct Facts<'a> {
+    pub provisioner: &'a str,
+    pub claim: &'a Claim,
+    pub class: Option<&'a Class>,
+    /// Whether the PV that we would make for the claim exists.
+    pub volume_exists: bool,
+    pub minor_version: u32,
+    pub max_size: Size,
+}
 
-const PARAMETERS: [&str; 12] = [
-    "monitors",
-    "adminId",
-    "adminSecretName",
-    "adminSecretNamespace",
-    "userId",
-    "userSecretName",
-    "userSecretNamespace",
-    "pool",
-    "dataPool",
-    "imageFormat",
-    "imageFeatures",
-    "fsType",
-];
+#[derive(Debug)]
+pub enum Plan {
+    Nothing,
+    Provision(Box<NewVolume>),
+    Refuse(Refusal),
+    /// The claim was deleted, or bound to another volume, before it got its PV. Delete its image.
+    Withdraw(Placement),
+    /// Our part is over, and only the finalizer is left.
+    Release,
+    Stuck(OutOfReach),
+}
 
-/// The annotation says that no existing volume fits; but users can write it, so the class must agree.
-pub fn should_provision(provisioner: &str, claim: &Claim, class: &Class) -> bool {
-    claim.awaits_provisioner.as_deref() == Some(provisioner)
-        && class.provisioner == provisioner
-        && !claim.is_deleting
-        && (claim.has_selected_node || !class.waits_for_consumer)
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "Kubernetes 1.{0} could not mount the volume, since 1.31 removed spec.rbd; use a class of ceph-csi's"
+    )]
+    Unmountable(u32),
+    #[error(transparent)]
+    Unsupported(Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the image in the claim's annotation {PLACEMENT} may exist, but its StorageClass {0}; restore the class, \
+     or delete that image and remove the finalizer {PROVISIONING_FINALIZER}"
+)]
+pub struct OutOfReach(&'static str);
+
+impl Facts<'_> {
+    pub fn plan(&self) -> Plan {
+        let Some(state) = self.claim.unprovisioned.as_deref() else { return Plan::Nothing };
+        let is_ours = state.finalizer_owner.as_ref().is_none_or(|owner| owner == self.provisioner);
+        let is_begun = state.has_our_finalizer && is_ours;
+        // Once a PV has existed the image may hold data, and its fate is the PV's.
+        if self.volume_exists || *self.claim.volume == volume_name(self.claim) {
+            return if is_begun { Plan::Release } else { Plan::Nothing };
+        }
+        let is_elsewhere = |placement: &Placement| {
+            state.has_our_finalizer
+                && state.placement.as_ref().is_some_and(|recorded| !placement.is(recorded))
+        };
+        let moved = OutOfReach("now names another pool or cluster");
+        match self.class.filter(|class| self.is_wanted(state, class)) {
+            Some(_) if self.minor_version >= WITHOUT_IN_TREE => {
+                Plan::Refuse(Refusal::Unmountable(self.minor_version))
+            }
+            Some(class) => match NewVolume::plan(self.claim, state, class, self.max_size) {
+                Ok(new) if is_elsewhere(&new.placement) => Plan::Stuck(moved),
+                Ok(new) => Plan::Provision(new.into()),
+                Err(error) => Plan::Refuse(Refusal::Unsupported(error)),
+            },
+            None if is_begun => match self.class.and_then(|class| Placement::new(self.claim, class).ok()) {
+                Some(placement) if is_elsewhere(&placement) => Plan::Stuck(moved),
+                Some(placement) => Plan::Withdraw(placement),
+                None => Plan::Stuck(OutOfReach("is gone or was replaced")),
+            },
+            None => Plan::Nothing,
+        }
+    }
+
+    /// The annotation says that no existing volume fits; but users can write it, so the class must agree.
+    fn is_wanted(&self, state: &Unprovisioned, class: &Class) -> bool {
+        state.provisioner.as_deref() == Some(self.provisioner)
+            && class.provisioner == self.provisioner
+            && !self.claim.is_deleting
+            && (state.has_selected_node || !class.waits_for_consumer())
+    }
 }
 
 pub fn should_delete(provisioner: &str, volume: &Volume) -> bool {
     volume.provisioned_by == provisioner
         && volume.is_in_tree()
-        && volume.phase == "Released"
+        && volume.phase == Phase::Released
         && volume.reclaims_by_deleting
 }
 
-pub fn volume_name(claim: &Claim) -> String {
-    format!("pvc-{}", claim.uid)
+/// Why an image that we set out to delete has to stay.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("its volume has changed meanwhile")]
+    Changed,
+    #[error("{0}; set this volume to Retain and delete it by hand")]
+    Shared(Sharer),
+    #[error("{0}, and may have the same image; the delete goes on once that one can be read or is gone")]
+    Unreadable(Unreadable),
 }
 
-/// Where a class puts a claim's image.
-pub struct Placement {
-    pub monitors: Monitors,
-    pub login: Login,
-    pub image: ImageRef,
-}
-
-impl Placement {
-    pub fn new(claim: &Claim, class: &Class) -> Result<Self> {
-        let pool = Pool {
-            name: class.parameter("pool").unwrap_or("rbd").parse().map_err(in_parameter("pool"))?,
-            namespace: None,
-        };
-        Ok(Self {
-            monitors: class
-                .parameter("monitors")
-                .unwrap_or_default()
-                .parse()
-                .map_err(in_parameter("monitors"))?,
-            login: Login::of_class(class)
-                .ok_or_else(|| in_parameter("adminSecretName")(Error::invalid("it is required")))?,
-            // Named after the claim, so that every attempt makes the same image.
-            image: ImageRef { pool, name: format!("kubernetes-dynamic-pvc-{}", claim.uid).parse()? },
-        })
+/// `is_still_due`: whether the image's own volume, if it ever had one, still asks for the delete.
+pub fn obstacle(is_still_due: bool, sharers: &[Sharer], unreadable: &[Unreadable]) -> Option<Obstacle> {
+    match (is_still_due, sharers.first(), unreadable.first()) {
+        (false, ..) => Some(Obstacle::Changed),
+        (true, Some(other), _) => Some(Obstacle::Shared(other.clone())),
+        (true, None, other) => other.cloned().map(Obstacle::Unreadable),
     }
-
-    /// What the claim's annotation records. A stored format.
-    pub fn describe(&self) -> String {
-        format!("{} at {}", self.image, self.monitors)
-    }
-
-    /// Whether this is the place that an annotation recorded, give or take a monitor.
-    pub fn is(&self, recorded: &str) -> bool {
-        recorded.rsplit_once(" at ").is_some_and(|(image, monitors)| {
-            image == self.image.to_string()
-                && monitors.parse().is_ok_and(|monitors| self.monitors.overlaps(&monitors))
-        })
-    }
-}
-
-/// The image to create, or why there can be none.
-pub fn image(
-    claim: &Claim,
-    spec: &PersistentVolumeClaimSpec,
-    class: &Class,
-    image: ImageRef,
-) -> Result<Create> {
-    let refuse = |problem: String| Err(Error::invalid(problem));
-    if let Some(name) =
-        class.parameters.keys().find(|name| !PARAMETERS.iter().any(|known| known.eq_ignore_ascii_case(name)))
-    {
-        return refuse(format!(
-            "invalid option {name:?} in the StorageClass; the known ones are {}",
-            PARAMETERS.join(", ")
-        ));
-    }
-    if spec.selector.is_some() {
-        return refuse("a claim with a selector cannot be provisioned; remove it".into());
-    }
-    if spec.data_source.is_some() || spec.data_source_ref.is_some() {
-        return refuse("a claim with a data source cannot be provisioned; remove it, or use ceph-csi".into());
-    }
-    if let Some(mode) = spec
-        .access_modes
-        .iter()
-        .flatten()
-        .find(|mode| !["ReadWriteOnce", "ReadOnlyMany"].contains(&mode.as_str()))
-    {
-        return refuse(format!("access mode {mode} is not supported; use ReadWriteOnce or ReadOnlyMany"));
-    }
-    if class.parameter("imageFormat").is_some_and(|format| format != "2") {
-        return refuse("parameter imageFormat: Ceph creates only format 2 images; set it to \"2\"".into());
-    }
-    Ok(Create {
-        image,
-        size: Size::at_least(claim.request)?,
-        features: Features::from_names(class.parameter("imageFeatures"))
-            .map_err(in_parameter("imageFeatures"))?,
-        object_size: ObjectSize::DEFAULT,
-        replace_incomplete: true,
-        data_pool: class
-            .parameter("dataPool")
-            .map(str::parse)
-            .transpose()
-            .map_err(in_parameter("dataPool"))?,
-    })
-}
-
-/// The PV, as the old provisioner wrote it.
-pub fn volume(
-    claim: &Claim,
-    spec: &PersistentVolumeClaimSpec,
-    class: &Class,
-    image: &ImageRef,
-    bytes: u64,
-    monitors: Vec<String>,
-) -> PersistentVolume {
-    let parameter = |name| class.parameter(name).map(String::from);
-    let annotations =
-        [PROVISIONED_BY, "rbdProvisionerIdentity"].map(|name| (name.into(), class.provisioner.clone()));
-    let rbd = RBDPersistentVolumeSource {
-        monitors,
-        pool: Some(image.pool.name.to_string()),
-        image: image.name.to_string(),
-        user: parameter("userId").or(parameter("adminId")),
-        secret_ref: parameter("userSecretName")
-            .map(|name| SecretReference { name: Some(name), namespace: parameter("userSecretNamespace") }),
-        fs_type: parameter("fsType").filter(|_| spec.volume_mode.as_deref() != Some("Block")),
-        ..Default::default()
-    };
-    PersistentVolume {
-        metadata: ObjectMeta {
-            name: Some(volume_name(claim)),
-            annotations: Some(annotations.into()),
-            ..Default::default()
-        },
-        spec: Some(PersistentVolumeSpec {
-            capacity: Some([("storage".into(), Quantity(size::quantity(bytes)))].into()),
-            access_modes: spec.access_modes.clone(),
-            volume_mode: spec.volume_mode.clone(),
-            claim_ref: Some(Subject::Claim(claim).reference()),
-            storage_class_name: Some(class.name.clone()),
-            persistent_volume_reclaim_policy: class.reclaim_policy.clone(),
-            mount_options: class.mount_options.clone(),
-            rbd: Some(rbd),
-            ..Default::default()
-        }),
-        status: None,
-    }
-}
-
-fn in_parameter(name: &str) -> impl Fn(Error) -> Error {
-    move |error| error.about(format_args!("parameter {name}"))
 }

@@ -1,9 +1,9 @@
-//! What a claim needs, decided with no I/O.
+//! What a claim that asks for more needs, decided with no I/O.
 
 use std::time::Duration;
 
-use crate::kubernetes::records::Condition::{ControllerResizeError, FileSystemResizePending, Resizing};
-use crate::kubernetes::records::{Claim, Class, Condition, Progress, ResizeStatus, Volume};
+use super::Condition::{ControllerResizeError, FileSystemResizePending, Resizing};
+use super::{Claim, Class, Condition, Progress, ResizeStatus, Sharer, Volume};
 use crate::model::{Size, size};
 
 /// The first Kubernetes with no in-tree RBD.
@@ -24,7 +24,7 @@ pub struct Facts<'a> {
     pub minor_version: u32,
     pub max_size: Size,
     /// How long ago we saw the image have the volume's capacity, if we have.
-    pub witnessed: Option<Duration>,
+    pub verified: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,10 +67,8 @@ pub enum Refusal {
         remedy = if *can_lower { "lower it" } else { "first set the PV's reclaim policy to Retain, then re-create the claim" }
     )]
     TooLarge { request: u64, limit: Size, can_lower: bool },
-    #[error(
-        "volume {0} is bound too and points at the same image; delete the wrong one after setting both to Retain"
-    )]
-    SharedImage(String),
+    #[error("{0}, and it is bound too; delete the wrong one after setting both to Retain")]
+    SharedImage(Sharer),
 }
 
 impl Facts<'_> {
@@ -82,7 +80,7 @@ impl Facts<'_> {
         if volume.is_in_tree() && self.minor_version >= WITHOUT_IN_TREE {
             return Plan::Unmountable;
         }
-        match (claim.request > claim.progress.capacity, volume.claim_uid == claim.uid) {
+        match (claim.request > claim.progress.capacity, volume.claim_uid == Some(claim.uid)) {
             (true, true) => self.expansion(),
             (true, false) => Plan::Refuse(Refusal::ForeignVolume),
             (false, true) => self.aftermath(),
@@ -93,7 +91,7 @@ impl Facts<'_> {
     /// For a claim that asks for more than it has.
     fn expansion(&self) -> Plan {
         let is_managers_turn = self.yields_status() && self.volume.capacity >= self.claim.request;
-        match (self.growth(), self.witnessed) {
+        match (self.growth(), self.verified) {
             (Plan::Grow(size), None) if self.is_up_to_the_node() => Plan::Verify(size),
             _ if self.is_up_to_the_node() => Plan::AwaitNode,
             (Plan::Grow(_), Some(waited)) if is_managers_turn && waited < MANAGER_TIME => {
@@ -113,7 +111,7 @@ impl Facts<'_> {
         }
         // For a file system the node still has work to do. A block claim that kube-controller-manager
         // finished first has the request as its capacity, not the real size.
-        if !volume.needs_node() && self.witnessed.is_some() { Plan::Finish } else { Plan::Nothing }
+        if !volume.needs_node() && self.verified.is_some() { Plan::Finish } else { Plan::Nothing }
     }
 
     /// What to do if the image is too small.
@@ -226,11 +224,16 @@ impl Facts<'_> {
     }
 }
 
+/// Growing the image would leave the other volume's capacity untrue.
+pub fn sharing_refusal(sharers: &[Sharer]) -> Option<Refusal> {
+    sharers.iter().find(|other| other.volume.holder().is_some()).cloned().map(Refusal::SharedImage)
+}
+
 /// The API server checks this when a claim is edited, but not when one is created oversized.
 pub fn class_refusal(volume: &Volume, class: Option<&Class>) -> Option<Refusal> {
     match class {
         _ if volume.class.is_empty() => Some(Refusal::NoClass),
-        None => Some(Refusal::ClassMissing(volume.class.clone())),
-        Some(class) => (!class.allows_expansion).then(|| Refusal::ClassForbids(class.name.clone())),
+        None => Some(Refusal::ClassMissing(volume.class.to_string())),
+        Some(class) => (!class.allow_volume_expansion).then(|| Refusal::ClassForbids(class.name.clone())),
     }
 }

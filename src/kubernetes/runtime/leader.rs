@@ -12,7 +12,7 @@ use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::problem::Problem;
+use crate::kubernetes::api::ApiError;
 use crate::telemetry::Readiness;
 
 pub struct Election {
@@ -66,7 +66,7 @@ impl Candidate {
     }
 
     async fn win(&mut self, readiness: &Readiness) -> Instant {
-        let mut said = None;
+        let mut logged = None;
         loop {
             let started = Instant::now();
             match self.take_or_renew().await {
@@ -76,11 +76,12 @@ impl Candidate {
                         return started;
                     }
                 }
-                Err(Problem::Conflict) => {}
-                Err(problem) => {
-                    readiness.wait_for("lease", &problem);
-                    if said.replace(problem.to_string()) != said {
-                        tracing::warn!(error = %problem, "waiting for the Lease");
+                Err(error) if error.is_conflict() => {}
+                Err(error) => {
+                    readiness.wait_for("lease", &error);
+                    if logged.as_ref() != Some(&error) {
+                        tracing::warn!(%error, "waiting for the Lease");
+                        logged = Some(error);
                     }
                 }
             }
@@ -97,14 +98,14 @@ impl Candidate {
             };
             match timeout_at(deadline, renewal).await {
                 Ok((started, Ok(true))) => renewed = started,
-                Ok((_, Err(problem))) => tracing::warn!(error = %problem, "cannot renew the Lease"),
+                Ok((_, Err(error))) => tracing::warn!(%error, "cannot renew the Lease"),
                 Ok((_, Ok(false))) | Err(_) => return,
             }
         }
     }
 
-    async fn take_or_renew(&mut self) -> Result<bool, Problem> {
-        let found = self.api.get_opt(&self.name).await.map_err(Problem::trying_to("read the Lease"))?;
+    async fn take_or_renew(&mut self) -> Result<bool, ApiError> {
+        let found = self.api.get_opt(&self.name).await.map_err(failed_to("read the Lease"))?;
         let exists = found.is_some();
         let mut lease = found.unwrap_or_else(|| Lease {
             metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
@@ -117,8 +118,10 @@ impl Candidate {
         let now = Some(MicroTime(jiff::Timestamp::now()));
         let holder = spec.holder_identity.as_deref().unwrap_or_default();
         if holder != self.identity {
+            let stated = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+            // A holder of an earlier release states its time rounded down.
             let their_time =
-                Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
+                if stated.as_secs() == self.lease_time.as_secs() { self.lease_time } else { stated };
             if !holder.is_empty() && unchanged_for < their_time.mul_f64(TAKE_OVER_AFTER) {
                 return Ok(false);
             }
@@ -127,30 +130,113 @@ impl Candidate {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         spec.renew_time = now;
-        spec.lease_duration_seconds = self.lease_time.as_secs().try_into().ok();
+        // Rounded down, it would let a standby take over before we give up.
+        spec.lease_duration_seconds = self.lease_time.as_millis().div_ceil(1000).try_into().ok();
         let options = PostParams::default();
         let written = if exists {
             self.api.replace(&self.name, &options, &lease).await
         } else {
             self.api.create(&options, &lease).await
         };
-        written.map(|_| true).map_err(Problem::trying_to("write the Lease"))
+        written.map(|_| true).map_err(failed_to("write the Lease"))
     }
 
     /// Frees the Lease if it is ours, so that a standby need not wait for it to run out.
     pub async fn resign(self) {
         // A renewal that we cut short may land between our read and our write.
-        let release = async { while matches!(self.release().await, Err(Problem::Conflict)) {} };
+        let release = async { while self.release().await.is_err_and(|error| error.is_conflict()) {} };
         let _ = timeout(Duration::from_secs(2), release).await;
     }
 
-    async fn release(&self) -> Result<(), Problem> {
-        let failed = Problem::trying_to("release the Lease");
+    async fn release(&self) -> Result<(), ApiError> {
+        let failed = failed_to("release the Lease");
         let mut lease = self.api.get(&self.name).await.map_err(&failed)?;
         let holder = &mut lease.spec.get_or_insert_default().holder_identity;
         if holder.take_if(|holder| *holder == self.identity).is_some() {
             self.api.replace(&self.name, &PostParams::default(), &lease).await.map_err(&failed)?;
         }
         Ok(())
+    }
+}
+
+fn failed_to(action: &str) -> impl Fn(kube::Error) -> ApiError {
+    move |error| ApiError::new(action, &error)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use http::Method;
+    use parking_lot::Mutex;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::kubernetes::api::fake::{self, Reply};
+
+    struct Replica {
+        is_cut_off: Arc<AtomicBool>,
+        /// Held by the work, and so shared only while the replica leads.
+        work: Arc<()>,
+    }
+
+    impl Replica {
+        fn start(stored: &Arc<Mutex<Value>>, lease_time: Duration) -> Self {
+            let replica = Self { is_cut_off: Arc::default(), work: Arc::default() };
+            let (stored, is_cut_off) = (stored.clone(), replica.is_cut_off.clone());
+            let client = fake::server(move |request| {
+                let mut stored = stored.lock();
+                if is_cut_off.load(Ordering::Relaxed) {
+                    return Reply::Stalled(String::new());
+                }
+                if request.method() != Method::GET {
+                    let mut sent: Value = serde_json::from_slice(request.body()).unwrap();
+                    if sent["metadata"]["resourceVersion"] != stored["metadata"]["resourceVersion"] {
+                        return Reply::Error(409);
+                    }
+                    sent["metadata"]["resourceVersion"] = uuid::Uuid::new_v4().to_string().into();
+                    *stored = sent;
+                }
+                Reply::Text(stored.to_string())
+            });
+            let mut candidate = Election { namespace: None, name: "a".into(), lease_time }.candidate(client);
+            let weak = Arc::downgrade(&replica.work);
+            let work = move || {
+                let held = weak.upgrade();
+                async move {
+                    let _held = held;
+                    std::future::pending().await
+                }
+            };
+            tokio::spawn(async move { candidate.lead(work, &Readiness::default()).await });
+            replica
+        }
+
+        fn leads(&self) -> bool {
+            Arc::strong_count(&self.work) > 1
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_is_cut_off_stops_before_its_successor_starts() {
+        const TICK: Duration = Duration::from_millis(5);
+        for milliseconds in [1000, 1100, 1900, 2999, 15_000] {
+            let lease_time = Duration::from_millis(milliseconds);
+            let stored = Arc::new(Mutex::new(serde_json::json!({"metadata": {"name": "a"}})));
+            let first = Replica::start(&stored, lease_time);
+            sleep(TICK).await;
+            let second = Replica::start(&stored, lease_time);
+            sleep(3 * lease_time).await;
+            assert!(first.leads() && !second.leads());
+
+            first.is_cut_off.store(true, Ordering::Relaxed);
+            let cut_off = Instant::now();
+            while !second.leads() {
+                assert!(cut_off.elapsed().as_secs() < milliseconds.div_ceil(1000), "no successor in time");
+                sleep(TICK).await;
+            }
+            assert!(!first.leads(), "two leaders with a Lease of {lease_time:?}");
+        }
     }
 }

@@ -6,31 +6,31 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use uuid::Uuid;
 
-use crate::kubernetes::records::Volume;
+use crate::kubernetes::volumes::Volume;
 
 /// By claim, until it is settled. A restart loses it, at the cost of reading those images again.
 #[derive(Default)]
-pub struct Witness(Mutex<HashMap<Arc<str>, Sighting>>);
+pub struct VerifiedSizes(Mutex<HashMap<Arc<str>, Reading>>);
 
-struct Sighting {
-    volume_uid: String,
+struct Reading {
+    volume_uid: Uuid,
     capacity: u64,
     at: Instant,
 }
 
-impl Witness {
+impl VerifiedSizes {
     /// The volume's image has just been seen to have the volume's capacity.
     pub fn record(&self, claim: &Arc<str>, volume: &Volume) {
-        let sighting =
-            Sighting { volume_uid: volume.uid.clone(), capacity: volume.capacity, at: Instant::now() };
-        self.0.lock().insert(claim.clone(), sighting);
+        let reading = Reading { volume_uid: volume.uid, capacity: volume.capacity, at: Instant::now() };
+        self.0.lock().insert(claim.clone(), reading);
     }
 
     /// How long ago that was. `None` if the volume has since been resized or replaced.
     pub fn age(&self, claim: &str, volume: &Volume) -> Option<Duration> {
-        let sightings = self.0.lock();
-        let seen = sightings.get(claim)?;
+        let readings = self.0.lock();
+        let seen = readings.get(claim)?;
         (seen.volume_uid == volume.uid && seen.capacity == volume.capacity).then(|| seen.at.elapsed())
     }
 
@@ -44,16 +44,16 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_sighting_holds_only_for_that_volume_at_that_capacity() {
-        let (witness, volume) =
-            (Witness::default(), Volume { uid: "a".into(), capacity: 1, ..Default::default() });
-        witness.record(&"claim".into(), &volume);
+    async fn a_reading_holds_only_for_that_volume_at_that_capacity() {
+        let (verified, volume) =
+            (VerifiedSizes::default(), Volume { uid: Uuid::nil(), capacity: 1, ..Default::default() });
+        verified.record(&"claim".into(), &volume);
         tokio::time::advance(Duration::from_secs(3)).await;
 
-        assert_eq!(witness.age("claim", &volume), Some(Duration::from_secs(3)));
-        assert_eq!(witness.age("claim", &Volume { capacity: 2, ..volume.clone() }), None);
-        assert_eq!(witness.age("claim", &Volume { uid: "b".into(), ..volume.clone() }), None);
-        witness.forget("claim");
-        assert_eq!(witness.age("claim", &volume), None);
+        assert_eq!(verified.age("claim", &volume), Some(Duration::from_secs(3)));
+        assert_eq!(verified.age("claim", &Volume { capacity: 2, ..volume.clone() }), None);
+        assert_eq!(verified.age("claim", &Volume { uid: Uuid::max(), ..volume.clone() }), None);
+        verified.forget("claim");
+        assert_eq!(verified.age("claim", &volume), None);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-/// Asks each question once. For the audit, where thousands of volumes share a Secret and a cluster.
+/// Asks each question once. For commands, where thousands of volumes share a Secret and a cluster.
 pub struct Memo<K, V>(Option<Mutex<HashMap<K, Arc<OnceCell<V>>>>>);
 
 impl<K: Eq + Hash, V: Clone> Memo<K, V> {

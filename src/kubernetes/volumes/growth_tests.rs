@@ -2,12 +2,15 @@ use std::collections::HashSet;
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::plan::{Facts, MANAGER_TIME, Plan, Refusal};
-use crate::kubernetes::records::Condition::*;
-use crate::kubernetes::records::ResizeStatus::*;
-use crate::kubernetes::records::{Claim, Class, Progress, Source, Volume};
+use uuid::Uuid;
+
+use super::Condition::*;
+use super::ResizeStatus::*;
+use super::growth::{Facts, MANAGER_TIME, Plan, Refusal};
+use super::{Claim, Class, Progress, Source, Volume};
 use crate::model::Size;
 
+const UID: Uuid = Uuid::max();
 const GIB: u64 = 1 << 30;
 
 #[derive(Debug, Clone)]
@@ -16,7 +19,7 @@ struct World {
     volume: Volume,
     class: Option<Class>,
     minor_version: u32,
-    witnessed: Option<Duration>,
+    verified: Option<Duration>,
 }
 
 impl World {
@@ -25,28 +28,23 @@ impl World {
         let progress = Progress { capacity: GIB, ..Default::default() };
         let source = Source::InTree { monitors: "m".into(), user: "u".into(), secret: None };
         Self {
-            claim: Claim {
-                uid: "u".into(),
-                is_bound: true,
-                request: 2 * GIB,
-                progress,
-                ..Default::default()
-            },
+            claim: Claim { uid: UID, is_bound: true, request: 2 * GIB, progress, ..Default::default() },
             volume: Volume {
-                claim_uid: "u".into(),
+                claim_uid: Some(UID),
                 class: "c".into(),
                 capacity: GIB,
-                source,
+                source: source.into(),
                 ..Default::default()
             },
-            class: Some(Class { name: "c".into(), allows_expansion: true, ..Default::default() }),
+            class: Some(Class { name: "c".into(), allow_volume_expansion: true, ..Default::default() }),
             minor_version: 30,
-            witnessed: None,
+            verified: None,
         }
     }
 
     fn make_csi(&mut self, minor_version: u32) {
-        self.volume.source = Source::StaticCsi { cluster_id: "c".into(), secret: None, encrypted: false };
+        self.volume.source =
+            Source::StaticCsi { cluster_id: "c".into(), secret: None, encrypted: false }.into();
         self.minor_version = minor_version;
     }
 
@@ -58,19 +56,19 @@ impl World {
 
     /// We grew the image and the PV this many seconds ago.
     fn grow(&mut self, capacity: u64, seconds: u64) -> &mut Self {
-        (self.volume.capacity, self.witnessed) = (capacity, Some(Duration::from_secs(seconds)));
+        (self.volume.capacity, self.verified) = (capacity, Some(Duration::from_secs(seconds)));
         self
     }
 
     fn facts(&self) -> Facts<'_> {
-        let Self { claim, volume, class, minor_version, witnessed } = self;
+        let Self { claim, volume, class, minor_version, verified } = self;
         Facts {
             claim,
             volume,
             class: class.as_ref(),
             minor_version: *minor_version,
             max_size: gib(10),
-            witnessed: *witnessed,
+            verified: *verified,
         }
     }
 }
@@ -122,14 +120,18 @@ fn each_state_has_its_plan() {
             Plan::Nothing,
         ),
         ("not bound", |w| w.claim.is_bound = false, Plan::Nothing),
-        ("migrated", |w| w.volume.source = Source::Migrated, Plan::Nothing),
+        (
+            "migrated",
+            |w| w.volume.source = Source::Migrated { cluster_id: "c".into(), secret: None }.into(),
+            Plan::Nothing,
+        ),
         ("1.31", |w| w.minor_version = 31, Plan::Unmountable),
-        ("other claim", |w| w.volume.claim_uid = "x".into(), Plan::Refuse(Refusal::ForeignVolume)),
-        ("no class", |w| w.volume.class.clear(), Plan::Refuse(Refusal::NoClass)),
+        ("other claim", |w| w.volume.claim_uid = Some(Uuid::nil()), Plan::Refuse(Refusal::ForeignVolume)),
+        ("no class", |w| w.volume.class = "".into(), Plan::Refuse(Refusal::NoClass)),
         ("class gone", |w| w.class = None, Plan::Refuse(Refusal::ClassMissing("c".into()))),
         (
             "class forbids",
-            |w| w.class.as_mut().unwrap().allows_expansion = false,
+            |w| w.class.as_mut().unwrap().allow_volume_expansion = false,
             Plan::Refuse(Refusal::ClassForbids("c".into())),
         ),
         ("overflow", |w| w.claim.request = u64::MAX, Plan::Refuse(too_large)),
@@ -176,7 +178,7 @@ fn every_state_converges_in_one_pass() {
         });
         (world.volume.capacity, world.volume.is_block) = (rng.u64(1..8) * GIB, rng.bool());
         let image = rng.u64(1..8) * GIB;
-        world.witnessed =
+        world.verified =
             (image >= world.volume.capacity && rng.bool()).then(|| Duration::from_secs(rng.u64(..10)));
         let before = world.clone();
         let finish = |world: &mut World| {
@@ -193,25 +195,25 @@ fn every_state_converges_in_one_pass() {
         plans.insert(discriminant(&plan));
         match plan {
             Plan::Verify(_) if image >= world.volume.capacity => {
-                world.witnessed = Some(Duration::ZERO);
+                world.verified = Some(Duration::ZERO);
                 assert_eq!(world.facts().plan(), Plan::AwaitNode, "{before:?}");
             }
             Plan::Grow(size) | Plan::Verify(size) => {
                 assert!(size.bytes() >= world.claim.request && size <= gib(10), "{before:?}");
-                // A kill loses what was witnessed.
-                world.witnessed = None;
+                // A kill loses what was verified.
+                world.verified = None;
                 let goes_on =
                     |world: &World| [Plan::Grow(size), Plan::Verify(size)].contains(&world.facts().plan());
                 world.claim.progress = store(world.facts().growing());
                 assert!(goes_on(&world), "killed after marking {before:?}");
                 world.volume.capacity = image.max(size.bytes());
                 assert!(goes_on(&world), "killed after growing {before:?}");
-                world.witnessed = Some(Duration::ZERO);
+                world.verified = Some(Duration::ZERO);
                 finish(&mut world);
             }
             Plan::AwaitManager(left) => {
                 assert!(left <= MANAGER_TIME, "{before:?}");
-                world.witnessed = world.witnessed.map(|waited| waited + left);
+                world.verified = world.verified.map(|waited| waited + left);
                 assert_eq!(world.facts().plan(), Plan::Finish, "{before:?}");
             }
             Plan::Finish => {

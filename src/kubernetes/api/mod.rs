@@ -1,0 +1,26 @@
+//! The way to the API server. Every wait here ends, and no answer is kept larger than it need be.
+
+mod config;
+mod error;
+mod events;
+#[cfg(test)]
+pub mod fake;
+mod name;
+mod object;
+mod rate_limit;
+mod reader;
+mod transport;
+mod writer;
+
+pub use config::{ApiConnection, ClientOptions, ConfigError};
+pub use error::{ApiError, ApiErrorKind};
+pub use events::{EventReason, REPEAT_AFTER, Subject};
+pub use name::NamespacedName;
+pub use object::{
+    Annotated, Annotations, Content, Identity, Object, Record, Stored, Unreadable, Update, lenient,
+};
+pub use reader::{Entries, PAGE_SIZE, Reader, Selection};
+#[cfg(test)]
+pub use transport::CONCURRENT_REQUESTS;
+pub use transport::WATCH_TIME;
+pub use writer::{Precondition, Writer};

@@ -1,0 +1,249 @@
+//! What every request to the API server passes: limits on rate, time and size.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use http::header::RETRY_AFTER;
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode, Uri};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, BodyStream, Full, LengthLimitError, Limited, StreamBody};
+use hyper::body::Frame;
+use kube::Client;
+use kube::client::Body;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tower::BoxError;
+
+use super::rate_limit::RateLimit;
+
+/// Each takes a TLS connection.
+pub const CONCURRENT_REQUESTS: usize = 16;
+/// For a whole answer, or for the start of a watch.
+const REQUEST_TIME: Duration = Duration::from_secs(20);
+/// The API server is asked to end each watch after this long, which shows that it is still there.
+pub const WATCH_TIME: Duration = Duration::from_secs(30);
+/// Just under the time at which kube's watcher would start again without a word, on the same dead pool.
+const WATCH_SILENCE: Duration = Duration::from_secs(34);
+/// How long a request is repeated while the API server answers "too many requests".
+const THROTTLED_TIME: Duration = Duration::from_secs(60);
+/// A larger page is dropped and asked for again with fewer objects.
+const MAX_PAGE_BYTES: usize = 4 << 20;
+/// etcd takes objects of 1.5 MiB, and JSON's escapes can make one six times as long.
+const MAX_OBJECT_BYTES: usize = 16 << 20;
+
+type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
+
+/// Gives the client that carries the requests.
+pub trait Connect: Clone + Send + Sync + 'static {
+    fn current(&self) -> Arc<Client>;
+
+    /// One of its connections has gone silent. The idle ones in its pool are then as good as dead, and
+    /// trying each would take minutes.
+    fn abandon(&self, silent: &Arc<Client>);
+}
+
+pub fn client(connection: impl Connect, qps: u32, namespace: String) -> Client {
+    let transport = Arc::new(Transport {
+        connection,
+        rate: RateLimit::new(qps),
+        places: Semaphore::new(CONCURRENT_REQUESTS),
+        page_sizes: Mutex::default(),
+    });
+    let send = move |request| {
+        let transport = transport.clone();
+        async move { transport.send(request).await }
+    };
+    Client::new(tower::service_fn(send), namespace)
+}
+
+struct Transport<C> {
+    connection: C,
+    rate: RateLimit,
+    places: Semaphore,
+    /// By path, for lists whose objects have lately been too large for a full page.
+    page_sizes: Mutex<HashMap<String, u32>>,
+}
+
+impl<C: Connect> Transport<C> {
+    async fn send(&self, request: Request<Body>) -> Result<Answer, BoxError> {
+        let (head, body) = request.into_parts();
+        let (body, give_up) = (body.collect_bytes().await?, Instant::now() + THROTTLED_TIME);
+        loop {
+            let answer = match parameter(&head.uri, "limit").and_then(|limit| limit.parse().ok()) {
+                Some(limit) => self.fetch_page(&head, limit).await?,
+                None => self.exchange(head.clone(), body.clone(), MAX_OBJECT_BYTES).await?,
+            };
+            match retry_after(&head.method, &answer) {
+                Some(delay) if Instant::now() + delay < give_up => sleep(delay).await,
+                _ => return Ok(answer),
+            }
+        }
+    }
+
+    /// A list may always answer with fewer objects than were asked for, so the caller need not know.
+    async fn fetch_page(&self, head: &Parts, limit: u32) -> Result<Answer, BoxError> {
+        let path = head.uri.path();
+        let mut size = self.page_sizes.lock().get(path).map_or(limit, |&size| size.min(limit));
+        loop {
+            let mut head = head.clone();
+            head.uri = head
+                .uri
+                .to_string()
+                .replacen(&format!("limit={limit}"), &format!("limit={size}"), 1)
+                .parse()?;
+            let max_bytes = if size > 1 { MAX_PAGE_BYTES } else { MAX_OBJECT_BYTES };
+            let answer = self.exchange(head, Bytes::new(), max_bytes).await;
+            if size > 1 && answer.as_ref().is_err_and(|error| error.is::<LengthLimitError>()) {
+                size = size.div_ceil(4);
+                continue;
+            }
+            let bytes = hyper::body::Body::size_hint(answer.as_ref().map_err(ToString::to_string)?.body());
+            let next = if bytes.lower() < MAX_PAGE_BYTES as u64 / 2 { size.saturating_mul(2) } else { size };
+            let mut page_sizes = self.page_sizes.lock();
+            if next < limit {
+                page_sizes.insert(path.to_owned(), next);
+            } else {
+                page_sizes.remove(path);
+            }
+            return answer;
+        }
+    }
+
+    async fn exchange(&self, head: Parts, body: Bytes, max_bytes: usize) -> Result<Answer, BoxError> {
+        self.rate.wait().await;
+        let _place = self.places.acquire().await?;
+        let (client, is_watch) = (self.connection.current(), parameter(&head.uri, "watch").is_some());
+        let exchange = async {
+            let (head, body) = client.send(Request::from_parts(head, body.into())).await?.into_parts();
+            let body = if is_watch && head.status.is_success() {
+                StreamBody::new(self.until_silent(body, client.clone())).boxed_unsync()
+            } else {
+                let whole = Limited::new(body, max_bytes).collect().await?.to_bytes();
+                Full::new(whole).map_err(BoxError::from).boxed_unsync()
+            };
+            Ok(Response::from_parts(head, body))
+        };
+        timeout(REQUEST_TIME, exchange).await.unwrap_or_else(|_| {
+            self.connection.abandon(&client);
+            Err(format!("no complete answer within {REQUEST_TIME:?}").into())
+        })
+    }
+
+    fn until_silent(
+        &self,
+        body: Body,
+        client: Arc<Client>,
+    ) -> impl Stream<Item = Result<Frame<Bytes>, BoxError>> + use<C> {
+        let watch = Some((BodyStream::new(body), self.connection.clone(), client));
+        futures::stream::unfold(watch, |watch| async {
+            let (mut frames, connection, client) = watch?;
+            match timeout(WATCH_SILENCE, frames.next()).await {
+                Ok(frame) => Some((frame?.map_err(BoxError::from), Some((frames, connection, client)))),
+                Err(_) => {
+                    connection.abandon(&client);
+                    Some((Err(format!("the watch has been silent for {WATCH_SILENCE:?}").into()), None))
+                }
+            }
+        })
+    }
+}
+
+fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
+    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// The API server throttles a request before it acts on it, so a write too can be sent again. But a 429
+/// that names no time is also how it refuses an eviction.
+fn retry_after(method: &Method, answer: &Answer) -> Option<Duration> {
+    if answer.status() != StatusCode::TOO_MANY_REQUESTS {
+        return None;
+    }
+    let named = answer.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    let seconds = named.or((method == Method::GET).then_some(1))?;
+    Some(Duration::from_secs(seconds.max(1).into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+    use crate::kubernetes::api::fake::{self, Reply};
+
+    #[derive(Clone)]
+    struct Pool(Arc<Client>, Arc<AtomicUsize>);
+
+    impl Connect for Pool {
+        fn current(&self) -> Arc<Client> {
+            self.0.clone()
+        }
+
+        fn abandon(&self, _: &Arc<Client>) {
+            self.1.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// The answer's length or the error's cause, the seconds that it took, and the pools abandoned.
+    async fn send(method: &str, uri: &str, server: Client) -> (String, u64, usize) {
+        let (pool, started) = (Pool(Arc::new(server), Arc::default()), Instant::now());
+        let request = Request::builder().method(method).uri(uri).body(Vec::new()).unwrap();
+        let outcome = match client(pool.clone(), 0, "default".into()).request_text(request).await {
+            Ok(text) => text.len().to_string(),
+            Err(kube::Error::Api(status)) => format!("status {}", status.code),
+            Err(error) => crate::client::root_cause(&error),
+        };
+        (outcome, started.elapsed().as_secs(), pool.1.load(Ordering::Relaxed))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_answer_that_stalls_ends_and_takes_its_pool_with_it() {
+        for (uri, cause, seconds) in [
+            ("/pods?limit=5", "no complete answer within 20s", 20),
+            ("/pods/a", "no complete answer within 20s", 20),
+            ("/pods?watch=true", "the watch has been silent for 34s", 34),
+        ] {
+            let server = fake::server(|_| Reply::Stalled("{".into()));
+            assert_eq!(send("GET", uri, server).await, (cause.into(), seconds, 1));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn throttling_is_waited_out_but_not_for_ever() {
+        for (method, retry_after, refusals, outcome, seconds) in [
+            ("GET", Some(7), 3, "2", 21),
+            ("GET", None, 3, "2", 3),
+            ("POST", Some(2), 1, "2", 2),
+            ("POST", None, 1, "status 429", 0),
+            ("GET", Some(25), 100, "status 429", 50),
+            ("GET", Some(u32::MAX), 1, "status 429", 0),
+        ] {
+            let mut replies = (0..refusals).map(move |_| Reply::Throttled(retry_after));
+            let server = fake::server(move |_| replies.next().unwrap_or(Reply::Text("{}".into())));
+            assert_eq!(send(method, "/pods", server).await, (outcome.into(), seconds, 0));
+        }
+    }
+
+    #[tokio::test]
+    async fn pages_shrink_for_large_objects_and_grow_again() {
+        let (asked, object_bytes) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicUsize::new(0)));
+        let server = fake::server({
+            let (asked, object_bytes) = (asked.clone(), object_bytes.clone());
+            move |request| {
+                let limit: usize = parameter(request.uri(), "limit").unwrap().parse().unwrap();
+                asked.lock().push(limit);
+                Reply::Text(" ".repeat(limit * object_bytes.load(Ordering::Relaxed)))
+            }
+        });
+        let client = client(Pool(Arc::new(server), Arc::default()), 0, "default".into());
+        for bytes in [250_000, 250_000, 1, 1, 1, 1, 1] {
+            object_bytes.store(bytes, Ordering::Relaxed);
+            client.request_text(Request::get("/pods?&limit=100").body(Vec::new()).unwrap()).await.unwrap();
+        }
+        assert_eq!(*asked.lock(), [100, 25, 7, 14, 14, 28, 56, 100, 100]);
+    }
+}

@@ -1,0 +1,131 @@
+//! The one way to change a Kubernetes object. No write lands on an object other than the one that it
+//! was decided on, and in a dry run none is sent.
+
+use std::sync::Arc;
+
+use http::Request;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Client, Resource};
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::events::{self, RecentEvents};
+use super::object::requests_for;
+use super::{ApiError, EventReason, Object, Record, Stored, Subject};
+
+/// What must still hold when a patch lands. Otherwise it fails with a conflict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Precondition {
+    /// Nobody has changed the object since we read it.
+    Unchanged,
+    /// It has not been replaced by another of the same name.
+    SameObject,
+}
+
+pub struct Writer {
+    client: Client,
+    dry_run: bool,
+    recent_events: RecentEvents,
+}
+
+impl Writer {
+    pub fn new(client: Client, dry_run: bool) -> Self {
+        Self { client, dry_run, recent_events: RecentEvents::default() }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    pub async fn create<K>(&self, key: &str, object: &impl Serialize) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = ()>,
+    {
+        let body = serde_json::json!(object).to_string().into_bytes();
+        let request = requests_for::<K>(key).0.create(&PostParams::default(), body);
+        self.send::<K, IgnoredAny>("create", key, request).await.map(drop)
+    }
+
+    /// A strategic merge patch. Returns the object as it now is; in a dry run, as it was.
+    pub async fn patch<T: Record>(
+        &self,
+        object: &Arc<Stored<T>>,
+        precondition: Precondition,
+        mut patch: Value,
+    ) -> Result<Arc<Stored<T>>, ApiError> {
+        let is_status = patch.get("status").is_some();
+        match precondition {
+            Precondition::Unchanged => {
+                patch["metadata"]["resourceVersion"] = object.version.to_string().into()
+            }
+            Precondition::SameObject => patch["metadata"]["uid"] = object.identity.uid.to_string().into(),
+        }
+        let (key, params, patch) = (&object.identity.key, PatchParams::default(), Patch::Strategic(patch));
+        let (requests, name) = requests_for::<T::Kind>(key);
+        let request = if is_status {
+            requests.patch_subresource("status", name, &params, &patch)
+        } else {
+            requests.patch(name, &params, &patch)
+        };
+        let Some(written) = self.send::<T::Kind, Object<T>>("update", key, request).await? else {
+            return Ok(object.clone());
+        };
+        Ok(written.content.into_record()?.unwrap_or_else(|| object.clone()))
+    }
+
+    /// Only if nobody has changed the object since we read it.
+    pub async fn delete<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: Some(object.identity.uid.to_string()),
+            resource_version: Some(object.version.to_string()),
+        });
+        let key = &object.identity.key;
+        let (requests, name) = requests_for::<T::Kind>(key);
+        self.send::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)
+    }
+
+    /// Logs the event and writes it, unless it is a repeat. One that cannot be written is only logged:
+    /// the work matters more than the news of it.
+    pub async fn publish(&self, subject: &Subject, reason: EventReason, message: String) {
+        // The others report what was done, and a dry run does nothing.
+        let is_true = reason.is_warning() || !self.dry_run;
+        if !is_true || !self.recent_events.is_news(subject, reason, &message) {
+            return;
+        }
+        let (object, name, dry_run) =
+            (subject.to_string(), <&str>::from(reason), self.dry_run.then_some(true));
+        if reason.is_warning() {
+            tracing::warn!(object, reason = name, note = message, dry_run, "event");
+        } else {
+            tracing::info!(object, reason = name, note = message, "event");
+        }
+        let (key, event) = events::compose(subject, reason, message);
+        if let Err(error) = self.create::<Event>(&key.0, &event).await {
+            tracing::warn!(object, %error, "cannot write an event");
+            self.recent_events.forget(subject, |other| other == reason);
+        }
+    }
+
+    /// After a success, the same failure again is news.
+    pub fn forget_warnings(&self, subject: &Subject) {
+        self.recent_events.forget(subject, EventReason::is_warning);
+    }
+
+    /// `None` in a dry run.
+    async fn send<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        key: &str,
+        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Option<T>, ApiError> {
+        let action = format!("{verb} {} {key}", K::kind(&()));
+        if self.dry_run {
+            tracing::debug!(action, "dry run: not writing");
+            return Ok(None);
+        }
+        let answer = async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await }.await;
+        answer.map(Some).map_err(|error| ApiError::new(action, &error))
+    }
+}

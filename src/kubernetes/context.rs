@@ -1,0 +1,122 @@
+//! What a feature works with, whether it is a controller or a command.
+
+use std::sync::Arc;
+
+use super::api::{ApiConnection, ApiError, ClientOptions, ConfigError, Reader, Selection, Subject, Writer};
+use super::volumes::{
+    FreshReader, Location, Locator, LocatorOptions, Namesakes, Sharer, Store, Volume, VolumeError, sharers,
+};
+use crate::images::{Images, Inspect};
+use crate::model::Reason;
+
+#[derive(Clone)]
+pub struct ContextOptions {
+    pub client: ClientOptions,
+    pub locator: LocatorOptions,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+}
+
+pub struct Context {
+    pub reader: Reader,
+    pub writer: Writer,
+    pub store: Store,
+    pub locator: Locator,
+    pub images: Arc<Images>,
+    fresh: FreshReader,
+}
+
+impl Context {
+    /// For controllers. The store is empty, for watches to fill.
+    pub fn unfilled(connection: &ApiConnection, options: ContextOptions, images: Arc<Images>) -> Self {
+        Self::new(connection, options, images, false)
+    }
+
+    /// For commands. The store is filled once, and each Secret is read once.
+    pub async fn listed(options: ContextOptions, images: Arc<Images>) -> Result<Self, StartError> {
+        let context = Self::new(&ApiConnection::open(&options.client).await?, options, images, true);
+        let (Self { reader, store, .. }, all) = (&context, Selection::default());
+        store.set_minor_version(reader.minor_version().await?);
+        tokio::try_join!(
+            reader.list(&all, |update| store.volumes.apply(update)),
+            reader.list(&all, |update| store.claims.apply(update)),
+            reader.list(&all, |update| store.classes.apply(update))
+        )?;
+        Ok(context)
+    }
+
+    fn new(connection: &ApiConnection, options: ContextOptions, images: Arc<Images>, remember: bool) -> Self {
+        let reader = Reader(connection.client());
+        Self {
+            writer: Writer::new(reader.0.clone(), options.dry_run),
+            store: Store::default(),
+            locator: Locator::new(reader.clone(), images.clone(), options.locator, remember),
+            fresh: FreshReader::default(),
+            reader,
+            images,
+        }
+    }
+
+    pub async fn locate(&self, volume: &Volume) -> Result<Location, VolumeError> {
+        self.locator.locate(volume, self.store.class(&volume.class).as_ref()).await
+    }
+
+    /// The volumes other than `except` that have the image, as far as the store knows.
+    pub async fn sharers(&self, Location { image, route }: &Location, except: &str) -> Vec<Sharer> {
+        let mut others = self.store.volumes.indexed(image.name.as_str());
+        others.retain(|other| *other.name != *except);
+        if others.is_empty() {
+            return Vec::new();
+        }
+        let fsid = self.locator.fsid(route, &image.pool).await.ok();
+        sharers(&self.locator, &self.store, (fsid.as_deref(), &image.pool), &others).await
+    }
+
+    /// For whatever destroys: the volumes with this image name, proven against the API server.
+    pub async fn fresh_namesakes(&self, image_name: &str) -> Result<Namesakes, ApiError> {
+        self.fresh.namesakes((&self.reader, &self.writer, &self.store), image_name).await
+    }
+
+    /// Every change to an image passes here. A dry run reads the image instead, so that it shows which
+    /// Secrets and monitors would fail, logs the `intent`, and ends with [`VolumeError::DryRun`].
+    pub async fn change_image<T>(
+        &self,
+        Location { image, route }: &Location,
+        Intent { subject, verb, bytes }: Intent<'_>,
+        change: impl Future<Output = crate::model::Result<T>>,
+    ) -> Result<T, VolumeError> {
+        if !self.writer.is_dry_run() {
+            return change.await.map_err(|error| route.explain(error));
+        }
+        let before_bytes = match self.locator.ask(route, subject, Inspect(image.clone())).await {
+            Err(error) if error.ceph_reason() == Some(Reason::ImageNotFound) && verb != Verb::Grow => None,
+            info => Some(info?.layout.size),
+        };
+        let after_bytes = bytes.and(bytes.max(before_bytes));
+        tracing::info!(object = subject.to_string(), %image, before_bytes, after_bytes, "dry run: would {verb}");
+        Err(VolumeError::DryRun)
+    }
+}
+
+/// What a change to an image is for.
+pub struct Intent<'a> {
+    pub subject: &'a Subject,
+    pub verb: Verb,
+    /// The size that the image is to have at least.
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Verb {
+    Provision,
+    Grow,
+    Delete,
+}

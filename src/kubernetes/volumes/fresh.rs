@@ -1,0 +1,170 @@
+//! Learns which volumes name an image at this moment. The store alone cannot tell, since a watch that has
+//! gone silent looks like a cluster in which nothing changes.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+use uuid::Uuid;
+
+use super::{Namesakes, Store, Volume};
+use crate::kubernetes::api::{
+    ApiError, Content, Precondition, Reader, Selection, Unreadable, Update, Writer,
+};
+
+/// On a released volume. Only the write matters, so the value is never read.
+const PROBE: &str = "rbd-sidecar/watch-probe";
+const ECHO_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct FreshReader {
+    /// The image names for the next list. One list serves all who asked while the last was under way.
+    wanted: Mutex<HashSet<Box<str>>>,
+    last_list: tokio::sync::Mutex<Option<Listing>>,
+}
+
+struct Listing {
+    started: Instant,
+    by_image: HashMap<Box<str>, Namesakes>,
+    unreadable: Vec<Unreadable>,
+}
+
+impl FreshReader {
+    /// The answer is no older than the call.
+    pub async fn namesakes(
+        &self,
+        (reader, writer, store): (&Reader, &Writer, &Store),
+        image_name: &str,
+    ) -> Result<Namesakes, ApiError> {
+        if is_echoed(writer, store, image_name).await {
+            return Ok(store.namesakes(image_name));
+        }
+        let asked = Instant::now();
+        self.wanted.lock().insert(image_name.into());
+        let mut last_list = self.last_list.lock().await;
+        if let Some(found) =
+            last_list.as_ref().filter(|list| list.started > asked).and_then(|list| list.find(image_name))
+        {
+            return Ok(found);
+        }
+        let mut wanted = std::mem::take(&mut *self.wanted.lock());
+        wanted.insert(image_name.into());
+        Ok(last_list.insert(Listing::read(reader, wanted).await?).find(image_name).unwrap_or_default())
+    }
+}
+
+/// A watch delivers changes in order. So once it has brought a write of ours, it has brought all before
+/// it, and one request has proved what would take a list of every volume.
+async fn is_echoed(writer: &Writer, store: &Store, image_name: &str) -> bool {
+    let released = store.volumes.indexed(image_name).into_iter().find(|volume| volume.is_released());
+    let Some(volume) = released else { return false };
+    let patch = json!({"metadata": {"annotations": {PROBE: Uuid::new_v4().to_string()}}});
+    match writer.patch(&volume, Precondition::SameObject, patch).await {
+        // A dry run writes nothing.
+        Ok(written) if written.version == volume.version => false,
+        Ok(written) => {
+            let echo = store.volumes.wait_until(|volumes| {
+                volumes.get(&volume.name).is_some_and(|seen| seen.version == written.version)
+            });
+            timeout(ECHO_TIME, echo).await.is_ok()
+        }
+        Err(error) => {
+            tracing::debug!(%error, "listing all volumes instead");
+            false
+        }
+    }
+}
+
+impl Listing {
+    async fn read(reader: &Reader, wanted: HashSet<Box<str>>) -> Result<Self, ApiError> {
+        let by_image = wanted.into_iter().map(|name| (name, Namesakes::default())).collect();
+        let mut listing = Self { started: Instant::now(), by_image, unreadable: Vec::new() };
+        reader.list(&Selection::default(), |update| listing.note(update)).await?;
+        Ok(listing)
+    }
+
+    fn note(&mut self, update: Update<Volume>) {
+        let Update::Listed(object) = update else { return };
+        match object.content {
+            Content::Read(volume) => {
+                if let Some(namesakes) = self.by_image.get_mut(&volume.image) {
+                    namesakes.volumes.push(volume);
+                }
+            }
+            Content::Unreadable(unreadable) => self.unreadable.push(unreadable),
+            Content::OfNoInterest => {}
+        }
+    }
+
+    fn find(&self, image_name: &str) -> Option<Namesakes> {
+        Some(Namesakes { unreadable: self.unreadable.clone(), ..self.by_image.get(image_name)?.clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use http::Method;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::kubernetes::api::fake::{self, Reply};
+
+    fn volume(name: &str, version: u64) -> Value {
+        let spec = json!({"rbd": {"monitors": ["m"], "image": "x"}});
+        fake::with_identity(name, version, json!({"spec": spec, "status": {"phase": "Released"}}))
+    }
+
+    #[derive(Clone, Copy, PartialEq)]
+    enum Trouble {
+        None,
+        SilentWatch,
+        PatchForbidden,
+        DryRun,
+    }
+
+    /// The store has missed the volume "new". Returns how many lists 20 callers at once took.
+    async fn lists_needed(trouble: Trouble) -> usize {
+        let (store, lists) = (Arc::new(Store::default()), Arc::new(Mutex::new(0)));
+        let watch = |store: &Store, json: Value| {
+            store.volumes.apply(Update::Changed(serde_json::from_str(&json.to_string()).unwrap()));
+        };
+        store.volumes.apply(Update::ListEnded);
+        watch(&store, volume("old", 1));
+        let client = fake::server({
+            let (store, lists) = (store.clone(), lists.clone());
+            move |request| match (request.method() == Method::PATCH, trouble) {
+                (true, Trouble::PatchForbidden) => Reply::Error(403),
+                (true, _) => {
+                    if trouble == Trouble::None {
+                        [volume("new", 2), volume("old", 3)].into_iter().for_each(|json| watch(&store, json));
+                    }
+                    Reply::Text(volume("old", 3).to_string())
+                }
+                (false, _) => {
+                    *lists.lock() += 1;
+                    Reply::list(3, &[volume("new", 2), volume("old", 3)])
+                }
+            }
+        });
+        let (reader, writer) = (Reader(client.clone()), Writer::new(client, trouble == Trouble::DryRun));
+        let fresh = FreshReader::default();
+        let callers = (0..20).map(|_| fresh.namesakes((&reader, &writer, &store), "x"));
+        for found in futures::future::join_all(callers).await {
+            assert_eq!(found.unwrap().volumes.len(), 2);
+        }
+        *lists.lock()
+    }
+
+    #[tokio::test]
+    async fn a_live_watch_saves_the_list_and_callers_share_one_otherwise() {
+        assert_eq!(lists_needed(Trouble::None).await, 0);
+        let troubles = [Trouble::SilentWatch, Trouble::PatchForbidden, Trouble::DryRun];
+        for lists in futures::future::join_all(troubles.map(lists_needed)).await {
+            assert!((1..10).contains(&lists), "{lists} lists");
+        }
+    }
+}

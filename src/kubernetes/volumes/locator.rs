@@ -1,0 +1,210 @@
+//! From a volume to its image and the credentials that open it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
+use super::memo::Memo;
+use super::sharing::Place;
+use super::{Class, Login, MonitorMapping, Source, Volume, VolumeError};
+use crate::images::{Call, Identify, Images, Job, Target, resolve};
+use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
+use crate::model::{Credentials, Error, ImageRef, Monitors, Pool, Reason};
+
+type Result<T, E = VolumeError> = std::result::Result<T, E>;
+
+#[derive(Clone)]
+pub struct LocatorOptions {
+    pub csi_config_map: Option<NamespacedName>,
+    pub monitor_map: Vec<MonitorMapping>,
+}
+
+/// A way into a cluster.
+#[derive(Clone)]
+pub struct Route {
+    pub target: Target,
+    /// Where the key came from; `None` for the server's own.
+    secret: Option<NamespacedName>,
+}
+
+#[derive(Clone)]
+pub struct Location {
+    pub image: ImageRef,
+    pub route: Route,
+}
+
+impl Route {
+    pub fn call(&self, caller: impl ToString, timeout: Option<Duration>) -> Call {
+        Call { caller: caller.to_string(), target: self.target.clone(), timeout, guard: None }
+    }
+
+    /// When Ceph refuses the key, the Secret is what the operator has to mend.
+    pub fn explain(&self, error: Error) -> VolumeError {
+        match (&self.secret, error.reason) {
+            (Some(secret), Reason::CephAuthFailed | Reason::CephPermissionDenied) => {
+                VolumeError::KeyRefused(secret.clone(), error)
+            }
+            _ => error.into(),
+        }
+    }
+}
+
+pub struct Locator {
+    reader: Reader,
+    images: Arc<Images>,
+    options: LocatorOptions,
+    secrets: Memo<NamespacedName, Result<Arc<Entries>>>,
+    csi_config: Memo<(), Result<Arc<CsiConfig>>>,
+    shares_own_monitor: Memo<Monitors, bool>,
+    fsids: Memo<(Target, Pool), Result<String, Error>>,
+}
+
+impl Locator {
+    /// Controllers do not `remember`: they must see a Secret as soon as it is mended.
+    pub fn new(reader: Reader, images: Arc<Images>, options: LocatorOptions, remember: bool) -> Self {
+        Self {
+            reader,
+            images,
+            options,
+            secrets: Memo::new(remember),
+            csi_config: Memo::new(remember),
+            shares_own_monitor: Memo::new(remember),
+            fsids: Memo::new(remember),
+        }
+    }
+
+    pub async fn locate(&self, volume: &Volume, class: Option<&Class>) -> Result<Location> {
+        self.locate_as(volume, Login::choose(volume, class)).await
+    }
+
+    pub async fn locate_as(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {
+        let CsiCluster { monitors, namespace } = self.cluster_of(volume).await?;
+        let pool = Pool { name: volume.pool.parse().map_err(unusable(volume))?, namespace };
+        let image = ImageRef { pool, name: volume.image.parse().map_err(unusable(volume))? };
+        Ok(Location { image, route: self.route(monitors, login).await? })
+    }
+
+    pub async fn route(&self, monitors: Monitors, login: Option<Login>) -> Result<Route> {
+        let mapping = self.options.monitor_map.iter().find(|mapping| mapping.old.overlaps(&monitors));
+        let (monitors, fsid) = match mapping {
+            Some(mapping) => (mapping.new.clone(), Some(mapping.fsid.clone())),
+            None => (monitors, None),
+        };
+        let Some(login) = login else {
+            // Another cluster may hold an image of the same name, and must never be shown our key.
+            if !self.shares_own_monitor.get(monitors.clone(), self.is_own_cluster(monitors.clone())).await {
+                return Err(VolumeError::NoCredentials(monitors));
+            }
+            return Ok(Route { target: Target { credentials: None, fsid }, secret: None });
+        };
+        let entries = self.secrets.get(login.secret.clone(), self.read_secret(&login.secret)).await?;
+        let (user, key) =
+            login.read(&entries).map_err(|error| VolumeError::SecretUnusable(login.secret.clone(), error))?;
+        let credentials = Some(Credentials { monitors, user, key });
+        Ok(Route { target: Target { credentials, fsid }, secret: Some(login.secret) })
+    }
+
+    /// Runs a job that changes nothing.
+    pub async fn ask<J: Job>(&self, route: &Route, caller: impl ToString, job: J) -> Result<J::Output> {
+        self.images.run(route.call(caller, None), job).await.map_err(|error| route.explain(error))
+    }
+
+    pub async fn fsid(&self, route: &Route, pool: &Pool) -> Result<String> {
+        let asked = self.images.run(route.call("identify", None), Identify(pool.clone()));
+        self.fsids
+            .get((route.target.clone(), pool.clone()), asked)
+            .await
+            .map_err(|error| route.explain(error))
+    }
+
+    /// As much as can be learnt of where the volume's image is, or at least enough to tell it from `other`.
+    pub(super) async fn place(&self, volume: &Volume, class: Option<&Class>, other: &Place) -> Place {
+        // ceph-csi finds its own images by the pool's id, so the name in the PV may be one that the pool has lost.
+        let is_managed = matches!(*volume.source, Source::ManagedCsi { .. });
+        let mut place = Place { pool: (!is_managed).then(|| volume.pool.to_string()), ..Place::default() };
+        if place.differs_from(other) || self.is_mapped(volume).await {
+            return place;
+        }
+        place.namespace = self.cluster_of(volume).await.ok().map(|cluster| cluster.namespace);
+        if !place.differs_from(other)
+            && let Ok(Location { image, route }) = self.locate(volume, class).await
+        {
+            place.fsid = self.fsid(&route, &image.pool).await.ok();
+        }
+        place
+    }
+
+    /// Whether ceph-csi may find the volume in either of two clusters.
+    async fn is_mapped(&self, volume: &Volume) -> bool {
+        let (Source::ManagedCsi { cluster_id, .. } | Source::Migrated { cluster_id, .. }) = &*volume.source
+        else {
+            return false;
+        };
+        self.csi_config().await.is_ok_and(|config| config.is_mapped(cluster_id))
+    }
+
+    async fn cluster_of(&self, volume: &Volume) -> Result<CsiCluster> {
+        let found = match &*volume.source {
+            Source::InTree { monitors, .. } => {
+                return Ok(CsiCluster {
+                    monitors: monitors.parse().map_err(unusable(volume))?,
+                    namespace: None,
+                });
+            }
+            Source::StaticCsi { cluster_id, .. } | Source::Migrated { cluster_id, .. } => {
+                self.csi_config().await?.for_static_volume(cluster_id)
+            }
+            Source::ManagedCsi { cluster_id, .. } => self.csi_config().await?.cluster(cluster_id),
+        };
+        found.or_else(|error| Err(VolumeError::CsiConfigUnusable(self.csi_config_map()?.clone(), error)))
+    }
+
+    fn csi_config_map(&self) -> Result<&NamespacedName> {
+        self.options.csi_config_map.as_ref().ok_or(VolumeError::CsiConfigNotNamed)
+    }
+
+    async fn csi_config(&self) -> Result<Arc<CsiConfig>> {
+        self.csi_config.get((), self.read_csi_config()).await
+    }
+
+    async fn read_csi_config(&self) -> Result<Arc<CsiConfig>> {
+        let name = self.csi_config_map()?;
+        let mut entries =
+            self.reader.config_map(name).await?.ok_or_else(|| VolumeError::CsiConfigMissing(name.clone()))?;
+        if CsiConfig::is_rooks(&entries) {
+            let mappings = NamespacedName::new(name.namespace(), ROOK_MAPPING_CONFIG_MAP);
+            entries.extend(self.reader.config_map(&mappings).await?.unwrap_or_default());
+        }
+        CsiConfig::read(&entries)
+            .map(Arc::new)
+            .map_err(|error| VolumeError::CsiConfigUnusable(name.clone(), error))
+    }
+
+    async fn is_own_cluster(&self, monitors: Monitors) -> bool {
+        let Ok(own) = self.images.own_monitors().await else { return false };
+        let resolved = |monitors: &Monitors| Monitors::new(monitors.iter().flat_map(resolve).collect());
+        let overlaps = move || {
+            own.overlaps(&monitors)
+                || matches!((resolved(&own), resolved(&monitors)), (Ok(a), Ok(b)) if a.overlaps(&b))
+        };
+        tokio::task::spawn_blocking(overlaps).await.unwrap_or(false)
+    }
+
+    async fn read_secret(&self, name: &NamespacedName) -> Result<Arc<Entries>> {
+        if !name.is_valid() {
+            return Err(VolumeError::SecretMisnamed(name.clone()));
+        }
+        match self.reader.secret(name).await {
+            Ok(Some(entries)) => Ok(Arc::new(entries)),
+            Ok(None) => Err(VolumeError::SecretMissing(name.clone())),
+            Err(error) if error.kind == ApiErrorKind::Forbidden => {
+                Err(VolumeError::SecretForbidden(name.clone()))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn unusable(volume: &Volume) -> impl Fn(Error) -> VolumeError {
+    |error| VolumeError::VolumeUnusable(volume.name.to_string(), error)
+}

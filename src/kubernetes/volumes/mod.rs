@@ -1,0 +1,34 @@
+//! What the features know of volumes: their records, where their images are, and how they grow.
+
+mod claim;
+mod class;
+mod credentials;
+mod csi_config;
+mod error;
+mod fields;
+mod fresh;
+pub mod growth;
+#[cfg(test)]
+mod growth_tests;
+mod locator;
+mod memo;
+#[cfg(test)]
+mod record_tests;
+mod sharing;
+mod store;
+mod table;
+mod volume;
+
+pub use claim::{
+    Claim, Condition, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, Progress, ResizeStatus,
+    Unprovisioned,
+};
+pub use class::{Class, ClassFilter};
+pub use credentials::{Login, MonitorMapping};
+pub use error::VolumeError;
+pub use fields::AccessMode;
+pub use fresh::FreshReader;
+pub use locator::{Location, Locator, LocatorOptions, Route};
+pub use sharing::{Namesakes, Sharer, sharers};
+pub use store::Store;
+pub use volume::{PRE_RESIZE_CAPACITY, PROVISIONED_BY, Phase, Source, Volume};

@@ -1,0 +1,73 @@
+//! What we know of the cluster without asking. Watches fill it for `serve`, and one list for a command.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::table::{Indexed, Table};
+use super::{Claim, Class, Namesakes, Volume};
+use crate::kubernetes::api::{Stored, Unreadable};
+
+#[derive(Default)]
+pub struct Store {
+    /// Indexed by the name of the image.
+    pub volumes: Table<Volume>,
+    /// Indexed by the name of the volume.
+    pub claims: Table<Claim>,
+    /// Indexed by provisioner.
+    pub classes: Table<Class>,
+    minor_version: AtomicU32,
+}
+
+impl Store {
+    pub async fn loaded(&self) {
+        tokio::join!(
+            self.volumes.wait_until(|_| true),
+            self.claims.wait_until(|_| true),
+            self.classes.wait_until(|_| true)
+        );
+    }
+
+    /// The 30 of 1.30.
+    pub fn minor_version(&self) -> u32 {
+        self.minor_version.load(Ordering::Relaxed)
+    }
+
+    pub fn set_minor_version(&self, version: u32) {
+        self.minor_version.store(version, Ordering::Relaxed);
+    }
+
+    pub fn class(&self, name: &str) -> Option<Class> {
+        self.classes.get(name).map(|class| class.record.clone())
+    }
+
+    /// The claim that is bound to the volume.
+    pub fn claim_of(&self, volume: &Volume) -> Option<Arc<Stored<Claim>>> {
+        self.claims.indexed(&volume.name).into_iter().find(|claim| claim.is_bound)
+    }
+
+    pub fn namesakes(&self, image_name: &str) -> Namesakes {
+        Namesakes { volumes: self.volumes.indexed(image_name), unreadable: self.volumes.unreadable() }
+    }
+
+    pub fn unreadable(&self) -> Vec<Unreadable> {
+        [self.volumes.unreadable(), self.claims.unreadable(), self.classes.unreadable()].concat()
+    }
+}
+
+impl Indexed for Volume {
+    fn index(&self) -> &str {
+        &self.image
+    }
+}
+
+impl Indexed for Claim {
+    fn index(&self) -> &str {
+        &self.volume
+    }
+}
+
+impl Indexed for Class {
+    fn index(&self) -> &str {
+        &self.provisioner
+    }
+}
