@@ -1,5 +1,5 @@
 # Optional, on top of the first patch: switches the expander on, with a kubeconfig of its own from
-# make-kubeconfig. Until that file exists the expander waits, and so do the shim's deletes.
+# make-kubeconfig. Until that file exists the expander waits, and the shim refuses to delete.
 spec:
   containers:
     - name: kube-controller-manager

@@ -72,9 +72,11 @@ the_patched_pods_expander_shares_the_charts_lease() {
   start_pod patched "$spec"
   eventually prints 'Watchers: none' pod_rbd patched "$spec" status data
   fails_with kubernetes ask_pod patched /readyz
+  fails_with 'cannot tell whether a claim is bound' pod_rbd patched "$spec" rm data
   give_kubeconfig "$(pod_root patched)/etc/kubeconfig"
   eventually ask_pod patched /readyz
   prints 0 metric patched leader
+  fails_with 'claim default/data is bound' pod_rbd patched "$spec" rm data
   creates_and_trashes_through_the_shim patched "$spec"
   stop_pod deployed
   eventually prints 1 metric patched leader
