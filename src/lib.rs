@@ -42,3 +42,5 @@ mod images;
 mod kubernetes;
 #[cfg(feature = "server")]
 mod telemetry;
+#[cfg(feature = "server")]
+mod waiting_room;

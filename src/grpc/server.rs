@@ -1,15 +1,16 @@
 //! Accepts connections and speaks HTTP/2 on them. tonic's own server is not used: it cannot bound
 //! or refuse connections, nor reload certificates, and it reports a deadline as CANCELLED.
 
+use std::io::{self, Cursor};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::service::Routes;
@@ -19,26 +20,32 @@ use tonic_health::server::HealthReporter;
 use super::gate::{Caller, Gate};
 use super::listener::Stream;
 use super::service::Service;
-use super::{Listener, MAX_CLIENT_CONNECTIONS, MAX_MESSAGE_BYTES, Tls};
+use super::unread::{UnreadPages, UnreadTotal};
+use super::{Listener, MAX_CLIENT_CONNECTIONS, MAX_HANDSHAKES, MAX_MESSAGE_BYTES, Tls};
 use crate::images::{Guard, Images};
 use crate::model::{Error, Reason};
 use crate::telemetry::Metrics;
 use crate::v1::image_service_server::{ImageServiceServer, SERVICE_NAME};
+use crate::waiting_room::WaitingRoom;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
-/// For a handshake, and for a refused client to hear why.
-const STRANGER_TIME: Duration = Duration::from_secs(3);
-/// Connections of a listener that are not yet known to be served. They have their own limit, so
-/// that clients without a certificate cannot use up the places of those with one.
-const MAX_STRANGERS: usize = 256;
+/// For a handshake, and again for a refused client to hear why.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// The length of the greeting with which every HTTP/2 client begins.
+const PREFACE_BYTES: usize = 24;
 /// Above the limit on calls, so that a client hears of that limit instead of queueing in silence.
 const MAX_STREAMS: u32 = 4096;
+
+trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Transport for T {}
 
 pub struct Server {
     gate: Arc<Gate>,
     health: HealthReporter,
     tls: Option<Tls>,
     places: Semaphore,
+    unread: UnreadTotal,
     stopping: CancellationToken,
     connections: TaskTracker,
 }
@@ -69,6 +76,7 @@ impl Server {
             health,
             tls,
             places: Semaphore::new(MAX_CLIENT_CONNECTIONS),
+            unread: UnreadTotal::default(),
             stopping: CancellationToken::new(),
             connections: TaskTracker::new(),
         }))
@@ -102,8 +110,9 @@ impl Server {
     }
 
     async fn accept_all(self: &Arc<Self>, listener: Listener) {
-        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
-        while let Ok(stranger) = strangers.clone().acquire_owned().await {
+        // Apart from `places`, so that clients who are silent or have no certificate take none of those.
+        let handshakes = Arc::new(WaitingRoom::new(MAX_HANDSHAKES, HANDSHAKE_TIME));
+        loop {
             let (stream, peer) = match listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
@@ -112,43 +121,58 @@ impl Server {
                     continue;
                 }
             };
-            let server = self.clone();
+            let (server, handshakes) = (self.clone(), handshakes.clone());
             self.connections.spawn(async move {
-                let caller = |description, refusal| Caller { description, refusal };
-                match (stream, &server.tls) {
-                    (Stream::Unix(stream), _) => server.serve(stream, caller(peer, None), stranger).await,
-                    (Stream::Tcp(stream), None) => server.serve(stream, caller(peer, None), stranger).await,
-                    (Stream::Tcp(stream), Some(tls)) => {
-                        match timeout(STRANGER_TIME, tls.accept(stream)).await {
-                            Ok(Ok((stream, names))) => {
-                                let caller =
-                                    caller(format!("{} at {peer}", names.join(",")), tls.refusal(&names));
-                                server.serve(stream, caller, stranger).await;
-                            }
-                            Ok(Err(error)) => tracing::info!(peer, %error, "TLS handshake failed"),
-                            Err(_) => tracing::info!(peer, "TLS handshake timed out"),
-                        }
+                match handshakes.wait_for(server.shake_hands(stream, &peer)).await {
+                    Ok(Ok((stream, caller))) => server.admit(stream, caller, &handshakes).await,
+                    Ok(Err(error)) => tracing::debug!(peer, %error, "a client left before its first call"),
+                    Err(why) => {
+                        tracing::info!(peer, %why, "closing a connection before its handshake has ended")
                     }
                 }
             });
         }
     }
 
-    async fn serve<S>(&self, stream: S, mut caller: Caller, stranger: tokio::sync::OwnedSemaphorePermit)
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let place = caller.refusal.is_none().then(|| self.places.try_acquire().ok()).flatten();
-        let _stranger = place.is_none().then_some(stranger);
-        if place.is_none() {
-            let message = format!(
-                "{MAX_CLIENT_CONNECTIONS} clients are already connected; share connections, or close idle ones"
-            );
-            let error = caller.refusal.get_or_insert(Error::new(Reason::Overloaded, message));
-            tracing::warn!(caller = caller.description, %error, "refusing a client");
-        }
+    async fn shake_hands(&self, stream: Stream, peer: &str) -> io::Result<(impl Transport + use<>, Caller)> {
+        let unread = UnreadPages::new(self.unread.clone());
+        let mut caller = Caller { description: peer.to_owned(), refusal: None, unread };
+        let mut stream: Box<dyn Transport> = match (stream, &self.tls) {
+            (Stream::Unix(stream), _) => Box::new(stream),
+            (Stream::Tcp(stream), None) => Box::new(stream),
+            (Stream::Tcp(stream), Some(tls)) => {
+                let accepted = tls.accept(stream).await;
+                let (stream, names) =
+                    accepted.inspect_err(|error| tracing::info!(peer, %error, "TLS handshake failed"))?;
+                caller.description = format!("{} at {peer}", names.join(","));
+                caller.refusal = tls.refusal(&names);
+                Box::new(stream)
+            }
+        };
+        // hyper would wait for the preface for ever. It still checks it, so it gets the bytes back.
+        let mut preface = [0; PREFACE_BYTES];
+        stream.read_exact(&mut preface).await?;
+        let (reader, writer) = tokio::io::split(stream);
+        Ok((tokio::io::join(Cursor::new(preface).chain(reader), writer), caller))
+    }
 
-        let (gate, caller) = (self.gate.clone(), Arc::new(caller));
+    async fn admit(&self, stream: impl Transport, mut caller: Caller, handshakes: &WaitingRoom) {
+        if caller.refusal.is_none()
+            && let Ok(_place) = self.places.try_acquire()
+        {
+            return self.serve(stream, caller).await;
+        }
+        let message = format!(
+            "{MAX_CLIENT_CONNECTIONS} clients are already connected; share connections, or close idle ones"
+        );
+        let error = caller.refusal.get_or_insert(Error::new(Reason::Overloaded, message));
+        tracing::warn!(caller = caller.description, %error, "refusing a client");
+        let _ = handshakes.wait_for(self.serve(stream, caller)).await;
+    }
+
+    async fn serve(&self, stream: impl Transport, caller: Caller) {
+        let caller = Arc::new(caller);
+        let service = service_fn(|request| self.gate.clone().handle(caller.clone(), request));
         let mut connection = std::pin::pin!(
             http2::Builder::new(TokioExecutor::new())
                 .timer(TokioTimer::new())
@@ -160,14 +184,13 @@ impl Server {
                 .max_pending_accept_reset_streams(MAX_STREAMS as usize)
                 .max_local_error_reset_streams(None)
                 .auto_date_header(false)
-                .serve_connection(
-                    TokioIo::new(stream),
-                    service_fn(move |request| gate.clone().handle(caller.clone(), request))
-                )
+                .serve_connection(TokioIo::new(stream), service)
         );
         tokio::select! {
             _ = &mut connection => {}
-            () = sleep(STRANGER_TIME), if place.is_none() => {}
+            () = caller.unread.overdue() => {
+                tracing::warn!(caller = caller.description, "closing a connection that leaves pages unread");
+            }
             () = self.stopping.cancelled() => {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;

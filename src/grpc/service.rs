@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prost::Message;
 use tonic::{Request, Response, Status};
 
 use super::gate::Caller;
@@ -94,6 +95,7 @@ impl ImageService for Service {
     }
 
     async fn list_images(&self, request: Request<v1::ListImagesRequest>) -> Reply<v1::ListImagesResponse> {
+        let caller = request.extensions().get::<Arc<Caller>>().cloned();
         let wants_trash = request.get_ref().trash;
         let (call, page) = self.accept(request, |request| request.cluster.as_ref(), requests::page)?;
         let mut reply = v1::ListImagesResponse::default();
@@ -107,7 +109,13 @@ impl ImageService for Service {
             listing.next
         };
         reply.next_page_token = requests::page_token(next);
-        Ok(reply.into())
+        let mut reply = Response::new(reply);
+        if let Some(caller) = caller {
+            let reservation = caller.unread.reserve(reply.get_ref().encoded_len());
+            let reservation = reservation.inspect_err(|error| self.metrics.rejected(error.reason));
+            reply.extensions_mut().insert(reservation.map_err(to_status)?);
+        }
+        Ok(reply)
     }
 }
 

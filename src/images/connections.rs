@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -9,10 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
+use super::ImageSettings;
 use super::blocking::blocking;
 use super::connect::connect;
+use super::shares::{self, Cluster};
 use super::threads::{Spare, Threads};
-use super::{ImageSettings, MAX_CALLS_PER_CONNECTION};
 use crate::ceph::Rados;
 use crate::model::{Credentials, Error, Reason, Result};
 use crate::telemetry::{ConnectionState, Metrics};
@@ -24,7 +26,7 @@ pub struct CephConnection {
     _client: OwnedSemaphorePermit,
 }
 
-/// A share in a connection. Shutting one down blocks, so the last share does it on a thread for that.
+/// A reference to a connection. Shutting one down blocks, so the last reference does it on a thread for that.
 #[derive(Clone)]
 pub struct Handle(Option<Arc<CephConnection>>);
 
@@ -57,7 +59,8 @@ pub struct Slot {
     clients: Arc<Semaphore>,
     attempt: Mutex<Option<Attempt>>,
     last_used: Mutex<Instant>,
-    pub admission: Semaphore,
+    fsid: Mutex<Option<String>>,
+    calls: AtomicUsize,
     pub threads: Threads,
 }
 
@@ -78,6 +81,7 @@ impl Slot {
             blocking(move || {
                 let rados = connect(&slot.settings, slot.credentials.as_ref())?;
                 let fsid = rados.fsid().map_err(internal)?;
+                *slot.fsid.lock() = Some(fsid.clone());
                 tracing::info!(fsid, client = rados.client_id(), "connected to Ceph");
                 Ok(Handle(Some(Arc::new(CephConnection { rados, fsid, _client: client }))))
             })
@@ -103,15 +107,50 @@ impl Slot {
         }
     }
 
+    pub fn knows_its_cluster(&self) -> bool {
+        self.fsid.lock().is_some()
+    }
+
+    fn cluster(&self) -> Cluster<'_> {
+        Cluster {
+            monitors: self.credentials.as_ref().map(|given| &given.monitors),
+            fsid: self.fsid.lock().clone(),
+        }
+    }
+
+    /// Its calls. An attempt to connect that they have all left still holds the slot, and counts as one.
+    fn load(&self) -> usize {
+        self.calls.load(Ordering::Relaxed).max((self.state() == ConnectionState::Connecting).into())
+    }
+
     fn is_busy(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) > 1
+    }
+}
+
+type Slots = HashMap<Option<Credentials>, Arc<Slot>>;
+
+/// A call's use of a slot, which counts towards its cluster's share until it is dropped.
+pub struct Admission(Arc<Slot>);
+
+impl std::ops::Deref for Admission {
+    type Target = Arc<Slot>;
+
+    fn deref(&self) -> &Arc<Slot> {
+        &self.0
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.0.calls.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 pub struct Connections {
     settings: Arc<ImageSettings>,
     metrics: Arc<Metrics>,
-    slots: Mutex<HashMap<Option<Credentials>, Arc<Slot>>>,
+    slots: Mutex<Slots>,
     /// librados clients alive: those in slots, and replaced ones that are still winding down.
     clients: Arc<Semaphore>,
     spare_threads: Arc<Spare>,
@@ -124,47 +163,52 @@ impl Connections {
         Self { settings, metrics, slots: Mutex::default(), clients, spare_threads: Spare::new() }
     }
 
-    pub fn slot(&self, credentials: &Option<Credentials>) -> Result<Arc<Slot>> {
+    pub fn admit(&self, credentials: &Option<Credentials>) -> Result<Admission> {
         let mut slots = self.slots.lock();
-        if let Some(slot) = slots.get(credentials) {
-            *slot.last_used.lock() = Instant::now();
-            return Ok(slot.clone());
+        let slot = slots.get(credentials).cloned().unwrap_or_else(|| self.new_slot(credentials));
+        let cluster = slot.cluster();
+        let others =
+            slots.values().filter(|other| !Arc::ptr_eq(other, &slot) && other.cluster().is_same_as(&cluster));
+        let calls_on_others = Vec::from_iter(others.map(|other| other.load()));
+        shares::check(slot.load(), &calls_on_others, self.settings.max_connections)?;
+        if !slots.contains_key(credentials) {
+            self.make_room(&mut slots)?;
+            slots.insert(credentials.clone(), slot.clone());
         }
-        let limit = self.settings.max_connections;
-        let overloaded = |what| {
-            Error::new(
-                Reason::Overloaded,
-                format!("{what} of the {limit} Ceph connections; try again, or raise --max-connections"),
-            )
-        };
-        // Many users of one dead cluster must not crowd out the other clusters.
-        let monitors =
-            |credentials: &Option<Credentials>| credentials.as_ref().map(|given| given.monitors.clone());
-        let stalled =
-            slots.values().filter(|slot| slot.is_busy() && slot.state() != ConnectionState::Connected);
-        if stalled.filter(|slot| monitors(&slot.credentials) == monitors(credentials)).count()
-            >= limit - limit / 4
-        {
-            return Err(overloaded("attempts to reach these monitors already hold most"));
-        }
-        if slots.len() >= limit {
-            let unused = slots.values().filter(|slot| !slot.is_busy());
-            let least_useful = unused
-                .min_by_key(|slot| (slot.state() == ConnectionState::Connected, *slot.last_used.lock()));
-            let key = least_useful.ok_or_else(|| overloaded("calls are using all"))?.credentials.clone();
-            slots.remove(&key);
-        }
-        let slot = Arc::new(Slot {
+        *slot.last_used.lock() = Instant::now();
+        slot.calls.fetch_add(1, Ordering::Relaxed);
+        Ok(Admission(slot))
+    }
+
+    fn new_slot(&self, credentials: &Option<Credentials>) -> Arc<Slot> {
+        Arc::new(Slot {
             credentials: credentials.clone(),
             settings: self.settings.clone(),
             clients: self.clients.clone(),
             attempt: Mutex::default(),
             last_used: Mutex::new(Instant::now()),
-            admission: Semaphore::new(MAX_CALLS_PER_CONNECTION),
+            fsid: Mutex::default(),
+            calls: AtomicUsize::new(0),
             threads: Threads::new(self.spare_threads.clone(), self.settings.ceph_timeout),
-        });
-        slots.insert(credentials.clone(), slot.clone());
-        Ok(slot)
+        })
+    }
+
+    fn make_room(&self, slots: &mut Slots) -> Result<()> {
+        let limit = self.settings.max_connections;
+        if slots.len() < limit {
+            return Ok(());
+        }
+        let unused = slots.values().filter(|slot| !slot.is_busy());
+        let Some(least_useful) =
+            unused.min_by_key(|slot| (slot.state() == ConnectionState::Connected, *slot.last_used.lock()))
+        else {
+            let message = format!(
+                "calls are using all of the {limit} Ceph connections; try again, or raise --max-connections"
+            );
+            return Err(Error::new(Reason::Overloaded, message));
+        };
+        slots.remove(&least_useful.credentials.clone());
+        Ok(())
     }
 
     pub fn close_idle(&self) {

@@ -16,6 +16,7 @@ mod policy;
 mod probe;
 mod purger;
 mod runner;
+mod shares;
 mod threads;
 mod turns;
 
@@ -41,9 +42,9 @@ pub use threads::{AILING_SHARE, OWN_REMOVALS, OWN_THREADS, REMOVAL_SHARE, SPARE_
 use crate::model::{Credentials, Monitors, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};
 
-/// Calls in progress or waiting, in the whole process and on one connection.
+/// Calls in progress or waiting, in the whole process and for one cluster.
 pub const MAX_CALLS: usize = 1536;
-pub const MAX_CALLS_PER_CONNECTION: usize = 512;
+pub const MAX_CALLS_PER_CLUSTER: usize = 512;
 
 pub struct ImageSettings {
     pub own_cluster: OwnCluster,
@@ -127,7 +128,7 @@ impl Images {
 
     /// Reports "not ready" until the server's own cluster, if it has one, has answered once.
     pub async fn await_own_cluster(&self, readiness: &Readiness) {
-        let connect = || async { self.connections.slot(&None)?.connection().await.map(drop) };
+        let connect = || async { self.connections.admit(&None)?.connection().await.map(drop) };
         let outcome = connect
             .retry(ExponentialBuilder::new().with_max_delay(Duration::from_secs(10)).without_max_times())
             .when(|error| error.reason.is_transient())

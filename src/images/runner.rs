@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::blocking::{blocking, crashed};
-use super::connections::{CephConnection, Slot};
+use super::connections::{Admission, CephConnection, Handle};
 use super::context::{History, JobContext};
 use super::errors::{JobError, check_pool_exists, explain, open_pool};
 use super::job::{Job, JobKind, Summary};
-use super::{Call, Images, MAX_CALLS, MAX_CALLS_PER_CONNECTION};
+use super::{Call, Images, MAX_CALLS};
 use crate::ceph::Errno;
 use crate::model::{Error, Reason, Result};
 
@@ -94,29 +94,22 @@ impl<J: Job> Running<J> {
     const IS_CHANGE: bool = !matches!(J::KIND, JobKind::Read);
 
     async fn admit_and_retry(self: &Arc<Self>) -> Result<J::Output> {
-        let Images { settings, metrics, connections, admission, .. } = &*self.images;
+        let Images { settings, metrics, admission, .. } = &*self.images;
         if Self::IS_CHANGE {
             settings.policy.check_writable()?;
         }
         settings.policy.check_pool(self.job.subject().0.name.as_str())?;
         self.job.check(&settings.policy)?;
 
-        let overloaded = |limit, place| {
-            Error::new(
-                Reason::Overloaded,
-                format!("{limit} calls are already waiting {place}; try again later"),
-            )
-        };
-        let _admitted = admission.try_acquire().map_err(|_| overloaded(MAX_CALLS, "in this server"))?;
-        let slot = connections.slot(&self.call.target.credentials)?;
-        let _admitted = slot
-            .admission
-            .try_acquire()
-            .map_err(|_| overloaded(MAX_CALLS_PER_CONNECTION, "for this cluster"))?;
+        let _admitted = admission.try_acquire().map_err(|_| {
+            let message = format!("{MAX_CALLS} calls are already waiting in this server; try again later");
+            Error::new(Reason::Overloaded, message)
+        })?;
+        let mut slot = None;
 
         let (mut retries, mut lease_polls) = (RETRIES.build().zip(1..), LEASE_POLLS.build());
         loop {
-            let error = match self.attempt(&slot).await {
+            let error = match self.attempt(&mut slot).await {
                 Err(error) if error.reason.is_transient() => error,
                 result => return result,
             };
@@ -145,9 +138,20 @@ impl<J: Job> Running<J> {
         }
     }
 
-    async fn attempt(self: &Arc<Self>, slot: &Arc<Slot>) -> Result<J::Output> {
+    /// Admits the call to its connection, where it then stays between attempts.
+    async fn connect<'a>(&self, admission: &'a mut Option<Admission>) -> Result<(&'a Admission, Handle)> {
+        let admit = || self.images.connections.admit(&self.call.target.credentials);
+        let slot = admission.take().map_or_else(admit, Ok)?;
+        let was_known = slot.knows_its_cluster();
+        let connection = self.wait(Stage::Connecting, admission.insert(slot).connection()).await??;
+        // These monitors may have turned out to be those of a cluster that has its share already.
+        let slot = admission.take().filter(|_| was_known).map_or_else(admit, Ok)?;
+        Ok((admission.insert(slot), connection))
+    }
+
+    async fn attempt(self: &Arc<Self>, admission: &mut Option<Admission>) -> Result<J::Output> {
         let metrics = &self.images.metrics;
-        let connection = self.wait(Stage::Connecting, slot.connection()).await??;
+        let (slot, connection) = self.connect(admission).await?;
         if let Some(expected) =
             self.call.target.fsid.as_ref().filter(|expected| **expected != connection.fsid)
         {
@@ -172,8 +176,8 @@ impl<J: Job> Running<J> {
 
         *self.stage.lock() = Stage::InCeph;
         let _in_flight = metrics.count_in_flight();
-        let (running, share) = (self.clone(), connection.clone());
-        let result = blocking(move || running.work(&share)).await;
+        let (running, handle) = (self.clone(), connection.clone());
+        let result = blocking(move || running.work(&handle)).await;
         let reason = result.as_ref().err().map(|error| error.reason);
         if reason == Some(Reason::CephTimeout) {
             slot.threads.note_timeout();

@@ -11,22 +11,22 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Metrics, Readiness};
+use crate::waiting_room::WaitingRoom;
 
-const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 256;
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Arc<Readiness>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let connections = Arc::new(WaitingRoom::new(MAX_CONNECTIONS, TIME_LIMIT));
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (metrics, readiness) = (metrics.clone(), readiness.clone());
+        let (metrics, readiness, connections) = (metrics.clone(), readiness.clone(), connections.clone());
         let service = service_fn(move |request: Request<_>| {
             ready(Ok::<_, Infallible>(answer(request.uri().path(), &metrics, &readiness)))
         });
@@ -35,8 +35,7 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Arc<
                 .keep_alive(false)
                 .max_buf_size(16 << 10)
                 .serve_connection(TokioIo::new(stream), service);
-            let _ = timeout(TIME_LIMIT, connection).await;
-            drop(place);
+            let _ = connections.wait_for(connection).await;
         });
     }
 }

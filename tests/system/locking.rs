@@ -45,7 +45,7 @@ fn the_same_race_loses_grows_without_the_lease() {
 }
 
 #[test]
-fn the_locks_outlast_the_lease_time_and_the_caller() {
+fn a_change_keeps_others_out_past_the_lease_time_and_its_caller() {
     let ceph = Ceph::shared();
     let (mut slow, other) =
         (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --lock-lease 3s"), Sidecar::start(ceph, ""));

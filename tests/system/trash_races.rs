@@ -126,6 +126,26 @@ fn a_delete_that_meets_a_create_trashes_the_image_or_misses_it() {
 }
 
 #[test]
+fn a_create_that_finishes_at_the_last_moment_is_not_cleared() {
+    let subject = Subject::new("");
+    let header = format!("rbd_header.{}", subject.id);
+    let move_object = |from: &str, to: &str| {
+        let namespace = subject.pool.replace("kube/", "");
+        subject.ceph.run(subject.rados(format!("cp {from} {to} --target-nspace {namespace}")));
+        subject.ceph.run(subject.rados(format!("rm {from}")));
+    };
+    move_object(&header, "aside");
+    let mut sidecar = Sidecar::start(subject.ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm");
+    let delete = sidecar.background(format!("delete {} --trash-period 1h -o json", subject.image));
+    sidecar.await_hold();
+    move_object("aside", &header);
+    sidecar.release_hold();
+    assert_eq!(delete.join().unwrap().json()["outcome"], "trashed");
+    sidecar.cli(format!("restore {}", subject.image)).ok();
+    subject.assert_in_pool();
+}
+
+#[test]
 fn a_delete_after_an_interrupted_move_gets_its_own_period() {
     for (state, is_listed, opens) in
         [(MOVING, true, true), (MOVING, true, false), (MOVING, false, false), (RESTORING, true, true)]

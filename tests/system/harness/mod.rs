@@ -18,7 +18,7 @@ pub use outsider::{Entry, Outsider, Records};
 pub use process::{Run, signal};
 pub use scene::{Scene, claim_json};
 pub use serde_json::{Value, json};
-pub use sidecar::{Failure, SIDECAR, Sidecar, reference, shim, shim_folder};
+pub use sidecar::{Failure, SIDECAR, Sidecar, raw_call, reference, shim, shim_folder};
 
 pub const MIB: i64 = 1 << 20;
 pub const GIB: i64 = 1 << 30;

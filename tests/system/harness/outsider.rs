@@ -64,7 +64,7 @@ impl Outsider {
 
     /// The trash is read first, so an image that is being restored shows in at least one of the two.
     pub fn records(&mut self) -> Records {
-        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         // Six bytes of framing, the source, the name after its length, two times of eight bytes, the state.
         let entry = |bytes: Vec<u8>| Entry {
             name: text(&bytes[11..bytes.len() - 17]),

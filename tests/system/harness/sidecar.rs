@@ -7,6 +7,9 @@ use std::process::{Command, Stdio};
 use rbd_sidecar::client::{self, Client};
 use rbd_sidecar::v1;
 use tempfile::TempDir;
+use tonic::body::Body;
+use tonic::transport::{Channel, Endpoint};
+use tower::ServiceExt;
 
 use super::lab::{from_dev, scratch};
 use super::process::{Owned, Run, signal, words};
@@ -43,6 +46,12 @@ pub fn reference(image: &str) -> Option<v1::ImageRef> {
     let (pool, name) = image.rsplit_once('/').unwrap();
     let (pool, namespace) = pool.split_once('/').unwrap_or((pool, ""));
     Some(v1::ImageRef { pool: pool.into(), namespace: namespace.into(), name: name.into() })
+}
+
+/// A call with any body, of whose reply only the headers are read.
+pub async fn raw_call(channel: Channel, method: &str, body: Body) -> Option<http::Response<Body>> {
+    let request = http::Request::post(format!("/rbd.v1.ImageService/{method}"));
+    channel.oneshot(request.header("content-type", "application/grpc").body(body).unwrap()).await.ok()
 }
 
 /// The static build.
@@ -155,6 +164,11 @@ impl Sidecar {
         block_on(client::connect(&self.endpoint, None)).unwrap()
     }
 
+    /// For `raw_call`.
+    pub fn channel(&self) -> Channel {
+        block_on(Endpoint::from_shared(self.endpoint.clone()).unwrap().connect()).unwrap()
+    }
+
     pub fn call<T>(
         &self,
         call: impl AsyncFnOnce(Client) -> tonic::Result<tonic::Response<T>>,
@@ -206,6 +220,14 @@ impl Sidecar {
         threads
             .filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok())
             .any(|name| name.starts_with("msgr-worker"))
+    }
+
+    /// Code is left out of the bound, since a debug build has much more of it than a release build.
+    #[track_caller]
+    pub fn assert_peak_data_below(&self, mib: u64, load: &str) {
+        let (peak, code) = (self.usage("VmHWM") >> 10, self.usage("RssFile") >> 10);
+        println!("{load}: {peak} MiB resident at the peak, {} of it data", peak - code);
+        assert!(peak - code < mib, "{load}: {} MiB of data", peak - code);
     }
 
     /// A figure from /proc, such as `Threads`, or `VmHWM` in KiB.
