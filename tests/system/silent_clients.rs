@@ -50,8 +50,8 @@ fn idle_connections_do_not_delay_the_liveness_probe() {
         let address = sidecar.address("serving metrics");
         let mut idle = Vec::from_iter((0..count).map(|_| TcpStream::connect(&address).unwrap()));
         assert_eq!(sidecar.http("/livez").0, 200);
-        // Had the probe waited for its turn, those just ahead of it would have timed out by now.
-        let recent = &mut idle[count - 30];
+        // Had the probe waited for its turn, this one would have timed out by now.
+        let recent = &mut idle[count - 128];
         recent.set_nonblocking(true).unwrap();
         assert_eq!(recent.read(&mut [0]).map_err(|error| error.kind()), Err(std::io::ErrorKind::WouldBlock));
     }

@@ -176,6 +176,23 @@ fn a_create_cut_short_is_reported_and_can_be_cleared() {
 }
 
 #[test]
+fn the_provisioner_replaces_a_create_cut_short() {
+    let (scene, name) = (Scene::new(Kube::shared()), unique());
+    let claim = scene.kube.create(&scene.path("persistentvolumeclaims"), claim_json(&name, &scene.id, "1Gi"));
+    let image = format!("kube/kubernetes-dynamic-pvc-{}", claim["metadata"]["uid"].as_str().unwrap());
+    scene.ceph.run(format!("rbd create {image} --size 1 --image-feature layering"));
+    let header = format!("rbd_header.{}", scene.ceph.info(&image)["id"].as_str().unwrap());
+    scene.ceph.run(format!("rados -p kube rm {header}"));
+
+    let sidecar = scene.sidecar("--provisioner ceph.com/rbd");
+    scene.await_bound(&name);
+    assert_eq!(scene.ceph.size(&image), GIB);
+    assert_ne!(scene.ceph.attempt(format!("rados -p kube stat {header}")).code, 0);
+    // A delete by name could meet the image that another provisioner has just finished.
+    assert!(!sidecar.log().contains("operation=\"delete\""));
+}
+
+#[test]
 fn a_damaged_image_is_not_removed_in_place_of_being_trashed() {
     let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--trash-period 1h"));
     let pool = ceph.namespace();
