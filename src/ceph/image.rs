@@ -117,6 +117,22 @@ impl<'io> Image<'io> {
         }))
     }
 
+    /// The `POOL/IMAGE` of the clones of all its snapshots.
+    pub fn children(&self) -> Result<Vec<String>> {
+        // SAFETY: the image is open and the count is the buffer's.
+        let mut raw =
+            fill_buffer(16, |children, count| unsafe { sys::rbd_list_children3(self.raw, children, count) })?;
+        // SAFETY: librbd filled these entries with C strings, which are freed once, after the copy.
+        unsafe {
+            let name = |child: &sys::rbd_linked_image_spec_t| {
+                format!("{}/{}", copy_string(child.pool_name), copy_string(child.image_name))
+            };
+            let names = raw.iter().map(name).collect();
+            sys::rbd_linked_image_spec_list_cleanup(raw.as_mut_ptr(), raw.len());
+            Ok(names)
+        }
+    }
+
     pub fn snapshots(&self) -> Result<Vec<String>> {
         let mut snapshots = fill_buffer(16, |snapshots, length| {
             let mut count = c_int::try_from(*length).unwrap_or(0);

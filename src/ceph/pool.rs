@@ -67,6 +67,14 @@ impl<'rados> IoCtx<'rados> {
         check(unsafe { sys::rbd_remove(self.raw, name.as_ptr()) }).map(drop)
     }
 
+    /// EEXIST: the new name is taken.
+    #[doc(alias = "rbd_rename")]
+    pub fn rename_image(&self, old: &str, new: &str) -> Result<()> {
+        let (old, new) = (c_string(old)?, c_string(new)?);
+        // SAFETY: the ioctx is live and both are C strings.
+        check(unsafe { sys::rbd_rename(self.raw, old.as_ptr(), new.as_ptr()) }).map(drop)
+    }
+
     pub fn has_namespace(&self, name: &str) -> Result<bool> {
         let (name, mut exists) = (c_string(name)?, false);
         // SAFETY: the ioctx is live, `name` is a C string and `exists` is valid for a write.

@@ -9,11 +9,12 @@ pub use ::ceph::rados::{
     rados_cluster_fsid, rados_conf_get, rados_conf_read_file, rados_conf_set, rados_connect,
     rados_create_read_op, rados_create_write_op, rados_create2, rados_get_instance_id, rados_getxattr,
     rados_ioctx_create, rados_ioctx_destroy, rados_ioctx_get_id, rados_ioctx_set_namespace, rados_ioctx_t,
-    rados_mon_command, rados_notify2, rados_pool_reverse_lookup, rados_read, rados_read_op_exec,
-    rados_read_op_operate, rados_release_read_op, rados_release_write_op, rados_shutdown, rados_stat,
-    rados_t, rados_write_op_assert_exists, rados_write_op_cmpxattr, rados_write_op_create,
-    rados_write_op_exec, rados_write_op_operate, rados_write_op_remove, rados_write_op_rmxattr,
-    rados_write_op_setxattr, rados_write_op_t,
+    rados_mon_command, rados_notify2, rados_omap_get_end, rados_omap_get_next, rados_pool_reverse_lookup,
+    rados_read, rados_read_op_exec, rados_read_op_omap_get_vals_by_keys, rados_read_op_operate,
+    rados_release_read_op, rados_release_write_op, rados_shutdown, rados_stat, rados_t,
+    rados_write_op_assert_exists, rados_write_op_cmpxattr, rados_write_op_create, rados_write_op_exec,
+    rados_write_op_omap_rm_keys, rados_write_op_omap_set, rados_write_op_operate, rados_write_op_remove,
+    rados_write_op_rmxattr, rados_write_op_setxattr, rados_write_op_t,
 };
 use libc::{size_t, ssize_t, timespec};
 
@@ -87,6 +88,7 @@ declare! {
     fn rbd_image_options_set_uint64(options: rbd_image_options_t, name: c_int, value: u64) -> c_int;
     fn rbd_create4(io: rados_ioctx_t, name: *const c_char, size: u64, options: rbd_image_options_t) -> c_int;
     fn rbd_remove(io: rados_ioctx_t, name: *const c_char) -> c_int;
+    fn rbd_rename(io: rados_ioctx_t, old: *const c_char, new: *const c_char) -> c_int;
     fn rbd_namespace_exists(io: rados_ioctx_t, name: *const c_char, exists: *mut bool) -> c_int;
     fn rbd_namespace_list(io: rados_ioctx_t, names: *mut c_char, size: *mut size_t) -> c_int;
     fn rbd_pool_metadata_list(
@@ -114,6 +116,8 @@ declare! {
     fn rbd_get_create_timestamp(image: rbd_image_t, time: *mut timespec) -> c_int;
     fn rbd_get_parent(image: rbd_image_t, parent: *mut rbd_linked_image_spec_t, snapshot: *mut rbd_snap_spec_t) -> c_int;
     fn rbd_linked_image_spec_cleanup(parent: *mut rbd_linked_image_spec_t);
+    fn rbd_list_children3(image: rbd_image_t, children: *mut rbd_linked_image_spec_t, count: *mut size_t) -> c_int;
+    fn rbd_linked_image_spec_list_cleanup(images: *mut rbd_linked_image_spec_t, count: size_t);
     fn rbd_snap_spec_cleanup(snapshot: *mut rbd_snap_spec_t);
     fn rbd_snap_list(image: rbd_image_t, snapshots: *mut rbd_snap_info_t, count: *mut c_int) -> c_int;
     fn rbd_snap_list_end(snapshots: *mut rbd_snap_info_t);

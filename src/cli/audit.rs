@@ -1,22 +1,16 @@
 //! The `audit` command.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use strum::VariantNames;
 
-use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, OutputFormat};
+use super::cluster::{ClusterFlags, progress_bar};
+use super::flags::{DEFAULT_MAX_IMAGE_SIZE, OutputFormat};
 use super::output::{self, table};
 use super::{Exit, Failure};
-use crate::images::{ImageSettings, Images, Policy};
-use crate::kubernetes::Context;
 use crate::kubernetes::audit::{self, Kind, Report};
 use crate::model::Size;
-use crate::telemetry::Metrics;
 
 #[derive(Args)]
 pub struct AuditFlags {
@@ -30,25 +24,12 @@ pub struct AuditFlags {
     #[arg(long, env = "RBD_SIDECAR_MAX_IMAGE_SIZE", value_name = "SIZE", default_value = DEFAULT_MAX_IMAGE_SIZE)]
     max_image_size: Size,
     #[command(flatten)]
-    ceph: CephFlags,
-    #[command(flatten)]
-    kubernetes: KubernetesFlags,
+    cluster: ClusterFlags,
 }
 
 pub async fn run(flags: AuditFlags) -> Result<Exit, Failure> {
-    let images = read_only_images(&flags)?;
-    // It draws nothing unless standard error is a terminal.
-    let style = ProgressStyle::with_template("Checking volumes {wide_bar} {pos}/{len}")
-        .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    bar.tick();
-    let progress = |done: usize, total: usize| {
-        bar.set_length(total as u64);
-        bar.set_position(done as u64);
-    };
-    let context = Context::listed(flags.kubernetes.options(true), images).await;
-    let mut report = audit::run(&context.map_err(|error| Exit::Unavailable.because(error))?, progress).await;
-    bar.finish_and_clear();
+    let progress = progress_bar("Checking volumes");
+    let mut report = audit::run(&flags.cluster.connect(false, flags.max_image_size).await?, progress).await;
     report.findings.retain(|finding| !flags.ignore.contains(&finding.kind));
     output::Report { text: text(&report), json: json(&report) }.print(flags.output)?;
     Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {
@@ -56,27 +37,6 @@ pub async fn run(flags: AuditFlags) -> Result<Exit, Failure> {
         (true, false) => Exit::Unchecked,
         (true, true) => Exit::Success,
     })
-}
-
-fn read_only_images(flags: &AuditFlags) -> Result<Arc<Images>, Failure> {
-    let policy = Policy {
-        read_only: true,
-        allowed_pools: Vec::new(),
-        max_image_size: flags.max_image_size,
-        allow_lock_break: false,
-        trash_period: Duration::ZERO,
-    };
-    let settings = ImageSettings {
-        own_cluster: flags.ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?,
-        policy,
-        default_timeout: flags.ceph.ceph_timeout * 6,
-        ceph_timeout: flags.ceph.ceph_timeout,
-        lease_time: Duration::ZERO,
-        idle_time: Duration::MAX,
-        max_connections: 64,
-    };
-    let metrics = Metrics::new("", std::iter::empty()).map_err(|error| Exit::Failed.because(error))?;
-    Ok(Images::new(settings, Arc::new(metrics)))
 }
 
 fn text(report: &Report) -> String {

@@ -54,9 +54,9 @@ pub struct KubernetesFlags {
     /// API requests a second, with bursts of twice as many; 0 lifts the limit
     #[arg(long, env = "RBD_SIDECAR_KUBE_API_QPS", value_name = "N", default_value_t = 100)]
     kube_api_qps: u32,
-    /// ceph-csi's ConfigMap of clusters, for static ceph-csi volumes
+    /// ceph-csi's ConfigMap of clusters, for static ceph-csi volumes and for `migrate`
     #[arg(long, env = "RBD_SIDECAR_CSI_CONFIG_MAP", value_name = "NAMESPACE/NAME")]
-    csi_config_map: Option<NamespacedName>,
+    pub csi_config_map: Option<NamespacedName>,
     /// Reach volumes that name one of the OLD monitors at the NEW ones, if those have this fsid
     #[arg(long, env = "RBD_SIDECAR_MONITOR_MAP", value_name = "OLD=NEW@FSID", value_delimiter = '|')]
     monitor_map: Vec<MonitorMapping>,
@@ -66,7 +66,7 @@ impl KubernetesFlags {
     pub fn options(self, dry_run: bool) -> ContextOptions {
         let Self { kubeconfig, kube_api_qps: qps, csi_config_map, monitor_map } = self;
         ContextOptions {
-            client: ClientOptions { kubeconfig, qps },
+            client: ClientOptions { kubeconfig, context: None, qps },
             locator: LocatorOptions { csi_config_map, monitor_map },
             dry_run,
         }

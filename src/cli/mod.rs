@@ -2,7 +2,9 @@
 
 mod audit;
 mod client;
+mod cluster;
 mod flags;
+mod migrate;
 mod output;
 mod serve;
 mod serve_flags;
@@ -22,7 +24,8 @@ Exit codes:
   0 success          3 no such image       6 not allowed
   1 other failure    4 already exists      7 unavailable; worth trying again
   2 bad input        5 refused in the image's or pool's present state
-  audit: 8 findings, 9 no findings but something could not be checked";
+  audit: 8 findings, 9 no findings but something could not be checked
+  migrate: 5 something is left as it was, 7 something is unfinished";
 
 #[derive(Parser)]
 #[command(version, about, after_help = HELP)]
@@ -40,6 +43,9 @@ enum Command {
     /// Check Kubernetes' RBD volumes against Ceph; changes nothing
     #[command(after_help = HELP)]
     Audit(Box<audit::AuditFlags>),
+    /// Move in-tree RBD volumes to ceph-csi; without --apply, print the plan
+    #[command(after_help = HELP)]
+    Migrate(Box<migrate::MigrateFlags>),
 }
 
 /// The exit codes, which scripts rely on.
@@ -71,7 +77,7 @@ impl Exit {
 /// Runs the program and exits.
 pub fn main() -> ! {
     process::prepare();
-    let command = Arguments::parse().command;
+    let command = Arguments::try_parse().unwrap_or_else(|error| refuse(&error)).command;
     // The work is in librbd's threads. Passing calls between more of ours would only slow them.
     let runtime = crate::app::runtime(&mut Builder::new_current_thread());
     let runtime = runtime.map_err(|error| Exit::Failed.because(format!("cannot start threads: {error}")));
@@ -79,10 +85,22 @@ pub fn main() -> ! {
         Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
         Command::Client(command) => runtime.block_on(client::run(*command)),
         Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
+        Command::Migrate(flags) => runtime.block_on(migrate::run(*flags)),
     });
     let exit = result.unwrap_or_else(|failure| {
         output::complain(&failure.message);
         failure.exit
     });
     process::exit(exit as u8)
+}
+
+/// clap repeats the value that it refuses, and people put keys in the wrong places.
+fn refuse(error: &clap::Error) -> ! {
+    let message = error.to_string();
+    let without_keys = crate::model::hide_keys(&message);
+    if without_keys == message {
+        error.exit();
+    }
+    eprint!("{without_keys}");
+    process::exit(Exit::BadInput as u8)
 }

@@ -18,6 +18,8 @@ pub enum Operation {
     Identify,
     ScanTrash,
     Purge,
+    Journal,
+    Rename,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

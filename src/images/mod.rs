@@ -33,7 +33,8 @@ use connections::Connections;
 pub use guard::Guard;
 pub use job::{Job, Operation};
 pub use jobs::{
-    Create, Delete, Deleted, Identify, Inspect, List, ListTrash, Page, Resize, ResizeMode, Restore,
+    Create, Delete, Deleted, Examine, Examined, Identify, Inspect, JournalEntry, JournalState, KnownImage,
+    List, ListTrash, Page, Rename, Resize, ResizeMode, Restore, SetJournal,
 };
 pub use policy::Policy;
 #[cfg(test)]

@@ -30,6 +30,8 @@ pub struct Context {
     pub store: Store,
     pub locator: Locator,
     pub images: Arc<Images>,
+    /// For a Lease, whose renewal must not queue behind a burst of other requests.
+    pub priority_client: kube::Client,
     fresh: FreshReader,
 }
 
@@ -42,14 +44,20 @@ impl Context {
     /// For commands. The store is filled once, and each Secret is read once.
     pub async fn listed(options: ContextOptions, images: Arc<Images>) -> Result<Self, StartError> {
         let context = Self::new(&ApiConnection::open(&options.client).await?, options, images, true);
-        let (Self { reader, store, .. }, all) = (&context, Selection::default());
+        context.refresh().await?;
+        Ok(context)
+    }
+
+    /// Fills the store anew.
+    pub async fn refresh(&self) -> Result<(), ApiError> {
+        let (Self { reader, store, .. }, all) = (self, Selection::default());
         store.set_minor_version(reader.minor_version().await?);
         tokio::try_join!(
             reader.list(&all, |update| store.volumes.apply(update)),
             reader.list(&all, |update| store.claims.apply(update)),
             reader.list(&all, |update| store.classes.apply(update))
         )?;
-        Ok(context)
+        Ok(())
     }
 
     fn new(connection: &ApiConnection, options: ContextOptions, images: Arc<Images>, remember: bool) -> Self {
@@ -58,6 +66,7 @@ impl Context {
             writer: Writer::new(reader.0.clone(), options.dry_run),
             store: Store::default(),
             locator: Locator::new(reader.clone(), images.clone(), options.locator, remember),
+            priority_client: connection.priority_client(),
             fresh: FreshReader::default(),
             reader,
             images,

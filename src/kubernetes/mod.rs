@@ -11,6 +11,7 @@ pub mod volumes;
 
 pub mod audit;
 pub mod expander;
+pub mod migrate;
 pub mod protection;
 pub mod provisioner;
 

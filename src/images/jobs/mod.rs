@@ -2,8 +2,10 @@
 
 mod checks;
 mod create;
+mod csi_journal;
 mod delete;
 mod inspect;
+mod known;
 mod list;
 mod purge;
 mod resize;
@@ -13,8 +15,10 @@ mod trash_mark;
 mod unfinished;
 
 pub use create::Create;
+pub use csi_journal::{JournalEntry, JournalState, SetJournal};
 pub use delete::{Delete, Deleted};
 pub use inspect::{Identify, Inspect};
+pub use known::{Examine, Examined, KnownImage, Rename};
 pub use list::{List, ListTrash, Namespaces, Page};
 pub use purge::Purge;
 pub use resize::{Resize, ResizeMode};

@@ -17,6 +17,8 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct ClientOptions {
     pub kubeconfig: Option<PathBuf>,
+    /// `None` for the kubeconfig's current one.
+    pub context: Option<String>,
     /// Requests a second; 0 for no limit.
     pub qps: u32,
 }
@@ -132,7 +134,7 @@ async fn load(options: &ClientOptions) -> Result<Loaded, ConfigError> {
     let mut files: Vec<_> = named.into_iter().chain(home).map(snapshot).collect();
 
     // A kubeconfig that is named but broken must not fall back on the pod's service account.
-    let mut config = if files.is_empty() {
+    let mut config = if files.is_empty() && options.context.is_none() {
         Config::incluster().map_err(|_| ConfigError::Missing)?
     } else {
         // As for kubectl, some of the files in the list may be missing.
@@ -140,9 +142,8 @@ async fn load(options: &ClientOptions) -> Result<Loaded, ConfigError> {
         let merged = present
             .map(|(path, _)| Kubeconfig::read_from(path))
             .try_fold(Kubeconfig::default(), |all, next| all.merge(next?));
-        Config::from_custom_kubeconfig(merged.map_err(unusable)?, &KubeConfigOptions::default())
-            .await
-            .map_err(unusable)?
+        let chosen = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+        Config::from_custom_kubeconfig(merged.map_err(unusable)?, &chosen).await.map_err(unusable)?
     };
     let certificate_files = [&config.auth_info.client_certificate, &config.auth_info.client_key];
     files.extend(certificate_files.into_iter().flatten().map(|path| snapshot(path.into())));

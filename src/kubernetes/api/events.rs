@@ -36,6 +36,9 @@ pub enum EventReason {
     WaitingForOldProvisioner,
     VolumeDeleted,
     VolumeFailedDelete,
+    VolumeMigrating,
+    VolumeMigrated,
+    VolumeNotMigrated,
 }
 
 impl EventReason {
@@ -49,6 +52,8 @@ impl EventReason {
                 | Provisioning
                 | ProvisioningSucceeded
                 | VolumeDeleted
+                | VolumeMigrating
+                | VolumeMigrated
         )
     }
 }

@@ -10,6 +10,7 @@ mod object;
 mod rate_limit;
 mod reader;
 mod transport;
+mod whole;
 mod writer;
 
 pub use config::{ApiConnection, ClientOptions, ConfigError};
@@ -23,4 +24,5 @@ pub use reader::{Entries, PAGE_SIZE, Reader, Selection};
 #[cfg(test)]
 pub use transport::CONCURRENT_REQUESTS;
 pub use transport::WATCH_TIME;
-pub use writer::{Precondition, Writer};
+pub use whole::{Whole, as_manifest, record_of, remove};
+pub use writer::{Precondition, Rehearsal, Writer};

@@ -4,16 +4,19 @@
 use std::sync::Arc;
 
 use http::Request;
-use k8s_openapi::api::core::v1::Event;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Client, Resource};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::events::{self, RecentEvents};
 use super::object::requests_for;
-use super::{ApiError, EventReason, Object, Record, Stored, Subject};
+use super::{ApiError, EventReason, NamespacedName, Object, Record, Stored, Subject};
+
+type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
 /// What must still hold when a patch lands. Otherwise it fails with a conflict.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +25,13 @@ pub enum Precondition {
     Unchanged,
     /// It has not been replaced by another of the same name.
     SameObject,
+}
+
+/// Whether the API server is only to say if it would accept the request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rehearsal {
+    Yes,
+    No,
 }
 
 pub struct Writer {
@@ -46,6 +56,36 @@ impl Writer {
         let body = serde_json::json!(object).to_string().into_bytes();
         let request = requests_for::<K>(key).0.create(&PostParams::default(), body);
         self.send::<K, IgnoredAny>("create", key, request).await.map(drop)
+    }
+
+    /// Whether the API server would take the object once its name is free. It is asked in a dry run too.
+    pub async fn rehearse_create<K>(&self, key: &str, object: &Value) -> Result<(), ApiError>
+    where
+        K: Resource<DynamicType = ()>,
+    {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let request = requests_for::<K>(key).0.create(&params, object.to_string().into_bytes());
+        match self.exchange::<K, IgnoredAny>("create", key, request).await {
+            // The name is looked at last, after admission and validation.
+            Err(error) if error.is_conflict() => Ok(()),
+            answer => answer.map(drop),
+        }
+    }
+
+    /// Unlike a delete, it respects disruption budgets.
+    pub async fn evict(&self, pod: &NamespacedName, uid: Uuid, rehearsal: Rehearsal) -> Result<(), ApiError> {
+        let dry_run = rehearsal == Rehearsal::Yes;
+        let preconditions = Some(Preconditions { uid: Some(uid.to_string()), resource_version: None });
+        let params = EvictParams {
+            delete_options: Some(DeleteParams { dry_run, preconditions, ..DeleteParams::default() }),
+            post_options: PostParams { dry_run, ..PostParams::default() },
+        };
+        let (requests, name) = requests_for::<Pod>(&pod.0);
+        let request = requests.evict(name, &params);
+        match rehearsal {
+            Rehearsal::Yes => self.exchange::<Pod, IgnoredAny>("evict", &pod.0, request).await.map(drop),
+            Rehearsal::No => self.send::<Pod, IgnoredAny>("evict", &pod.0, request).await.map(drop),
+        }
     }
 
     /// A strategic merge patch. Returns the object as it now is; in a dry run, as it was.
@@ -118,14 +158,22 @@ impl Writer {
         &self,
         verb: &str,
         key: &str,
-        request: Result<Request<Vec<u8>>, kube::core::request::Error>,
+        request: BuiltRequest,
     ) -> Result<Option<T>, ApiError> {
-        let action = format!("{verb} {} {key}", K::kind(&()));
         if self.dry_run {
-            tracing::debug!(action, "dry run: not writing");
+            tracing::debug!(verb, kind = &*K::kind(&()), key, "dry run: not writing");
             return Ok(None);
         }
+        self.exchange::<K, T>(verb, key, request).await.map(Some)
+    }
+
+    async fn exchange<K: Resource<DynamicType = ()>, T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        key: &str,
+        request: BuiltRequest,
+    ) -> Result<T, ApiError> {
         let answer = async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await }.await;
-        answer.map(Some).map_err(|error| ApiError::new(action, &error))
+        answer.map_err(|error| ApiError::new(format!("{verb} {} {key}", K::kind(&())), &error))
     }
 }

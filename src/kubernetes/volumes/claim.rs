@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use strum::{EnumString, IntoStaticStr};
 use uuid::Uuid;
 
+use super::Owner;
 use super::fields::{AccessMode, MAX_NAME_BYTES, Resources, Text, access_modes, cut, name_in};
 use crate::kubernetes::api::{Identity, NamespacedName, Record, Subject, lenient};
 
@@ -25,6 +26,8 @@ pub struct Claim {
     pub uid: Uuid,
     pub is_bound: bool,
     pub is_deleting: bool,
+    /// Whether it is a pod's own, and goes with it.
+    pub is_ephemeral: bool,
     pub class: Text,
     /// Empty until it has one.
     pub volume: Box<str>,
@@ -111,6 +114,10 @@ impl Record for Claim {
             uid: identity.uid,
             is_bound: status.phase == "Bound",
             is_deleting: metadata.deletion_timestamp.is_some(),
+            is_ephemeral: metadata
+                .owner_references
+                .iter()
+                .any(|owner| owner.controller && owner.kind == "Pod"),
             class: name_in(annotations.class).or(name_in(spec.storage_class_name)).unwrap_or_default(),
             volume: cut(&spec.volume_name, MAX_NAME_BYTES).into(),
             request: spec.resources.requests.bytes().unwrap_or(0),
@@ -140,6 +147,7 @@ struct Metadata {
     annotations: Annotations,
     deletion_timestamp: Option<IgnoredAny>,
     finalizers: Vec<String>,
+    owner_references: Vec<Owner>,
 }
 
 #[derive(Default, Deserialize)]

@@ -58,6 +58,21 @@ fn in_tree_key(entries: &Entries) -> Result<&[u8]> {
     named.or(only_entry).map(Vec::as_slice).ok_or_else(|| Error::invalid("it has no entry key"))
 }
 
+/// Only what ceph-csi itself accepts, without the allowances that [`Login::read`] makes.
+pub fn csi_login(entries: &Entries) -> Result<(User, Key)> {
+    if !entries.contains_key("key") && !entries.contains_key("userID") {
+        return Err(Error::invalid("it has no entry userID"));
+    }
+    let (name, key) = csi_entries(entries)?;
+    let user: User = String::from_utf8_lossy(name).parse()?;
+    if user.as_str().as_bytes() != name {
+        return Err(Error::invalid(
+            "ceph-csi takes the user's name only without `client.`, spaces or a line break",
+        ));
+    }
+    Ok((user, String::from_utf8_lossy(key).parse()?))
+}
+
 /// The user and the key that ceph-csi would take.
 fn csi_entries(entries: &Entries) -> Result<(&[u8], &[u8])> {
     let entry = |name| entries.get(name).map(Vec::as_slice).filter(|value| !value.is_empty());

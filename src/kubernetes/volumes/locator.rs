@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::credentials::csi_login;
 use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
 use super::memo::Memo;
 use super::sharing::Place;
 use super::{Class, Login, MonitorMapping, Source, Volume, VolumeError};
 use crate::images::{Call, Identify, Images, Job, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
-use crate::model::{Credentials, Error, ImageRef, Monitors, Pool, Reason};
+use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, Reason};
 
 type Result<T, E = VolumeError> = std::result::Result<T, E>;
 
@@ -104,6 +105,25 @@ impl Locator {
         Ok(Route { target: Target { credentials, fsid }, secret: Some(login.secret) })
     }
 
+    /// The way that ceph-csi itself would take with this Secret, and the RADOS namespace that it would use.
+    pub async fn route_of_csi(
+        &self,
+        cluster_id: &str,
+        is_static: bool,
+        secret: &NamespacedName,
+    ) -> Result<(Route, Option<Namespace>)> {
+        let CsiCluster { monitors, namespace } = self.csi_cluster(cluster_id, is_static).await?;
+        let entries = self.secrets.get(secret.clone(), self.read_secret(secret)).await?;
+        let (user, key) =
+            csi_login(&entries).map_err(|error| VolumeError::SecretUnusable(secret.clone(), error))?;
+        let target = Target { credentials: Some(Credentials { monitors, user, key }), fsid: None };
+        Ok((Route { target, secret: Some(secret.clone()) }, namespace))
+    }
+
+    pub async fn monitors_of_csi(&self, cluster_id: &str) -> Result<Monitors> {
+        Ok(self.csi_cluster(cluster_id, false).await?.monitors)
+    }
+
     /// Runs a job that changes nothing.
     pub async fn ask<J: Job>(&self, route: &Route, caller: impl ToString, job: J) -> Result<J::Output> {
         self.images.run(route.call(caller, None), job).await.map_err(|error| route.explain(error))
@@ -144,19 +164,21 @@ impl Locator {
     }
 
     async fn cluster_of(&self, volume: &Volume) -> Result<CsiCluster> {
-        let found = match &*volume.source {
+        match &*volume.source {
             Source::InTree { monitors, .. } => {
-                return Ok(CsiCluster {
-                    monitors: monitors.parse().map_err(unusable(volume))?,
-                    namespace: None,
-                });
+                Ok(CsiCluster { monitors: monitors.parse().map_err(unusable(volume))?, namespace: None })
             }
             Source::StaticCsi { cluster_id, .. } | Source::Migrated { cluster_id, .. } => {
-                self.csi_config().await?.for_static_volume(cluster_id)
+                self.csi_cluster(cluster_id, true).await
             }
-            Source::ManagedCsi { cluster_id, .. } => self.csi_config().await?.cluster(cluster_id),
-        };
-        found.or_else(|error| Err(VolumeError::CsiConfigUnusable(self.csi_config_map()?.clone(), error)))
+            Source::ManagedCsi { cluster_id, .. } => self.csi_cluster(cluster_id, false).await,
+        }
+    }
+
+    async fn csi_cluster(&self, cluster_id: &str, is_static: bool) -> Result<CsiCluster> {
+        let (name, config) = (self.csi_config_map()?, self.csi_config().await?);
+        let found = if is_static { config.for_static_volume(cluster_id) } else { config.cluster(cluster_id) };
+        found.map_err(|error| VolumeError::CsiConfigUnusable(name.clone(), error))
     }
 
     fn csi_config_map(&self) -> Result<&NamespacedName> {

@@ -14,10 +14,12 @@ mod locator;
 mod memo;
 #[cfg(test)]
 mod record_tests;
+mod saved;
 mod sharing;
 mod store;
 mod table;
 mod volume;
+mod workload;
 
 pub use claim::{
     Claim, Condition, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, Progress, ResizeStatus,
@@ -29,6 +31,8 @@ pub use error::VolumeError;
 pub use fields::AccessMode;
 pub use fresh::FreshReader;
 pub use locator::{Location, Locator, LocatorOptions, Route};
+pub use saved::{Driver, Form, Saveable, Saved, SavedClass, SavedImage, SavedMove};
 pub use sharing::{Namesakes, Sharer, sharers};
 pub use store::Store;
 pub use volume::{PRE_RESIZE_CAPACITY, PROVISIONED_BY, Phase, Source, Volume};
+pub use workload::{ClaimSource, Owner, PodVolume, Workload, WorkloadOf};

@@ -1,0 +1,98 @@
+//! The map of keys to values that every RADOS object has.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char};
+use std::{ptr, slice};
+
+use super::ffi::{Errno, Result, c_string, check, copy_string, optional};
+use super::objects::WriteOp;
+use super::{IoCtx, sys};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfObjectExists {
+    Add,
+    /// With EEXIST.
+    Fail,
+}
+
+impl IoCtx<'_> {
+    /// Those of the keys that the object has. `None`: there is no such object.
+    pub fn omap_get(&self, object: &str, keys: &[&str]) -> Result<Option<BTreeMap<String, String>>> {
+        let (object, keys) = (c_string(object)?, c_strings(keys.iter().copied())?);
+        let (keys, mut entries, mut found) = (pointers(&keys), ptr::null_mut(), BTreeMap::new());
+        // SAFETY: the ioctx is live and the count is the array's. The op and the iterator are checked
+        // before use and freed once, and each entry is copied before the iterator moves on.
+        let code = unsafe {
+            let op = sys::rados_create_read_op();
+            if op.is_null() {
+                return Err(Errno(libc::ENOMEM));
+            }
+            sys::rados_read_op_omap_get_vals_by_keys(
+                op,
+                keys.as_ptr(),
+                keys.len(),
+                &mut entries,
+                ptr::null_mut(),
+            );
+            let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
+            let (mut key, mut value, mut length) = (ptr::null_mut(), ptr::null_mut(), 0);
+            while code >= 0
+                && !entries.is_null()
+                && sys::rados_omap_get_next(entries, &mut key, &mut value, &mut length) == 0
+                && !key.is_null()
+            {
+                let bytes = if value.is_null() { &[] } else { slice::from_raw_parts(value.cast(), length) };
+                found.insert(copy_string(key), String::from_utf8_lossy(bytes).into_owned());
+            }
+            sys::rados_release_read_op(op);
+            if !entries.is_null() {
+                sys::rados_omap_get_end(entries);
+            }
+            code
+        };
+        Ok(optional(check(code))?.map(|_| found))
+    }
+
+    /// Creates the object if need be.
+    pub fn omap_set(&self, object: &str, entries: &[(&str, &str)], if_exists: IfObjectExists) -> Result<()> {
+        let (op, keys) = (WriteOp::new()?, c_strings(entries.iter().map(|entry| entry.0))?);
+        let values: Vec<*const c_char> = entries.iter().map(|entry| entry.1.as_ptr().cast()).collect();
+        let lengths: Vec<usize> = entries.iter().map(|entry| entry.1.len()).collect();
+        // SAFETY: the op is live and copies the entries, and the three arrays are of the given length.
+        unsafe {
+            if if_exists == IfObjectExists::Fail {
+                sys::rados_write_op_create(op.0, sys::LIBRADOS_CREATE_EXCLUSIVE, ptr::null());
+            }
+            sys::rados_write_op_omap_set(
+                op.0,
+                pointers(&keys).as_ptr(),
+                values.as_ptr(),
+                lengths.as_ptr(),
+                keys.len(),
+            );
+        }
+        op.apply(self, object, 0)
+    }
+
+    pub fn omap_remove(&self, object: &str, key: &str) -> Result<()> {
+        let (op, key) = (WriteOp::new()?, c_string(key)?);
+        // SAFETY: the op is live and copies the one key.
+        unsafe { sys::rados_write_op_omap_rm_keys(op.0, &key.as_ptr(), 1) };
+        optional(op.apply(self, object, 0)).map(drop)
+    }
+
+    pub fn remove_object(&self, object: &str) -> Result<()> {
+        let op = WriteOp::new()?;
+        // SAFETY: the op is live.
+        unsafe { sys::rados_write_op_remove(op.0) };
+        optional(op.apply(self, object, 0)).map(drop)
+    }
+}
+
+fn c_strings<'a>(texts: impl Iterator<Item = &'a str>) -> Result<Vec<CString>> {
+    texts.map(c_string).collect()
+}
+
+fn pointers(strings: &[CString]) -> Vec<*const c_char> {
+    strings.iter().map(|string| string.as_ptr()).collect()
+}

@@ -1,0 +1,72 @@
+//! What the commands that work on a whole cluster share. They run in a process of their own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::flags::{CephFlags, KubernetesFlags};
+use super::{Exit, Failure};
+use crate::images::{ImageSettings, Images, Policy};
+use crate::kubernetes::Context;
+use crate::model::Size;
+use crate::telemetry::Metrics;
+
+#[derive(Args)]
+pub struct ClusterFlags {
+    #[command(flatten)]
+    ceph: CephFlags,
+    #[command(flatten)]
+    kubernetes: KubernetesFlags,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", help_heading = "Kubernetes", value_parser = NonEmptyStringValueParser::new())]
+    context: Option<String>,
+    /// Where `migrate` keeps its records
+    #[arg(long, env = "RBD_SIDECAR_STATE_NAMESPACE", value_name = "NAME", default_value = "rbd-sidecar", help_heading = "Kubernetes", value_parser = NonEmptyStringValueParser::new())]
+    pub state_namespace: String,
+}
+
+impl ClusterFlags {
+    pub fn has_csi_config_map(&self) -> bool {
+        self.kubernetes.csi_config_map.is_some()
+    }
+
+    /// Unless it `may_write`, neither Ceph nor Kubernetes can be changed through the context.
+    pub async fn connect(self, may_write: bool, max_image_size: Size) -> Result<Context, Failure> {
+        let policy = Policy {
+            read_only: !may_write,
+            allowed_pools: Vec::new(),
+            max_image_size,
+            allow_lock_break: false,
+            trash_period: Duration::ZERO,
+        };
+        let settings = ImageSettings {
+            own_cluster: self.ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?,
+            policy,
+            default_timeout: self.ceph.ceph_timeout * 6,
+            ceph_timeout: self.ceph.ceph_timeout,
+            lease_time: Duration::from_secs(15),
+            idle_time: Duration::MAX,
+            max_connections: 64,
+        };
+        let metrics = Metrics::new("", std::iter::empty()).map_err(|error| Exit::Failed.because(error))?;
+        let mut options = self.kubernetes.options(!may_write);
+        options.client.context = self.context;
+        let context = Context::listed(options, Images::new(settings, Arc::new(metrics))).await;
+        context.map_err(|error| Exit::Unavailable.because(error))
+    }
+}
+
+/// Takes the number done and the total. It draws only on a terminal, and goes when it is dropped.
+pub fn progress_bar(title: &str) -> impl Fn(usize, usize) + use<> {
+    let style = ProgressStyle::with_template(&format!("{title} {{wide_bar}} {{pos}}/{{len}}"));
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.tick();
+    move |done, total| {
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    }
+}

@@ -1,0 +1,118 @@
+//! What the class named by `--csi-class` says about ceph-csi. No I/O.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::forms::LAST_APPLIED;
+use crate::kubernetes::api::{NamespacedName, as_manifest, remove};
+use crate::kubernetes::volumes::{Class, Volume};
+
+/// A handle has at most 128 bytes, 64 of them for the rest.
+const MAX_CLUSTER_ID_BYTES: usize = 64;
+const PREFIX: &str = "csi.storage.k8s.io/";
+/// The parameters that say how a node maps any image. Others, such as `encrypted`, are true only of
+/// images that ceph-csi made.
+const MOUNT_PARAMETERS: [&str; 6] =
+    ["mounter", "tryOtherMounters", "mapOptions", "unmapOptions", "cephLogDir", "cephLogStrategy"];
+
+pub struct CsiClass {
+    pub driver: String,
+    pub cluster_id: String,
+    parameters: BTreeMap<String, String>,
+}
+
+pub struct CsiSecrets {
+    pub provisioner: NamespacedName,
+    /// By their field in `spec.csi`.
+    pub references: BTreeMap<&'static str, NamespacedName>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CsiClassError {
+    #[error("it has no parameter {0}, so it is not a complete class of ceph-csi's RBD driver")]
+    Lacks(String),
+    #[error("it is a class of CephFS or NFS, not of RBD")]
+    NotRbd,
+    #[error("its clusterID is longer than {MAX_CLUSTER_ID_BYTES} bytes")]
+    LongClusterId,
+    #[error(
+        "parameter {0} is a template that cannot be filled in from the names of the volume and its claim"
+    )]
+    Template(String),
+}
+
+impl CsiClass {
+    pub fn new(class: &Class) -> Result<Self, CsiClassError> {
+        let parameters = class.parameters.clone();
+        let cluster_id =
+            parameters.get("clusterID").ok_or_else(|| CsiClassError::Lacks("clusterID".into()))?;
+        if parameters.contains_key("fsName") {
+            return Err(CsiClassError::NotRbd);
+        }
+        if cluster_id.len() > MAX_CLUSTER_ID_BYTES {
+            return Err(CsiClassError::LongClusterId);
+        }
+        Ok(Self { driver: class.provisioner.clone(), cluster_id: cluster_id.clone(), parameters })
+    }
+
+    pub fn mount_parameters(&self) -> BTreeMap<&str, &str> {
+        MOUNT_PARAMETERS
+            .into_iter()
+            .filter_map(|name| Some((name, self.parameters.get(name)?.as_str())))
+            .collect()
+    }
+
+    pub fn secrets(&self, volume: &Volume) -> Result<CsiSecrets, CsiClassError> {
+        let required = |role| {
+            self.secret(role, volume)?
+                .ok_or_else(|| CsiClassError::Lacks(format!("{PREFIX}{role}-secret-name")))
+        };
+        let mut references = BTreeMap::from([
+            ("nodeStageSecretRef", required("node-stage")?),
+            ("controllerExpandSecretRef", required("controller-expand")?),
+        ]);
+        references.extend(
+            self.secret("controller-publish", volume)?.map(|name| ("controllerPublishSecretRef", name)),
+        );
+        Ok(CsiSecrets { provisioner: required("provisioner")?, references })
+    }
+
+    fn secret(&self, role: &str, volume: &Volume) -> Result<Option<NamespacedName>, CsiClassError> {
+        let part = |part: &str| {
+            let names = [format!("{PREFIX}{role}-secret-{part}"), format!("{PREFIX}secret-{part}")];
+            let Some((name, template)) = names.iter().find_map(|name| self.parameters.get_key_value(name))
+            else {
+                return Ok(None);
+            };
+            let mut text = template.replace("${pv.name}", &volume.name);
+            if let Some(claim) = &volume.claim {
+                text =
+                    text.replace("${pvc.namespace}", claim.namespace()).replace("${pvc.name}", claim.name());
+            }
+            // That leaves a claim's annotations, which its owner can forge.
+            if text.contains('$') { Err(CsiClassError::Template(name.clone())) } else { Ok(Some(text)) }
+        };
+        Ok(part("namespace")?
+            .zip(part("name")?)
+            .map(|(namespace, name)| NamespacedName::new(&namespace, &name)))
+    }
+
+    /// The class that makes with ceph-csi what `old` made in-tree.
+    pub fn replacement(&self, old: &Class, old_object: &Value) -> Value {
+        let mut parameters = self.parameters.clone();
+        for name in ["dataPool", "journalPool", "topologyConstrainedPools"] {
+            parameters.remove(name);
+        }
+        parameters.insert("pool".into(), old.parameter("pool").unwrap_or("rbd").into());
+        parameters.insert(format!("{PREFIX}fstype"), old.parameter("fsType").unwrap_or("ext4").into());
+        parameters.extend(old.parameter("dataPool").map(|pool| ("dataPool".into(), pool.into())));
+        let mut manifest = as_manifest(old_object);
+        if let Some(annotations) = manifest["metadata"].get_mut("annotations") {
+            remove(annotations, &[LAST_APPLIED]);
+        }
+        manifest["provisioner"] = self.driver.as_str().into();
+        manifest["parameters"] = serde_json::json!(parameters);
+        manifest
+    }
+}

@@ -1,0 +1,214 @@
+//! Makes one driver's PV of the other's. No I/O.
+
+use serde_json::{Map, Value, json};
+
+use super::csi_class::{CsiClass, CsiSecrets};
+use crate::kubernetes::api::{as_manifest, remove};
+use crate::kubernetes::volumes::{
+    Class, Driver, Form, PRE_RESIZE_CAPACITY, PROVISIONED_BY, SavedMove, Volume,
+};
+use crate::model::Layout;
+use crate::model::size::quantity;
+
+pub const RETAIN: &str = "Retain";
+pub const POLICY: &str = "persistentVolumeReclaimPolicy";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const DELETION_SECRET_NAME: &str = "volume.kubernetes.io/provisioner-deletion-secret-name";
+const DELETION_SECRET_NAMESPACE: &str = "volume.kubernetes.io/provisioner-deletion-secret-namespace";
+const MIGRATED_HANDLE: &str = "rbd.csi.ceph.com/volume-handle";
+
+/// The annotations that are true of only one of the two PVs. All others are copied.
+const OF_THE_DRIVER: [&str; 9] = [
+    PROVISIONED_BY,
+    DELETION_SECRET_NAME,
+    DELETION_SECRET_NAMESPACE,
+    MIGRATED_HANDLE,
+    LAST_APPLIED,
+    "clusterID",
+    "kubernetes.io/createdby",
+    "pv.kubernetes.io/migrated-to",
+    "rbdProvisionerIdentity",
+];
+
+pub fn source_field(driver: Driver) -> &'static str {
+    if driver == Driver::Csi { "csi" } else { "rbd" }
+}
+
+pub fn form_of(object: &Value, driver: Driver, image_name: &str) -> Form {
+    let spec = &object["spec"];
+    Form {
+        source: spec[source_field(driver)].clone(),
+        annotations: remove(&mut object["metadata"]["annotations"].clone(), &OF_THE_DRIVER),
+        access_modes: texts(&spec["accessModes"]),
+        reclaim_policy: spec[POLICY].as_str().unwrap_or(RETAIN).into(),
+        image_name: image_name.into(),
+    }
+}
+
+pub fn texts(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
+}
+
+/// The PV for this driver, with its final policy.
+pub fn manifest(record: &SavedMove, driver: Driver) -> Value {
+    let (mut manifest, form) = (as_manifest(&record.replaced), record.form(driver));
+    let annotations = &mut manifest["metadata"]["annotations"];
+    remove(annotations, &OF_THE_DRIVER);
+    for (name, value) in &form.annotations {
+        annotations[name] = value.clone();
+    }
+    // The binder gives the claim this capacity in place of the PV's, so that kubelet still grows the file system.
+    if let Some(capacity) = record.pending_from {
+        annotations[PRE_RESIZE_CAPACITY] = quantity(capacity).into();
+    }
+    if annotations.as_object().is_none_or(Map::is_empty) {
+        remove(&mut manifest["metadata"], &["annotations"]);
+    }
+    let spec = &mut manifest["spec"];
+    remove(spec, &[source_field(driver.other())]);
+    spec[source_field(driver)] = form.source.clone();
+    spec["accessModes"] = form.access_modes.clone().into();
+    spec[POLICY] = form.reclaim_policy.clone().into();
+    manifest
+}
+
+/// Whether the two would give the same copy. The policy is left out, since we change it ourselves.
+pub fn is_same_content(a: &Value, b: &Value) -> bool {
+    let content = |object| {
+        let mut manifest = as_manifest(object);
+        remove(&mut manifest["spec"], &[POLICY]);
+        manifest
+    };
+    content(a) == content(b)
+}
+
+/// What ceph-csi needs to know of the image.
+pub struct CsiImage<'a> {
+    pub name: &'a str,
+    /// `None` for a static volume.
+    pub uuid: Option<&'a str>,
+    pub pool_id: i64,
+    pub layout: &'a Layout,
+}
+
+/// ceph-csi takes the last 36 characters of an image's name for the UUID of its journal entry.
+pub fn uuid_in(image_name: &str) -> Option<&str> {
+    image_name.get(image_name.len().checked_sub(36)?..).filter(|end| uuid::Uuid::try_parse(end).is_ok())
+}
+
+pub fn csi_form(
+    (volume, in_tree, class): (&Volume, &Form, Option<&Class>),
+    (csi, secrets): (&CsiClass, &CsiSecrets),
+    image: &CsiImage,
+) -> Form {
+    let mut source = json!({"driver": csi.driver, "volumeAttributes": csi.mount_parameters()});
+    let attributes = &mut source["volumeAttributes"];
+    attributes["clusterID"] = csi.cluster_id.as_str().into();
+    attributes["pool"] = (*volume.pool).into();
+    attributes["imageFeatures"] = image.layout.features.chosen().names().join(",").into();
+    let mut annotations = Map::new();
+    if let Some(uuid) = image.uuid {
+        attributes["journalPool"] = (*volume.pool).into();
+        attributes["imageName"] = image.name.into();
+        if let Some(data_pool) = &image.layout.data_pool {
+            attributes["dataPool"] = data_pool.as_str().into();
+        }
+        let handle =
+            format!("0001-{:04x}-{}-{:016x}-{uuid}", csi.cluster_id.len(), csi.cluster_id, image.pool_id);
+        source["volumeHandle"] = handle.into();
+        annotations.insert(PROVISIONED_BY.into(), csi.driver.as_str().into());
+        annotations.insert(DELETION_SECRET_NAME.into(), secrets.provisioner.name().into());
+        annotations.insert(DELETION_SECRET_NAMESPACE.into(), secrets.provisioner.namespace().into());
+    } else {
+        attributes["staticVolume"] = "true".into();
+        source["volumeHandle"] = image.name.into();
+    }
+    // ceph-csi's resizer cannot grow a static volume, and our expander then takes the node's Secret.
+    for (field, secret) in
+        secrets.references.iter().filter(|(field, _)| image.uuid.is_some() || !field.contains("Expand"))
+    {
+        source[field] = json!({"name": secret.name(), "namespace": secret.namespace()});
+    }
+    // ceph-csi formats a volume on which it finds no file system of this type, so the default is written out.
+    if !volume.is_block {
+        source["fsType"] =
+            in_tree.source["fsType"].as_str().filter(|name| !name.is_empty()).unwrap_or("ext4").into();
+    }
+    if in_tree.source["readOnly"] == true {
+        source["readOnly"] = true.into();
+    }
+    // Kubelet tells a CSI driver only the first mode.
+    let mut access_modes = in_tree.access_modes.clone();
+    access_modes.sort_by_key(|mode| (mode != "ReadWriteOnce", mode == "ReadOnlyMany"));
+    let deletes = image.uuid.is_some() && would_have_been_deleted(volume, class);
+    let reclaim_policy = if deletes { "Delete" } else { RETAIN }.into();
+    Form { source, annotations, access_modes, reclaim_policy, image_name: image.name.into() }
+}
+
+/// A policy of Delete does nothing on a volume that no provisioner claims, or whose class is gone. People
+/// have come to rely on that, and ceph-csi would delete it.
+fn would_have_been_deleted(volume: &Volume, class: Option<&Class>) -> bool {
+    let has_deleter = if volume.is_in_tree() {
+        class.is_some_and(|class| class.is_in_tree_rbd() && volume.provisioned_by == class.provisioner)
+    } else {
+        !volume.provisioned_by.is_empty()
+    };
+    volume.reclaims_by_deleting && has_deleter
+}
+
+/// Whether an entry of a Node's `volumesInUse` or `volumesAttached` is the volume in this form.
+pub fn is_attachment_of(form: &Form, driver: Driver, entry: &str) -> bool {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let handle = entry
+        .strip_prefix("kubernetes.io/csi/")
+        .and_then(|rest| rest.split_once('^'))
+        .map(|(_, handle)| handle);
+    match (driver, handle) {
+        (Driver::Csi, handle) => handle == Some(&text(&form.source["volumeHandle"])),
+        (Driver::InTree, None) => {
+            entry == format!("kubernetes.io/rbd/{}:{}", text(&form.source["pool"]), form.image_name)
+        }
+        // Under CSI migration the handle is made up of the monitors' hash, the image and the pool.
+        (Driver::InTree, Some(handle)) => {
+            let image = form.image_name.strip_prefix("kubernetes-dynamic-pvc-").unwrap_or(&form.image_name);
+            form.annotations.get(MIGRATED_HANDLE).is_some_and(|own| own == handle)
+                || handle.starts_with("mig_") && handle.contains(&format!("_image-{image}_"))
+        }
+    }
+}
+
+/// The tool that would put the old object back, or fail on the new one.
+pub fn manager_of(object: &Value) -> Option<String> {
+    let metadata = &object["metadata"];
+    let has = |name: &str| !metadata["labels"][name].is_null() || !metadata["annotations"][name].is_null();
+    let says_helm = |name: &str| matches!(metadata["labels"][name].as_str(), Some("Helm" | "Tiller"));
+    if let Some(owner) = metadata["ownerReferences"].get(0) {
+        return Some(format!("{} {}", owner["kind"].as_str()?, owner["name"].as_str()?));
+    }
+    let tool =
+        if ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name", "fluxcd.io/sync-checksum"]
+            .into_iter()
+            .any(has)
+        {
+            "Flux"
+        } else if has("argocd.argoproj.io/tracking-id") || has("argocd.argoproj.io/instance") {
+            "Argo CD"
+        } else if has("meta.helm.sh/release-name")
+            || says_helm("app.kubernetes.io/managed-by")
+            || says_helm("heritage")
+        {
+            "Helm"
+        } else if has("app.kubernetes.io/instance") {
+            "Argo CD or Helm, to judge by its label app.kubernetes.io/instance,"
+        } else {
+            return None;
+        };
+    Some(tool.into())
+}
+
+/// Whether the PV leads to the image in the same way as this form.
+pub fn is_same_source(object: &Value, form: &Form, driver: Driver) -> bool {
+    let fields =
+        if driver == Driver::Csi { &["driver", "volumeHandle"][..] } else { &["monitors", "pool", "image"] };
+    fields.iter().all(|field| object["spec"][source_field(driver)][field] == form.source[field])
+}

@@ -1,0 +1,195 @@
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::Permissions;
+use super::forms::{form_of, is_attachment_of};
+use super::gates::{Facts, User};
+use super::obstacle::ObstacleReason::{self, *};
+use crate::images::{Examined, JournalState};
+use crate::kubernetes::api::fake;
+use crate::kubernetes::volumes::{Claim, Driver, Volume, Workload};
+use crate::model::{Features, Layout, Watcher};
+
+/// A bound 1 GiB volume that one pod of a StatefulSet uses, with `--restart-pods`.
+struct World {
+    volume: Value,
+    claim: Value,
+    pods: Vec<Value>,
+    controller: Option<Workload>,
+    node: Value,
+    hosts: Vec<(String, bool)>,
+    registered: BTreeSet<std::sync::Arc<str>>,
+    image_size: u64,
+    watchers: usize,
+    journal: JournalState,
+    permissions: Permissions,
+    minor_version: u32,
+}
+
+impl World {
+    fn new() -> Self {
+        let (size, uid) = (json!({"storage": "1Gi"}), uuid::Uuid::nil().to_string());
+        let spec = json!({
+            "accessModes": ["ReadWriteOnce"], "capacity": size, "persistentVolumeReclaimPolicy": "Delete",
+            "claimRef": {"namespace": "n", "name": "a", "uid": uid}, "rbd": {"monitors": ["m"], "pool": "p", "image": "i"},
+        });
+        let pod = json!({
+            "metadata": {"ownerReferences": [{"kind": "StatefulSet", "name": "db", "controller": true}]},
+            "spec": {"nodeName": "one", "volumes": [{"persistentVolumeClaim": {"claimName": "a"}}, {}]},
+        });
+        Self {
+            volume: json!({"metadata": {"finalizers": ["kubernetes.io/pv-protection"]}, "spec": spec, "status": {"phase": "Bound"}}),
+            claim: json!({"spec": {"volumeName": "v", "resources": {"requests": size}}, "status": {"phase": "Bound"}}),
+            pods: vec![pod],
+            controller: Some(Workload::default()),
+            node: json!({}),
+            hosts: vec![("one".into(), true)],
+            registered: ["one".into()].into(),
+            image_size: 1 << 30,
+            watchers: 1,
+            journal: JournalState::Absent,
+            permissions: Permissions { restart_pods: true, ..Permissions::default() },
+            minor_version: 30,
+        }
+    }
+
+    fn idle(&mut self) -> &mut Self {
+        (self.pods, self.hosts, self.watchers) = (vec![], vec![], 0);
+        self
+    }
+
+    fn modes(&mut self, modes: &[&str]) -> &mut Self {
+        self.volume["spec"]["accessModes"] = modes.into();
+        self
+    }
+
+    fn expanding(&mut self) -> &mut Self {
+        self.claim["spec"]["resources"]["requests"]["storage"] = "2Gi".into();
+        self
+    }
+
+    fn second_pod(&mut self) -> &mut Self {
+        self.pods.push(self.pods[0].clone());
+        self
+    }
+
+    fn pod_volume(&mut self, kind: &str) -> &mut Self {
+        self.pods[0]["spec"]["volumes"][1] = json!({kind: {}});
+        self
+    }
+
+    fn labelled(&mut self, name: &str, value: &str) -> &mut Self {
+        self.volume["metadata"]["labels"] = json!({name: value});
+        self
+    }
+
+    fn finalizer(&mut self, name: &str) -> &mut Self {
+        self.volume["metadata"]["finalizers"][0] = name.into();
+        self
+    }
+
+    fn reasons(&self) -> Vec<ObstacleReason> {
+        let user = |pod: &Value| User {
+            pod: fake::stored::<super::pods::Pod>("n/p", pod.clone()).record.clone(),
+            controller: self.controller.clone(),
+        };
+        let (volume, claim) = (
+            fake::stored::<Volume>("v", self.volume.clone()),
+            fake::stored::<Claim>("n/a", self.claim.clone()),
+        );
+        let facts = Facts {
+            permissions: self.permissions,
+            minor_version: self.minor_version,
+            volume: &volume,
+            object: &self.volume,
+            claim: Some(&claim),
+            users: &Vec::from_iter(self.pods.iter().map(user)),
+            hosts: &self.hosts,
+        };
+        let layout = Layout {
+            size: self.image_size,
+            format: 2,
+            features: Features::LAYERING,
+            object_size: 1,
+            data_pool: None,
+        };
+        let watchers = vec![Watcher { address: "a".into(), client_id: 1, cookie: 1 }; self.watchers];
+        let examined = Examined { pool_id: 1, name: None, watchers, children: vec![], journal: self.journal };
+        let placement =
+            facts.placement(&[fake::stored("one", self.node.clone())], "csi", Some(&self.registered));
+        let all = facts.obstacles().into_iter().chain(placement).chain(facts.image(&layout, &examined));
+        all.map(|obstacle| obstacle.reason).collect()
+    }
+}
+
+#[test]
+fn each_gate_stops_what_it_should_and_no_more() {
+    type Change = fn(&mut World);
+    let cases: &[(Change, &[ObstacleReason])] = &[
+        (|_| {}, &[]),
+        (|w| w.permissions.restart_pods = false, &[InUse]),
+        (|w| w.idle().permissions.restart_pods = false, &[]),
+        (|w| w.idle().watchers = 1, &[InUseElsewhere]),
+        (|w| w.pods.clear(), &[InUseElsewhere]),
+        (|w| w.hosts[0].1 = false, &[NodeNotReady]),
+        (|w| w.idle().hosts = vec![("one".into(), false)], &[NodeNotReady]),
+        (|w| w.idle().registered.clear(), &[DriverMissing]),
+        (|w| w.registered = ["two".into()].into(), &[DriverMissing]),
+        (|w| w.node["spec"]["taints"] = json!([{"key": "a", "effect": "NoSchedule"}]), &[PodNotReplaceable]),
+        (|w| w.volume["metadata"]["deletionTimestamp"] = "now".into(), &[Deleting]),
+        (|w| w.claim["metadata"]["deletionTimestamp"] = "now".into(), &[Deleting]),
+        (|w| w.idle().volume["status"]["phase"] = "Released".into(), &[Deleting]),
+        (|w| w.claim["status"]["phase"] = "Pending".into(), &[Binding]),
+        (
+            |w| w.claim["metadata"]["ownerReferences"] = json!([{"kind": "Pod", "controller": true}]),
+            &[EphemeralClaim],
+        ),
+        (|w| _ = w.expanding(), &[Expanding]),
+        (|w| w.expanding().minor_version = 31, &[]),
+        (|w| _ = w.modes(&["ReadWriteMany"]), &[SharedFileSystem]),
+        (|w| w.modes(&["ReadWriteMany"]).volume["spec"]["volumeMode"] = "Block".into(), &[]),
+        (|w| _ = w.modes(&["ReadOnlyMany"]), &[MountedWritable]),
+        (|w| _ = w.modes(&["ReadOnlyMany", "ReadWriteOnce"]), &[]),
+        (|w| w.modes(&["ReadOnlyMany"]).volume["spec"]["rbd"]["readOnly"] = true.into(), &[]),
+        (|w| _ = w.finalizer("backup.example.com/keep"), &[ForeignFinalizer]),
+        (|w| _ = w.finalizer("external-attacher/rbd"), &[ForeignFinalizer]),
+        (|w| _ = w.idle().finalizer("external-attacher/rbd"), &[]),
+        (|w| _ = w.labelled("app.kubernetes.io/managed-by", "Helm"), &[Managed]),
+        (|w| _ = w.labelled("argocd.argoproj.io/instance", "a"), &[Managed]),
+        (|w| _ = w.labelled("kustomize.toolkit.fluxcd.io/name", "a"), &[Managed]),
+        (|w| w.volume["metadata"]["ownerReferences"] = json!([{"kind": "A", "name": "b"}]), &[Managed]),
+        (|w| w.labelled("heritage", "Helm").permissions.allow_managed = true, &[]),
+        (|w| w.pods[0]["metadata"] = json!({}), &[PodNotReplaceable]),
+        (|w| w.controller = None, &[PodNotReplaceable]),
+        (|w| w.controller.as_mut().unwrap().has_node_name = true, &[PodNotReplaceable]),
+        (|w| w.controller.as_mut().unwrap().is_rolling_out = true, &[RollingOut]),
+        (|w| _ = w.pod_volume("emptyDir"), &[LocalData]),
+        (|w| _ = w.pod_volume("ephemeral"), &[LocalData]),
+        (|w| w.pod_volume("emptyDir").permissions.delete_local_data = true, &[]),
+        (|w| _ = w.second_pod(), &[SeveralPods]),
+        (|w| w.second_pod().permissions.restart_all_pods = true, &[]),
+        (|w| w.image_size -= 1, &[ImageTooSmall]),
+        (|w| w.journal = JournalState::Foreign, &[JournalTaken]),
+    ];
+    for (number, (change, expected)) in cases.iter().enumerate() {
+        let mut world = World::new();
+        change(&mut world);
+        assert_eq!(world.reasons(), *expected, "case {number}");
+    }
+}
+
+#[test]
+fn a_node_lists_an_in_tree_volume_under_any_of_its_names() {
+    let object = json!({"spec": {"rbd": {"pool": "kube"}}});
+    let form = form_of(&object, Driver::InTree, "kubernetes-dynamic-pvc-1");
+    for (entry, is_it) in [
+        ("kubernetes.io/rbd/kube:kubernetes-dynamic-pvc-1", true),
+        ("kubernetes.io/rbd/kube:kubernetes-dynamic-pvc-12", false),
+        ("kubernetes.io/rbd/data:kubernetes-dynamic-pvc-1", false),
+        ("kubernetes.io/csi/rbd.csi.ceph.com^mig_mons-b7f6_image-1_6b756265", true),
+        ("kubernetes.io/csi/rbd.csi.ceph.com^mig_mons-b7f6_image-12_6b756265", false),
+    ] {
+        assert_eq!(is_attachment_of(&form, Driver::InTree, entry), is_it, "{entry}");
+    }
+}

@@ -1,0 +1,227 @@
+//! Everything that must hold before a volume is touched. No I/O. When in doubt, the volume is left.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::NodeSelector;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Permissions;
+use super::forms::{manager_of, texts};
+use super::nodes::Node;
+use super::obstacle::{Obstacle, ObstacleReason as Reason};
+use super::pods::Pod;
+use crate::images::{Examined, JournalState};
+use crate::kubernetes::api::Stored;
+use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
+use crate::kubernetes::volumes::{Claim, Condition, Volume, Workload};
+use crate::model::Layout;
+use crate::model::size::human;
+
+/// Kubernetes' own. They only keep a PV while it is bound, or until its image is deleted.
+pub const OWN_FINALIZERS: [&str; 3] = [
+    "kubernetes.io/pv-protection",
+    "kubernetes.io/pv-controller",
+    "external-provisioner.volume.kubernetes.io/finalizer",
+];
+
+/// A pod that is on a node with the volume.
+pub struct User {
+    pub pod: Pod,
+    /// `None` if it has none, or one of a kind that we cannot read.
+    pub controller: Option<Workload>,
+}
+
+pub struct Facts<'a> {
+    pub permissions: Permissions,
+    pub minor_version: u32,
+    pub volume: &'a Volume,
+    pub object: &'a Value,
+    pub claim: Option<&'a Claim>,
+    pub users: &'a [User],
+    /// The nodes that have a pod with the volume or list it, each with whether it is Ready.
+    pub hosts: &'a [(String, bool)],
+}
+
+impl Facts<'_> {
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        let mut found = Vec::from_iter(self.lifecycle());
+        found.extend(self.access());
+        found.extend(self.ownership());
+        for (node, _) in self.hosts.iter().filter(|(_, is_ready)| !is_ready) {
+            found.push(
+                Reason::NodeNotReady
+                    .because(format!("node {node} has it and is not Ready, so it may still write")),
+            );
+        }
+        match (self.users, self.hosts.first()) {
+            ([], Some((node, true))) => {
+                found.push(Reason::InUseElsewhere.because(format!("node {node} still lists it")))
+            }
+            ([], _) => {}
+            (users, _) => found.extend(self.restart(users)),
+        }
+        found
+    }
+
+    fn lifecycle(&self) -> Option<Obstacle> {
+        let volume = self.volume;
+        if !self.object["metadata"]["deletionTimestamp"].is_null()
+            || volume.is_released() && volume.reclaims_by_deleting
+        {
+            return Some(Reason::Deleting.because("the PV is waiting for deletion"));
+        }
+        let holder = volume.holder()?;
+        let Some(claim) =
+            self.claim.filter(|claim| Some(claim.uid) == volume.claim_uid && !claim.is_deleting)
+        else {
+            return Some(Reason::Deleting.because(format!("claim {holder} is being deleted")));
+        };
+        let is_growing =
+            claim.request > volume.capacity || claim.progress.conditions.contains(&Condition::Resizing);
+        // From 1.31 on nothing can grow an in-tree volume, and the move is what frees its claim.
+        let can_grow = !volume.has_rbd_source() || self.minor_version < WITHOUT_IN_TREE;
+        if !claim.is_bound || *claim.volume != *volume.name {
+            Some(Reason::Binding.because(format!("claim {holder} is not Bound to it")))
+        } else if claim.is_ephemeral {
+            Some(
+                Reason::EphemeralClaim
+                    .because(format!("claim {holder} is a pod's own, and an eviction would delete it")),
+            )
+        } else if is_growing && can_grow {
+            Some(
+                Reason::Expanding
+                    .because(format!("claim {holder} is being expanded to {}", human(claim.request))),
+            )
+        } else {
+            None
+        }
+    }
+
+    /// The in-tree plugin ignores access modes, and ceph-csi does not.
+    fn access(&self) -> Option<Obstacle> {
+        let (volume, spec) = (self.volume, &self.object["spec"]);
+        if !volume.has_rbd_source() {
+            return None;
+        }
+        if volume.read_write_many && !volume.is_block {
+            return Some(Reason::SharedFileSystem.because("it is a ReadWriteMany file system"));
+        }
+        let is_read_only = texts(&spec["accessModes"]).iter().all(|mode| mode == "ReadOnlyMany");
+        let claim = volume.claim.as_ref().filter(|_| is_read_only && spec["rbd"]["readOnly"] != true)?;
+        let writes = |user: &&User| {
+            user.pod.claims.iter().any(|used| used.claim_name == claim.name() && !used.read_only)
+        };
+        let writer = &self.users.iter().find(writes)?.pod.name;
+        Some(
+            Reason::MountedWritable
+                .because(format!("it is ReadOnlyMany, but pod {writer} mounts it writable")),
+        )
+    }
+
+    fn ownership(&self) -> Vec<Obstacle> {
+        let mut found = Vec::new();
+        // An attacher removes its own once nothing is attached, but needs the PV in order to detach.
+        let goes_by_itself = |name: &str| name.starts_with("external-attacher/") && self.hosts.is_empty();
+        for name in texts(&self.object["metadata"]["finalizers"]) {
+            if !OWN_FINALIZERS.contains(&name.as_str()) && !goes_by_itself(&name) {
+                found.push(Reason::ForeignFinalizer.because(format!("the PV has the finalizer {name}")));
+            }
+        }
+        if let Some(manager) = manager_of(self.object).filter(|_| !self.permissions.allow_managed) {
+            found.push(Reason::Managed.because(format!("{manager} manages the PV")));
+        }
+        found
+    }
+
+    fn restart(&self, users: &[User]) -> Vec<Obstacle> {
+        let names = Vec::from_iter(users.iter().map(|user| user.pod.name.name())).join(", ");
+        let mut found: Vec<_> = users.iter().filter_map(|user| self.eviction(user)).collect();
+        if users.len() > 1 && !self.permissions.restart_all_pods {
+            found.push(Reason::SeveralPods.because(format!("{} pods use it: {names}", users.len())));
+        }
+        if !self.permissions.restart_pods {
+            found.push(Reason::InUse.because(format!("it is used by {names}")));
+        }
+        found
+    }
+
+    fn eviction(&self, User { pod, controller }: &User) -> Option<Obstacle> {
+        let never = |why: &str| Some(Reason::PodNotReplaceable.because(format!("pod {} {why}", pod.name)));
+        let Some(owner) = &pod.controller else { return never("has no controller to start it again") };
+        match controller {
+            None if owner.kind == "Job" => never("is a Job's, which would count the eviction as a failure"),
+            None => never(&format!("belongs to {} {}, which may not start it again", owner.kind, owner.name)),
+            Some(workload) if workload.is_deleting => never("belongs to a workload that is being deleted"),
+            Some(workload) if workload.has_node_name => {
+                never("has nodeName in its template, so nothing would hold back its successor")
+            }
+            Some(workload) if owner.kind == "StatefulSet" && workload.is_rolling_out => Some(
+                Reason::RollingOut
+                    .because(format!("StatefulSet {} is in the middle of a rollout", owner.name)),
+            ),
+            Some(_) if pod.has_local_data && !self.permissions.delete_local_data => {
+                Some(Reason::LocalData.because(format!("pod {} has emptyDir or ephemeral volumes", pod.name)))
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// `registered` has the nodes on which the driver runs; `None` for the in-tree plugin, which all have.
+    pub fn placement(
+        &self,
+        nodes: &[Arc<Stored<Node>>],
+        driver: &str,
+        registered: Option<&BTreeSet<Arc<str>>>,
+    ) -> Option<Obstacle> {
+        if registered.is_some_and(BTreeSet::is_empty) {
+            return Some(Reason::DriverMissing.because(format!("driver {driver} is registered on no node")));
+        }
+        let affinity = NodeSelector::deserialize(&self.object["spec"]["nodeAffinity"]["required"]).ok();
+        self.users.iter().find_map(|User { pod, .. }| {
+            let mut possible =
+                nodes.iter().filter(|node| node.admits(&pod.constraints, affinity.as_ref())).peekable();
+            if possible.peek().is_none() {
+                return Some(
+                    Reason::PodNotReplaceable
+                        .because(format!("no node would take a successor of pod {}", pod.name)),
+                );
+            }
+            let node = &possible
+                .find(|node| registered.is_some_and(|registered| !registered.contains(&node.name)))?
+                .name;
+            Some(
+                Reason::DriverMissing
+                    .because(format!("pod {} may go to node {node}, which lacks driver {driver}", pod.name)),
+            )
+        })
+    }
+
+    pub fn image(&self, layout: &Layout, examined: &Examined) -> Vec<Obstacle> {
+        let (mut found, image) = (Vec::new(), self.volume.image_path());
+        if layout.size < self.volume.capacity {
+            let (size, capacity) = (human(layout.size), human(self.volume.capacity));
+            found.push(
+                Reason::ImageTooSmall
+                    .because(format!("image {image} has {size}, and the PV says {capacity}")),
+            );
+        }
+        if examined.journal == JournalState::Foreign {
+            let detail = format!(
+                "ceph-csi's journal has the UUID of {image} or the name of the PV for another volume"
+            );
+            found.push(Reason::JournalTaken.because(detail));
+        }
+        // A node maps an image once, however many of its pods use it.
+        if examined.watchers.len() > self.hosts.len() {
+            let addresses =
+                Vec::from_iter(examined.watchers.iter().map(|watcher| watcher.address.as_str())).join(", ");
+            found.push(
+                Reason::InUseElsewhere
+                    .because(format!("image {image} has more watchers than nodes: {addresses}")),
+            );
+        }
+        found
+    }
+}

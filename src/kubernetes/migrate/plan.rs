@@ -1,0 +1,236 @@
+//! The next step of a volume's move, decided from what is observed and nothing else. So a run that was
+//! killed is resumed by the next, and a move back is the same swap.
+//!
+//! The old PV is deleted under its claim, which makes the claim Lost and keeps new pods from starting.
+//! Once the old pods have let go of the image, the new PV takes the same name and the claim binds again.
+
+/// The PV that is being replaced, or its successor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Old,
+    New,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Observed {
+    pub slot: Slot,
+    pub claim: ClaimState,
+    /// `None` while Ceph cannot be asked.
+    pub image: Option<ImageState>,
+}
+
+/// What has the PV's name.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Slot {
+    Original {
+        is_saved: bool,
+        is_retained: bool,
+        is_deleting: bool,
+        has_own_finalizers: bool,
+    },
+    Vacant(Users),
+    /// A PV of our making: the new one, or a copy of the old.
+    Created {
+        side: Side,
+        is_retained: bool,
+        pods_are_back: bool,
+    },
+    Foreign,
+}
+
+/// Who may still have the old volume, as far as Kubernetes knows.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Users {
+    pub has_pods_to_evict: bool,
+    /// Pods that the gates have not seen, or that this run may not evict.
+    pub has_other_pods: bool,
+    pub has_leaving_pods: bool,
+    pub is_on_a_node: bool,
+    /// A node that is cut off looks as if it had let go, and may still write.
+    pub has_unready_node: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ClaimState {
+    /// The volume is Available or Released, and was so before.
+    None,
+    /// It was deleted during the move.
+    Gone,
+    Lost,
+    /// The claim says Bound and the PV does not, or the other way round.
+    Settling,
+    Bound {
+        has_its_capacity: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ImageState {
+    pub has_old_name: bool,
+    pub has_new_name: bool,
+    pub has_watchers: bool,
+    pub has_whole_journal: bool,
+    pub has_any_journal: bool,
+}
+
+/// What does not change from one look to the next, and what the run has decided.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Course {
+    /// The side that ceph-csi finds through its journal, if either.
+    pub journal: Option<Side>,
+    pub renames: bool,
+    /// Whether the final policy of each side is other than Retain.
+    pub old_deletes: bool,
+    pub new_deletes: bool,
+    pub gives_up: bool,
+    /// Whether the PVs of the pods' other claims are gone too.
+    pub may_evict: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Step {
+    Save,
+    WriteJournal,
+    Retain,
+    Delete,
+    RemoveFinalizers,
+    Evict,
+    Rename(Side),
+    Create(Side),
+    /// Any write to the claim has the binder look at it now, and not at its next pass.
+    NudgeClaim,
+    RestoreCapacity,
+    RestorePolicy(Side),
+    RemoveJournal,
+    Finish(Side),
+    Wait(Awaited),
+    /// A pod that we may not evict has the volume.
+    GiveUp,
+    /// Another PV has the name, and nothing is safe to do.
+    Stop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum Awaited {
+    #[strum(to_string = "Ceph to answer")]
+    Ceph,
+    #[strum(to_string = "the old PV to go")]
+    OldVolume,
+    #[strum(to_string = "kube-controller-manager to notice the PV")]
+    Binder,
+    #[strum(to_string = "the pod's other volumes")]
+    OtherVolumes,
+    #[strum(to_string = "the old pods to end")]
+    OldPods,
+    #[strum(to_string = "the node to be Ready and let go of the volume")]
+    Node,
+    #[strum(to_string = "the image's watchers to go")]
+    Watchers,
+    #[strum(to_string = "the new pods to be Ready")]
+    NewPods,
+}
+
+pub fn next_step(observed: &Observed, course: &Course) -> Step {
+    match observed.slot {
+        Slot::Foreign => Step::Stop,
+        Slot::Original { is_deleting: false, is_retained, .. } if course.gives_up => {
+            settle(observed, course, Side::Old, is_retained)
+        }
+        Slot::Original { is_saved: false, .. } => Step::Save,
+        Slot::Original { is_deleting: false, is_retained, .. } => {
+            // The journal comes first, so that a refusal by Ceph costs no restart.
+            let journal = (course.journal == Some(Side::New)).then(|| write_journal(observed.image));
+            journal.flatten().unwrap_or(if is_retained { Step::Delete } else { Step::Retain })
+        }
+        Slot::Original { is_retained: false, .. } => Step::Retain,
+        Slot::Original { has_own_finalizers: true, .. } => Step::RemoveFinalizers,
+        Slot::Original { .. } => Step::Wait(Awaited::OldVolume),
+        Slot::Vacant(_) if course.gives_up => {
+            prepare_image(observed.image, course, Side::Old).unwrap_or(Step::Create(Side::Old))
+        }
+        Slot::Vacant(users) => free_image(observed, users, course)
+            .or_else(|| prepare_image(observed.image, course, Side::New))
+            .unwrap_or(Step::Create(Side::New)),
+        Slot::Created { side, is_retained, pods_are_back } => {
+            match settle(observed, course, side, is_retained) {
+                Step::Finish(Side::New) if !pods_are_back => Step::Wait(Awaited::NewPods),
+                step => step,
+            }
+        }
+    }
+}
+
+/// Kubernetes cannot tell that the two PVs are one disk, so it would let both be mounted.
+fn free_image(observed: &Observed, users: Users, course: &Course) -> Option<Step> {
+    let awaited = if users.has_other_pods {
+        return Some(Step::GiveUp);
+    } else if matches!(observed.claim, ClaimState::Bound { .. } | ClaimState::Settling) {
+        // Until the claim is Lost, the scheduler too may not know, and would place a new pod.
+        Awaited::Binder
+    } else if users.has_unready_node {
+        Awaited::Node
+    } else if users.has_pods_to_evict {
+        match observed.image {
+            None => Awaited::Ceph,
+            Some(_) if course.may_evict => return Some(Step::Evict),
+            Some(_) => Awaited::OtherVolumes,
+        }
+    } else if users.has_leaving_pods {
+        Awaited::OldPods
+    } else if users.is_on_a_node {
+        Awaited::Node
+    } else {
+        match observed.image {
+            None => Awaited::Ceph,
+            Some(image) if image.has_watchers => Awaited::Watchers,
+            Some(_) => return None,
+        }
+    };
+    Some(Step::Wait(awaited))
+}
+
+/// Gives the image the name and the journal that this side's PV relies on.
+fn prepare_image(image: Option<ImageState>, course: &Course, side: Side) -> Option<Step> {
+    // Nothing that the old PV needs has been touched then, so it can come back even while Ceph is down.
+    if side == Side::Old && !course.renames {
+        return None;
+    }
+    let Some(state) = image else { return Some(Step::Wait(Awaited::Ceph)) };
+    let has_name = if side == Side::Old { state.has_old_name } else { state.has_new_name };
+    if !has_name {
+        return Some(Step::Rename(side));
+    }
+    (course.journal == Some(side)).then(|| write_journal(image)).flatten()
+}
+
+fn write_journal(image: Option<ImageState>) -> Option<Step> {
+    match image {
+        Some(image) => (!image.has_whole_journal).then_some(Step::WriteJournal),
+        None => Some(Step::Wait(Awaited::Ceph)),
+    }
+}
+
+/// For the PV that is going to stay.
+fn settle(observed: &Observed, course: &Course, side: Side, is_retained: bool) -> Step {
+    if let Some(step) = prepare_image(observed.image, course, side) {
+        return step;
+    }
+    let deletes = if side == Side::Old { course.old_deletes } else { course.new_deletes };
+    match observed.claim {
+        ClaimState::Lost => return Step::NudgeClaim,
+        ClaimState::Settling => return Step::Wait(Awaited::Binder),
+        ClaimState::Bound { has_its_capacity: false } => return Step::RestoreCapacity,
+        // With its claim gone, the policy would delete the image at once. That is for a person to decide.
+        ClaimState::Bound { .. } | ClaimState::None if deletes && is_retained => {
+            return Step::RestorePolicy(side);
+        }
+        ClaimState::Bound { .. } | ClaimState::None | ClaimState::Gone => {}
+    }
+    // Last, because ceph-csi writes a missing entry anew, for another image, while its PV exists.
+    match (course.journal.is_some_and(|journal| journal != side), observed.image) {
+        (true, None) => Step::Wait(Awaited::Ceph),
+        (true, Some(image)) if image.has_any_journal => Step::RemoveJournal,
+        _ => Step::Finish(side),
+    }
+}

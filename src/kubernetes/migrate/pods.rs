@@ -1,0 +1,138 @@
+//! The record of a pod that uses claims.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{self, NodeSelector, Toleration};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use uuid::Uuid;
+
+use crate::kubernetes::api::{Identity, NamespacedName, Record};
+use crate::kubernetes::volumes::{ClaimSource, Owner, PodVolume};
+
+/// One that has ended holds no volume, and is not kept.
+#[derive(Debug, Clone, Default)]
+pub struct Pod {
+    pub name: NamespacedName,
+    pub uid: Uuid,
+    /// `None` until it is scheduled.
+    pub node: Option<String>,
+    pub is_deleting: bool,
+    pub is_ready: bool,
+    pub controller: Option<Owner>,
+    pub claims: Vec<ClaimSource>,
+    /// Whether it has `emptyDir` or ephemeral volumes, which go with it.
+    pub has_local_data: bool,
+    pub constraints: Constraints,
+}
+
+/// What limits the nodes that a pod may go to.
+#[derive(Debug, Clone, Default)]
+pub struct Constraints {
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl Pod {
+    pub fn uses(&self, claim: &NamespacedName) -> bool {
+        self.name.namespace() == claim.namespace()
+            && self.claims.iter().any(|used| used.claim_name == claim.name())
+    }
+}
+
+impl Record for Pod {
+    type Kind = v1::Pod;
+    type Fields = Fields;
+
+    fn read(identity: &Identity, Fields { metadata, spec, status }: Fields) -> Option<Self> {
+        let name = NamespacedName(identity.key.clone());
+        let claim_of = |volume: &PodVolume| match volume.ephemeral {
+            Some(_) => {
+                Some(ClaimSource { claim_name: format!("{}-{}", name.name(), volume.name), read_only: false })
+            }
+            None => volume.persistent_volume_claim.clone(),
+        };
+        let claims: Vec<_> = spec.volumes.iter().filter_map(claim_of).collect();
+        if claims.is_empty() || ["Succeeded", "Failed"].contains(&status.phase.as_str()) {
+            return None;
+        }
+        Some(Self {
+            name,
+            uid: identity.uid,
+            node: spec.node_name.filter(|node| !node.is_empty()),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            is_ready: Condition::is_ready(&status.conditions),
+            controller: metadata.owner_references.into_iter().find(|owner| owner.controller),
+            claims,
+            has_local_data: spec
+                .volumes
+                .iter()
+                .any(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some()),
+            constraints: Constraints {
+                node_selector: spec.node_selector,
+                affinity: spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution,
+                tolerations: spec.tolerations,
+            },
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Fields {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    deletion_timestamp: Option<IgnoredAny>,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    affinity: Affinity,
+    node_name: Option<String>,
+    node_selector: BTreeMap<String, String>,
+    tolerations: Vec<Toleration>,
+    volumes: Vec<PodVolume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: Option<NodeSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Condition>,
+    phase: String,
+}
+
+/// A pod's or a node's.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+}
+
+impl Condition {
+    pub fn is_ready(conditions: &[Self]) -> bool {
+        conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True")
+    }
+}

@@ -1,0 +1,247 @@
+//! Which volumes a run is about, and which of them have to move together.
+
+use std::collections::{BTreeMap, HashSet};
+use std::str::FromStr;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use uuid::Uuid;
+
+use super::report::VolumeEntry;
+use super::{MigrateError, Migration};
+use crate::kubernetes::api::{NamespacedName, Selection};
+use crate::kubernetes::volumes::{Claim, Driver, Saved, SavedMove, Workload, WorkloadOf};
+
+#[derive(Debug, Clone, PartialEq, strum::Display)]
+pub enum Target {
+    #[strum(to_string = "pvc/{0}")]
+    Claim(String),
+    #[strum(to_string = "pv/{0}")]
+    Volume(String),
+    #[strum(to_string = "statefulset/{0}")]
+    StatefulSet(String),
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const USAGE: &str = "write it as pvc/NAME, pv/NAME or statefulset/NAME, with the namespace in -n";
+        let (kind, name) = text
+            .trim()
+            .split_once('/')
+            .filter(|(_, name)| NamespacedName::new("a", name).is_valid())
+            .ok_or(USAGE)?;
+        let kind = kind.to_lowercase();
+        match kind.strip_suffix(".apps").unwrap_or(&kind) {
+            "pvc" | "persistentvolumeclaim" | "persistentvolumeclaims" => Ok(Self::Claim(name.into())),
+            "pv" | "persistentvolume" | "persistentvolumes" => Ok(Self::Volume(name.into())),
+            "sts" | "statefulset" | "statefulsets" => Ok(Self::StatefulSet(name.into())),
+            _ => Err(USAGE),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Scope {
+    /// Empty for every volume of the namespace.
+    pub targets: Vec<Target>,
+    /// `None` for all, and then also for the volumes that have no claim.
+    pub namespace: Option<String>,
+    /// Of the claims.
+    pub labels: Option<String>,
+    pub class: Option<String>,
+}
+
+/// A volume that is in-tree, or has been.
+#[derive(Clone)]
+pub struct Candidate {
+    pub volume: String,
+    pub claim: Option<NamespacedName>,
+    pub class: String,
+    pub image: String,
+    /// `None` in the middle of a move.
+    pub driver: Option<Driver>,
+    pub saved: Option<SavedMove>,
+}
+
+impl Candidate {
+    pub fn entry(&self) -> VolumeEntry {
+        let Self { volume, claim, image, .. } = self.clone();
+        VolumeEntry { volume, claim, image, ..VolumeEntry::default() }
+    }
+}
+
+impl Migration<'_> {
+    /// By the name of the volume.
+    pub(super) async fn candidates(&self) -> Result<BTreeMap<String, Candidate>, MigrateError> {
+        let (store, mut all) = (&self.context.store, BTreeMap::new());
+        for volume in store.volumes.all().iter().filter(|volume| volume.has_rbd_source()) {
+            let (name, claim, class) =
+                (volume.name.to_string(), volume.claim.clone(), volume.class.to_string());
+            let driver = Some(Driver::InTree);
+            all.insert(
+                name.clone(),
+                Candidate { volume: name, claim, class, image: volume.image_path(), driver, saved: None },
+            );
+        }
+        for saved in Saved::<SavedMove>::list(&self.context.reader, &self.options.state_namespace).await? {
+            let (record, now) = (&saved.0, store.volumes.get(&saved.0.volume));
+            // A finished record outlives its volume, whose name may since have gone to another.
+            if record.is_finished
+                && now.as_ref().is_none_or(|now| *now.image != *record.csi.image_name || now.has_rbd_source())
+            {
+                continue;
+            }
+            let class = record.replaced["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"]
+                .as_str();
+            let candidate = Candidate {
+                volume: record.volume.clone(),
+                claim: now.as_ref().map_or_else(|| record.claim(), |now| now.claim.clone()),
+                class: class
+                    .or(record.replaced["spec"]["storageClassName"].as_str())
+                    .unwrap_or_default()
+                    .into(),
+                image: format!("{}/{}", record.image.pool, record.csi.image_name),
+                driver: record.is_finished.then_some(Driver::Csi),
+                saved: Some(record.clone()),
+            };
+            all.insert(record.volume.clone(), candidate);
+        }
+        Ok(all)
+    }
+
+    /// The names of the candidates that are in scope.
+    pub(super) async fn select(
+        &self,
+        candidates: &BTreeMap<String, Candidate>,
+    ) -> Result<HashSet<String>, MigrateError> {
+        let Scope { targets, namespace, labels, class } = &self.options.scope;
+        let is_in_namespace = |candidate: &Candidate| {
+            namespace.as_ref().is_none_or(|namespace| {
+                candidate.claim.as_ref().is_some_and(|claim| claim.namespace() == namespace)
+            })
+        };
+        let mut selected = HashSet::new();
+        if targets.is_empty() {
+            selected.extend(
+                candidates
+                    .values()
+                    .filter(|candidate| is_in_namespace(candidate))
+                    .map(|candidate| candidate.volume.clone()),
+            );
+        }
+        for target in targets {
+            let mut volumes = self.volumes_of(target, namespace.as_deref().unwrap_or("default")).await?;
+            volumes.retain(|volume| candidates.contains_key(volume));
+            if volumes.is_empty() {
+                return Err(MigrateError::NothingToMove(target.clone()));
+            }
+            selected.extend(volumes);
+        }
+        if labels.is_some() {
+            let selection = Selection { namespace: namespace.clone(), labels: labels.clone(), fields: None };
+            let claims = self.context.reader.collect::<Claim>(&selection).await?;
+            let labelled: HashSet<_> = claims.iter().map(|claim| &*claim.volume).collect();
+            selected.retain(|volume| labelled.contains(volume.as_str()));
+        }
+        selected.retain(|volume| {
+            class
+                .as_ref()
+                .is_none_or(|class| candidates.get(volume).is_some_and(|found| found.class == *class))
+        });
+        Ok(selected)
+    }
+
+    async fn volumes_of(&self, target: &Target, namespace: &str) -> Result<Vec<String>, MigrateError> {
+        let claims = &self.context.store.claims;
+        let missing = || MigrateError::NotFound(target.clone(), namespace.into());
+        Ok(match target {
+            Target::Volume(name) => vec![name.clone()],
+            Target::Claim(name) => vec![
+                claims.get(&NamespacedName::new(namespace, name).0).ok_or_else(missing)?.volume.to_string(),
+            ],
+            Target::StatefulSet(name) => {
+                let key = NamespacedName::new(namespace, name);
+                let set =
+                    self.context.reader.get::<WorkloadOf<StatefulSet>>(&key.0).await?.ok_or_else(missing)?;
+                let mut found = claims.all();
+                found.retain(|claim| {
+                    claim.name.namespace() == namespace && is_claim_of(name, &set.0, claim.name.name())
+                });
+                found.iter().map(|claim| claim.volume.to_string()).collect()
+            }
+        })
+    }
+}
+
+/// The claims of replicas that are scaled down count too.
+fn is_claim_of(name: &str, set: &Workload, claim: &str) -> bool {
+    let (stem, ordinal) = split_ordinal(claim);
+    ordinal.is_some()
+        && set.claim_templates.iter().any(|template| stem == format!("{}-{name}", template.name))
+        || set
+            .volumes
+            .iter()
+            .flat_map(|volume| &volume.persistent_volume_claim)
+            .any(|used| used.claim_name == claim)
+}
+
+/// Sorts `db-2` before `db-10`.
+pub fn split_ordinal(name: &str) -> (&str, Option<u32>) {
+    name.rsplit_once('-')
+        .and_then(|(stem, end)| Some((stem, Some(end.parse().ok()?))))
+        .unwrap_or((name, None))
+}
+
+/// Joins the items that share a pod, directly or through others. Groups keep the order of their first items.
+pub fn group_by_pods<T>(items: impl IntoIterator<Item = (T, Vec<Uuid>)>) -> Vec<Vec<T>> {
+    let (mut groups, mut group_of): (Vec<(Vec<T>, Vec<Uuid>)>, BTreeMap<Uuid, usize>) = Default::default();
+    for (item, mut pods) in items {
+        let mut joined: Vec<usize> = pods.iter().filter_map(|pod| group_of.get(pod).copied()).collect();
+        joined.sort_unstable();
+        let mut members = Vec::new();
+        for &index in &joined {
+            let (their_members, their_pods) = std::mem::take(&mut groups[index]);
+            members.extend(their_members);
+            pods.extend(their_pods);
+        }
+        members.push(item);
+        let index = joined.first().copied().unwrap_or_else(|| {
+            groups.push(Default::default());
+            groups.len() - 1
+        });
+        group_of.extend(pods.iter().map(|&pod| (pod, index)));
+        groups[index] = (members, pods);
+    }
+    groups.into_iter().map(|(members, _)| members).filter(|members| !members.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn targets_are_named_as_for_kubectl() {
+        for (text, expected) in [
+            ("pvc/data", Some("pvc/data")),
+            ("PersistentVolume/a.b", Some("pv/a.b")),
+            ("statefulset.apps/db", Some("statefulset/db")),
+            ("sts/db", Some("statefulset/db")),
+            ("data", None),
+            ("pvc/", None),
+            ("pvc/team/data", None),
+            ("deploy/web", None),
+        ] {
+            assert_eq!(text.parse::<Target>().ok().map(|target| target.to_string()).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn claims_that_share_a_pod_move_together() {
+        let items =
+            [("a", vec![1]), ("b", vec![]), ("c", vec![2]), ("d", vec![3]), ("e", vec![2, 1]), ("f", vec![])];
+        let groups =
+            group_by_pods(items.map(|(name, pods)| (name, pods.into_iter().map(Uuid::from_u128).collect())));
+        assert_eq!(groups, [vec!["a", "c", "e"], vec!["b"], vec!["d"], vec!["f"]]);
+    }
+}

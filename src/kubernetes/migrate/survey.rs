@@ -1,0 +1,183 @@
+//! Reads all that the gates need to know of one volume, and drafts its move. It changes nothing.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::storage::v1::CSIDriver;
+use serde_json::Value;
+
+use super::Migration;
+use super::draft::Draft;
+use super::forms::{form_of, is_attachment_of, manifest};
+use super::gates::{Facts, User};
+use super::obstacle::{Obstacle, ObstacleReason as Reason};
+use super::report::{State, VolumeEntry};
+use super::select::Candidate;
+use crate::kubernetes::api::{ApiError, ApiErrorKind, Rehearsal, Whole, record_of};
+use crate::kubernetes::volumes::{Claim, Driver, SavedMove, Volume};
+
+pub struct Survey {
+    pub entry: VolumeEntry,
+    /// Only if nothing is in its way.
+    pub record: Option<SavedMove>,
+}
+
+impl Migration<'_> {
+    pub(super) async fn survey(&self, candidate: &Candidate) -> Survey {
+        let mut entry = candidate.entry();
+        let drafted = self.check(candidate, &mut entry).await;
+        let record = drafted.map_err(|obstacle| entry.verdict.obstacles.push(obstacle)).ok();
+        let record = record.filter(|_| entry.verdict.obstacles.is_empty());
+        entry.verdict.state = if record.is_some() { State::Ready } else { State::Left };
+        Survey { entry, record }
+    }
+
+    /// Adds to the entry every obstacle that it can find, and returns one that stops the search.
+    async fn check(&self, candidate: &Candidate, entry: &mut VolumeEntry) -> Result<SavedMove, Obstacle> {
+        let (reader, to) = (&self.context.reader, self.options.to);
+        let changed = || Reason::Failed.because("the PV was deleted or replaced meanwhile");
+        let whole = reader.get::<Whole<PersistentVolume>>(&candidate.volume).await?.ok_or_else(changed)?;
+        let (object, volume) = (&whole.json, record_of::<Volume>(&whole.json)?.ok_or_else(changed)?);
+        if volume.has_rbd_source() != (to == Driver::Csi) {
+            return Err(changed());
+        }
+        let (claim, users) = self.read_users(&volume).await?;
+        entry.workloads = workloads(&users);
+        let hosts = self.read_hosts(&volume, object, &users).await?;
+        let facts = Facts {
+            permissions: self.options.permissions,
+            minor_version: self.context.store.minor_version(),
+            volume: &volume,
+            object,
+            claim: claim.as_ref(),
+            users: &users,
+            hosts: &hosts,
+        };
+        let obstacles = &mut entry.verdict.obstacles;
+        obstacles.extend(facts.obstacles());
+        obstacles.extend(self.check_driver(&facts).await?);
+
+        let Draft { mut record, notes, layout, examined } = match (&candidate.saved, to) {
+            (_, Driver::Csi) => self.draft_to_csi(&volume, object).await?,
+            (Some(saved), Driver::InTree) => self.draft_to_in_tree(&volume, object, saved).await?,
+            (None, Driver::InTree) => return Err(changed()),
+        };
+        obstacles.extend(facts.image(&layout, &examined));
+        obstacles.extend(self.check_sharing(&volume, &record).await?);
+        let capacity = claim.map(|claim| claim.progress.capacity);
+        record.pending_from =
+            capacity.filter(|&capacity| volume.needs_node() && (1..volume.capacity).contains(&capacity));
+        record.pods = users.iter().filter(|user| !user.pod.is_deleting).map(|user| user.pod.uid).collect();
+        record.nodes = hosts.iter().map(|(node, _)| node.clone()).collect();
+        if obstacles.iter().all(|obstacle| obstacle.reason == Reason::InUse) {
+            obstacles.extend(self.rehearse(&record, &users).await);
+        }
+        entry.describe(&record);
+        entry.verdict.notes = notes;
+        Ok(record)
+    }
+
+    async fn read_users(&self, volume: &Volume) -> Result<(Option<Claim>, Vec<User>), ApiError> {
+        let Some(holder) = volume.holder() else { return Ok((None, Vec::new())) };
+        let (claim, pods) =
+            tokio::try_join!(self.context.reader.get::<Claim>(&holder.0), self.cluster.pods_using(holder))?;
+        let mut users = Vec::new();
+        for pod in pods.iter().filter(|pod| pod.node.is_some()) {
+            users.push(User { pod: pod.record.clone(), controller: self.cluster.controller_of(pod).await? });
+        }
+        Ok((claim.map(|claim| claim.record.clone()), users))
+    }
+
+    async fn read_hosts(
+        &self,
+        volume: &Volume,
+        object: &Value,
+        users: &[User],
+    ) -> Result<Vec<(String, bool)>, ApiError> {
+        let driver = self.options.to.other();
+        let form = form_of(object, driver, &volume.image);
+        // A pod's node that no longer exists counts as not Ready.
+        let mut hosts: BTreeMap<_, _> =
+            users.iter().filter_map(|user| Some((user.pod.node.clone()?, false))).collect();
+        for node in self.cluster.nodes().await?.iter() {
+            if hosts.contains_key(&*node.name)
+                || node.volumes.iter().any(|entry| is_attachment_of(&form, driver, entry))
+            {
+                hosts.insert(node.name.to_string(), node.is_ready);
+            }
+        }
+        Ok(hosts.into_iter().collect())
+    }
+
+    async fn check_driver(&self, facts: &Facts<'_>) -> Result<Option<Obstacle>, ApiError> {
+        let nodes = if facts.users.is_empty() { [].into() } else { self.cluster.nodes().await? };
+        let Some(csi) = &self.csi else { return Ok(facts.placement(&nodes, "in-tree", None)) };
+        let is_installed = || async {
+            Ok::<_, ApiError>(self.context.reader.get::<Whole<CSIDriver>>(&csi.driver).await?.is_some())
+        };
+        if !*self.is_driver_installed.get_or_try_init(is_installed).await? {
+            return Ok(Some(Reason::DriverMissing.because(format!("there is no CSIDriver {}", csi.driver))));
+        }
+        Ok(facts.placement(&nodes, &csi.driver, Some(&self.cluster.nodes_with_driver(&csi.driver).await?)))
+    }
+
+    async fn check_sharing(&self, volume: &Volume, record: &SavedMove) -> Result<Option<Obstacle>, Obstacle> {
+        let (store, location) = (&self.context.store, self.location_of(record, record.to.other()).await?);
+        if let Some(other) = self.context.sharers(&location, &volume.name).await.first() {
+            return Ok(Some(Reason::ImageShared.because(other)));
+        }
+        if let Some(unreadable) = store.volumes.unreadable().first() {
+            return Ok(Some(
+                Reason::ImageShared.because(format!("{unreadable}, and may have the same image")),
+            ));
+        }
+        // A static volume's handle is the image's name alone, and a node takes two of one handle for one disk.
+        let is_static = record.to == Driver::Csi && record.journal.is_none();
+        let namesake = store
+            .volumes
+            .indexed(&volume.image)
+            .into_iter()
+            .find(|other| is_static && other.name != volume.name);
+        Ok(namesake.map(|other| {
+            Reason::HandleTaken.because(format!("{} has an image of the same name", other.subject()))
+        }))
+    }
+
+    /// Has the API server judge the evictions, the new PV and the way back, without doing any of it.
+    async fn rehearse(&self, record: &SavedMove, users: &[User]) -> Option<Obstacle> {
+        let writer = &self.context.writer;
+        for driver in [record.to, record.to.other()] {
+            if let Err(error) =
+                writer.rehearse_create::<PersistentVolume>(&record.volume, &manifest(record, driver)).await
+            {
+                let reason = if error.kind == ApiErrorKind::Unreachable {
+                    Reason::Failed
+                } else {
+                    Reason::CreateRefused
+                };
+                return Some(reason.because(error));
+            }
+        }
+        for user in users.iter().filter(|_| self.options.permissions.restart_pods) {
+            if let Err(error) = writer.evict(&user.pod.name, user.pod.uid, Rehearsal::Yes).await {
+                return Some(Reason::EvictionRefused.because(error));
+            }
+        }
+        None
+    }
+}
+
+/// As `kubectl` would name them. People know the Deployment, not its ReplicaSet.
+fn workloads(users: &[User]) -> Vec<String> {
+    let name = |User { pod, controller }: &User| {
+        let above = controller.as_ref().and_then(|workload| workload.controller.as_ref());
+        match above.filter(|owner| owner.kind == "Deployment").or(pod.controller.as_ref()) {
+            Some(owner) => format!("{}/{}", owner.kind.to_lowercase(), owner.name),
+            None => format!("pod/{}", pod.name.name()),
+        }
+    };
+    let mut names: Vec<_> = users.iter().map(name).collect();
+    names.sort();
+    names.dedup();
+    names
+}

@@ -1,0 +1,178 @@
+//! The record of any built-in object that has a template for pods.
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+
+use kube::Resource;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use uuid::Uuid;
+
+use crate::kubernetes::api::{Identity, Record, lenient};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Workload {
+    pub uid: Uuid,
+    pub is_deleting: bool,
+    pub controller: Option<Owner>,
+    /// Whether its pods bypass the scheduler.
+    pub has_node_name: bool,
+    pub volumes: Vec<PodVolume>,
+    /// A StatefulSet's.
+    pub claim_templates: Vec<ClaimTemplate>,
+    /// Whether some of a StatefulSet's pods are not of its present template.
+    pub is_rolling_out: bool,
+}
+
+/// A [`Workload`] of the kind `K`.
+#[derive(Debug, Clone)]
+pub struct WorkloadOf<K>(pub Workload, PhantomData<K>);
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    #[serde(deserialize_with = "lenient")]
+    pub uid: Option<Uuid>,
+    pub controller: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodVolume {
+    pub name: String,
+    pub persistent_volume_claim: Option<ClaimSource>,
+    pub rbd: Option<InlineSource>,
+    pub empty_dir: Option<IgnoredAny>,
+    pub ephemeral: Option<EphemeralSource>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSource {
+    pub claim_name: String,
+    pub read_only: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+pub struct InlineSource {
+    pool: Option<String>,
+    image: String,
+}
+
+impl InlineSource {
+    /// `POOL/IMAGE`.
+    pub fn image_path(&self) -> String {
+        format!("{}/{}", self.pool.as_deref().unwrap_or("rbd"), self.image)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EphemeralSource {
+    pub volume_claim_template: ClaimTemplate,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "ClaimTemplateFields")]
+pub struct ClaimTemplate {
+    pub name: String,
+    /// `None` for the default class.
+    pub class: Option<String>,
+}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Record for WorkloadOf<K> {
+    type Kind = K;
+    type Fields = Fields;
+
+    fn read(identity: &Identity, Fields { metadata, spec, status }: Fields) -> Option<Self> {
+        // A CronJob's pods are two templates down, and a pod is its own.
+        let spec = spec.job_template.clone().map_or(spec, |job| job.spec);
+        let pod = spec.template.as_ref().map_or(&spec, |template| &template.spec);
+        let workload = Workload {
+            uid: identity.uid,
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            controller: metadata.owner_references.into_iter().find(|owner| owner.controller),
+            has_node_name: !pod.node_name.is_empty(),
+            volumes: pod.volumes.clone(),
+            claim_templates: spec.volume_claim_templates.clone(),
+            is_rolling_out: status.observed_generation < metadata.generation
+                || status.updated_replicas < status.replicas,
+        };
+        Some(Self(workload, PhantomData))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Fields {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    deletion_timestamp: Option<IgnoredAny>,
+    generation: i64,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    job_template: Option<Box<Template>>,
+    template: Option<Box<Template>>,
+    volume_claim_templates: Vec<ClaimTemplate>,
+    node_name: String,
+    volumes: Vec<PodVolume>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: Spec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    observed_generation: i64,
+    replicas: i64,
+    updated_replicas: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimTemplateFields {
+    metadata: ClaimTemplateMetadata,
+    spec: ClaimTemplateSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimTemplateMetadata {
+    name: String,
+    annotations: BetaClass,
+}
+
+#[derive(Default, Deserialize)]
+struct BetaClass {
+    #[serde(rename = "volume.beta.kubernetes.io/storage-class")]
+    class: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimTemplateSpec {
+    storage_class_name: Option<String>,
+}
+
+impl From<ClaimTemplateFields> for ClaimTemplate {
+    fn from(ClaimTemplateFields { metadata, spec }: ClaimTemplateFields) -> Self {
+        Self { name: metadata.name, class: metadata.annotations.class.or(spec.storage_class_name) }
+    }
+}
