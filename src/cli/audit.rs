@@ -29,8 +29,10 @@ pub struct AuditFlags {
 
 pub async fn run(flags: AuditFlags) -> Result<Exit, Failure> {
     let progress = progress_bar("Checking volumes");
-    let mut report = audit::run(&flags.cluster.connect(false, flags.max_image_size).await?, progress).await;
-    report.findings.retain(|finding| !flags.ignore.contains(&finding.kind));
+    let state_namespace = flags.cluster.state_namespace.clone();
+    let context = flags.cluster.connect(false, flags.max_image_size).await?;
+    let mut report = audit::run(&context, &state_namespace, progress).await;
+    report.ignore(&flags.ignore);
     output::Report { text: text(&report), json: json(&report) }.print(flags.output)?;
     Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {
         (false, _) => Exit::Findings,

@@ -53,10 +53,16 @@ END
 }
 
 kube_upgrade() { # VERSION
-  local command
   need_kubernetes "$1"
-  mapfile -d '' command <"$LAB_STATE/run/kube-apiserver.command"
-  halt kube-apiserver
-  launch kube-apiserver "$(kubernetes_bin "$1")/kube-apiserver" "${command[@]:1}"
+  relaunch_from "$(kubernetes_bin "$1")" kube-apiserver
   await "the API server" kubectl get --raw /readyz
+  [[ ${LAB_KCM:-on} != on ]] || relaunch_from "$(kubernetes_bin "$1")" kube-controller-manager
+}
+
+# Starts a daemon again with the same arguments, but with the program in another folder.
+relaunch_from() { # FOLDER NAME
+  local command
+  mapfile -d '' command <"$LAB_STATE/run/$2.command"
+  halt "$2"
+  launch "$2" "${command[@]/#*\/$2/$1/$2}"
 }

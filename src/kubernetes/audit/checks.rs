@@ -114,6 +114,10 @@ pub fn upgrade(store: &Store, report: &mut Report) {
         let detail = format!("spec.rbd, image {}", volume.image_path());
         report.add(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail);
     }
+    for class in store.classes.all().iter().filter(|class| class.is_in_tree_rbd()) {
+        let detail = format!("{} makes in-tree volumes", class.provisioner);
+        report.add(Kind::BlocksUpgrade, &format!("storageclass/{}", class.name), detail);
+    }
 }
 
 /// `in_use` has the `POOL/IMAGE` of images that something other than a PV refers to.

@@ -1,17 +1,16 @@
 //! A read-only check of Kubernetes against Ceph.
 
 mod checks;
-mod pods;
+mod moves;
 mod report;
+mod workloads;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 
-use self::pods::InlineImages;
 pub use self::report::{Kind, Report};
 use super::Context;
-use super::api::Selection;
 use super::volumes::{Class, Location, Login, Route, Volume, VolumeError};
 use crate::images::{Inspect, List, Page};
 use crate::model::Pool;
@@ -20,7 +19,7 @@ const CONCURRENCY: usize = 16;
 const CALLER: &str = "audit";
 
 /// `progress` is told the number of volumes checked, and the total.
-pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
+pub async fn run(context: &Context, state_namespace: &str, progress: impl Fn(usize, usize)) -> Report {
     let (store, mut report) = (&context.store, Report::default());
     for unreadable in store.unreadable() {
         report.unchecked(
@@ -28,7 +27,12 @@ pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
             unreadable.to_string(),
         );
     }
-    let inline = check_pods(context, &mut report).await;
+    let moving = moves::check_all(context, state_namespace, &mut report).await.unwrap_or_else(|error| {
+        report.unchecked_for(Kind::UnfinishedMove, format!("namespace/{state_namespace}"), error);
+        Vec::new()
+    });
+    let mut in_use = workloads::check_all(context, &mut report).await;
+    in_use.extend(moving);
 
     let mut volumes = store.volumes.all();
     volumes.retain(|volume| volume.is_ours());
@@ -48,26 +52,10 @@ pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
         }
     }
     let pools = pools.into_iter().map(|((_, pool), route)| (route, pool));
-    find_orphans(context, pools, &inline, &mut report).await;
+    find_orphans(context, pools, &in_use, &mut report).await;
     checks::upgrade(store, &mut report);
     report.sort();
     report
-}
-
-/// Returns the `POOL/IMAGE` of each inline volume.
-async fn check_pods(context: &Context, report: &mut Report) -> HashSet<String> {
-    let pods = context.reader.collect::<InlineImages>(&Selection::default()).await;
-    let mut images = HashSet::new();
-    for pod in
-        pods.inspect_err(|error| report.unchecked("pods".into(), error.to_string())).unwrap_or_default()
-    {
-        for image in &pod.0 {
-            let detail = format!("an inline rbd volume, image {image}");
-            report.add(Kind::BlocksUpgrade, &format!("pod/{}", pod.identity.key), detail);
-            images.insert(image.clone());
-        }
-    }
-    images
 }
 
 async fn check_volume(context: &Context, volume: &Volume) -> (Report, Option<Location>) {

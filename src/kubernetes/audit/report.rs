@@ -10,6 +10,7 @@ use crate::kubernetes::volumes::VolumeError;
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     ImageMissing,
+    UnfinishedMove,
     SharedImage,
     SharedFileSystem,
     PendingDeletion,
@@ -26,6 +27,9 @@ impl Kind {
         match self {
             Self::ImageMissing => {
                 "Look for the image with `rbd-sidecar list POOL --trash` and restore it; if it is gone for good, delete the PV."
+            }
+            Self::UnfinishedMove => {
+                "Unless `rbd-sidecar migrate` is running now, run it again with the same flags (docs/migrate.md)."
             }
             Self::SharedImage => "Set both PVs to Retain, then delete the one that is wrong.",
             Self::SharedFileSystem => {
@@ -46,7 +50,7 @@ impl Kind {
                 "Another Kubernetes cluster may own it. Check that, and `rbd status`, before you delete it yourself."
             }
             Self::BlocksUpgrade => {
-                "Kubernetes 1.31 and later cannot mount it. Re-create it as a static ceph-csi volume (docs/static-csi.md)."
+                "Kubernetes 1.31 and later cannot mount in-tree volumes. Move PVs and classes with `rbd-sidecar migrate`, and give a workload a claim in place of an inline volume (docs/migrate.md)."
             }
         }
     }
@@ -63,6 +67,8 @@ pub struct Finding {
 pub struct Unchecked {
     pub object: String,
     pub why: String,
+    /// Set if only this kind of finding may have been missed.
+    concerns: Option<Kind>,
 }
 
 #[derive(Default)]
@@ -81,7 +87,16 @@ impl Report {
     }
 
     pub(super) fn unchecked(&mut self, object: String, why: String) {
-        self.unchecked.push(Unchecked { object, why });
+        self.unchecked.push(Unchecked { object, why, concerns: None });
+    }
+
+    pub(super) fn unchecked_for(&mut self, kind: Kind, object: String, why: impl ToString) {
+        self.unchecked.push(Unchecked { object, why: why.to_string(), concerns: Some(kind) });
+    }
+
+    pub fn ignore(&mut self, kinds: &[Kind]) {
+        self.findings.retain(|finding| !kinds.contains(&finding.kind));
+        self.unchecked.retain(|entry| entry.concerns.is_none_or(|kind| !kinds.contains(&kind)));
     }
 
     /// A bad Secret is a finding. Any other error only means that we could not look.

@@ -75,7 +75,7 @@ impl<'a> Expansion<'a> {
             Plan::Unmountable => {
                 let message = format!(
                     "Kubernetes 1.{} can no longer mount or expand volume {}, since 1.31 removed spec.rbd; its data is \
-                     intact, so re-create it as a static ceph-csi volume (docs/static-csi.md)",
+                     intact, so move it to ceph-csi with `rbd-sidecar migrate` (docs/migrate.md)",
                     self.context.store.minor_version(),
                     self.volume.name
                 );

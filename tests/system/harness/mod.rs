@@ -11,11 +11,11 @@ mod sidecar;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use ceph::Ceph;
+pub use ceph::{Ceph, Writer};
 pub use kube::Kube;
 pub use lab::{closed_port, scratch};
 pub use outsider::{Entry, Outsider, Records};
-pub use process::{Run, signal};
+pub use process::{Owned, Run, signal};
 pub use scene::{Scene, claim_json};
 pub use serde_json::{Value, json};
 pub use sidecar::{Failure, SIDECAR, Sidecar, raw_call, reference, shim, shim_folder};

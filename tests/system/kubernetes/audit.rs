@@ -69,6 +69,7 @@ fn every_kind_of_trouble_is_found_and_nothing_is_changed() {
         format!("pending-deletion pv/{released}"),
         format!("orphan-image image/kube/{orphan}"),
         "blocks-upgrade pod/default/inline".into(),
+        format!("blocks-upgrade storageclass/{}", scene.id),
     ]);
     let all = [
         &healthy, &dead, &stuck, &missing, &larger, &original, &twin, &shared, &classless, &wrong, &absent,

@@ -4,6 +4,7 @@ mod audit;
 mod credentials;
 mod expander;
 mod leader;
+mod migrate;
 mod other_versions;
 mod provisioner;
 mod refusals;

@@ -1,0 +1,37 @@
+//! What `migrate` has begun and not finished.
+
+use super::{Kind, Report};
+use crate::kubernetes::Context;
+use crate::kubernetes::api::ApiError;
+use crate::kubernetes::volumes::{Driver, Saved, SavedClass, SavedMove};
+
+/// Returns the `POOL/IMAGE` of each image that may have no PV for now.
+pub async fn check_all(
+    context: &Context,
+    namespace: &str,
+    report: &mut Report,
+) -> Result<Vec<String>, ApiError> {
+    let goal = |to| if to == Driver::Csi { "to ceph-csi" } else { "back from ceph-csi" };
+    let mut images = Vec::new();
+    for saved in Saved::<SavedMove>::list(&context.reader, namespace).await? {
+        let record = &saved.0;
+        if !record.is_finished {
+            let paths = [&record.in_tree, &record.csi]
+                .map(|form| format!("{}/{}", record.image.pool, form.image_name));
+            let claim = record.claim().map(|claim| format!("claim {claim}, ")).unwrap_or_default();
+            let detail = format!("{claim}image {}, {}", paths[0], goal(record.to));
+            report.add(Kind::UnfinishedMove, &format!("pv/{}", record.volume), detail);
+            images.extend(paths);
+        }
+    }
+    for saved in Saved::<SavedClass>::list(&context.reader, namespace).await? {
+        if !saved.0.is_finished {
+            report.add(
+                Kind::UnfinishedMove,
+                &format!("storageclass/{}", saved.0.class),
+                goal(saved.0.to).into(),
+            );
+        }
+    }
+    Ok(images)
+}
