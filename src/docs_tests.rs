@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use strum::IntoEnumIterator;
 
 use crate::images::Operation;
-use crate::kubernetes::{self, EventReason, audit::Kind};
+use crate::kubernetes::{self, EventReason, audit::Kind, migrate::ObstacleReason};
 use crate::model::{self, Reason};
 use crate::{grpc, images};
 
@@ -44,9 +44,13 @@ fn every_error_reason_is_listed_with_its_code() {
 }
 
 #[test]
-fn every_event_and_finding_is_listed() {
+fn every_event_finding_and_obstacle_is_listed() {
     assert_eq!(names("events.md", "Reason"), EventReason::iter().map(<&str>::from).collect::<Vec<_>>());
     assert_eq!(names("audit.md", "Finding"), Kind::iter().map(|kind| kind.to_string()).collect::<Vec<_>>());
+    assert_eq!(
+        names("migrate.md", "Obstacle"),
+        Vec::from_iter(ObstacleReason::iter().map(|it| it.to_string()))
+    );
 }
 
 #[test]

@@ -7,9 +7,13 @@ mod floor;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
+mod migration;
 mod operations;
 mod report;
 mod scale;
+#[allow(dead_code)]
+#[path = "../../tests/system/kubernetes/migrate/site.rs"]
+mod site;
 mod volumes;
 
 use std::path::PathBuf;
@@ -36,6 +40,7 @@ enum Part {
     Operations,
     Claims,
     Scale,
+    Migration,
 }
 
 fn main() {
@@ -49,6 +54,7 @@ fn main() {
         match part {
             Part::Operations => operations::measure(&ceph, &mut report),
             Part::Claims => claims::measure(&ceph, &mut report),
+            Part::Migration => migration::measure(&ceph, &mut report),
             Part::Scale => scale::measure(&ceph, &mut report),
         }
     }

@@ -117,6 +117,15 @@ impl ImageService for Service {
         }
         Ok(reply)
     }
+
+    async fn get_default_pool(
+        &self,
+        request: Request<v1::GetDefaultPoolRequest>,
+    ) -> Reply<v1::GetDefaultPoolResponse> {
+        let (call, ()) = self.accept(request, |request| request.cluster.as_ref(), |_| Ok(()))?;
+        Ok(v1::GetDefaultPoolResponse { pool: self.images.default_pool(call).await.map_err(to_status)? }
+            .into())
+    }
 }
 
 /// The `grpc-timeout` header: up to eight digits and a unit.

@@ -40,7 +40,7 @@ pub use policy::Policy;
 #[cfg(test)]
 pub use threads::{AILING_SHARE, OWN_REMOVALS, OWN_THREADS, REMOVAL_SHARE, SPARE_THREADS};
 
-use crate::model::{Credentials, Monitors, Reason, Result};
+use crate::model::{Credentials, Error, Monitors, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};
 
 /// Calls in progress or waiting, in the whole process and for one cluster.
@@ -119,6 +119,16 @@ impl Images {
         let deleted = self.run(call, job).await?;
         self.purge_soon(target, pool);
         Ok(deleted)
+    }
+
+    /// The cluster's `rbd_default_pool`. The monitors keep a connection's options current.
+    pub async fn default_pool(&self, call: Call) -> Result<String> {
+        let admission = self.connections.admit(&call.target.credentials)?;
+        let limit = call.timeout.unwrap_or(self.settings.default_timeout);
+        let connection = tokio::time::timeout(limit, admission.connection()).await.map_err(|_| {
+            Error::new(Reason::DeadlineExceeded, "the deadline passed while connecting to Ceph")
+        })??;
+        connection.rados.config().get("rbd_default_pool").map_err(errors::explain)
     }
 
     /// The monitors in the server's own configuration, as it reads now.

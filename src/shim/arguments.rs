@@ -27,7 +27,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 pub struct PoolOptions {
-    /// [default: rbd_default_pool in ceph.conf, else rbd]
+    /// [default: rbd_default_pool, else rbd]
     #[arg(short, long, global = true)]
     pub pool: Option<String>,
     #[arg(long, global = true)]

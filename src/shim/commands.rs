@@ -3,12 +3,12 @@ use std::time::Duration;
 use super::arguments::{Arguments, Command, ImageSpec};
 use super::conf::Configuration;
 use super::failure::{EEXIST, EINVAL, ENOTCONN, Failure};
-use super::target::{DefaultPool, Targets};
-use super::{cluster, layout, output, variable};
-use crate::client::{self, Client, DEFAULT_ENDPOINT, with_timeout};
+use super::sidecar::{TIMEOUT, connect};
+use super::target::Targets;
+use super::{cluster, layout, output};
+use crate::client::{self, with_timeout};
 use crate::v1;
 
-const TIMEOUT: Duration = Duration::from_secs(60);
 /// A large image takes long to remove. A sidecar that goes silent is noticed much sooner.
 const REMOVE_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -17,13 +17,13 @@ const REMOVE_TIMEOUT: Duration = Duration::from_secs(3600);
 pub async fn run(arguments: Arguments) -> Result<String, Failure> {
     let configuration = Configuration::find(&arguments.cluster)?;
     let cluster = cluster::choose(&arguments.cluster, &configuration)?;
-    let default_pool = DefaultPool::of(&arguments.command, &configuration.conf)?;
-    let targets = Targets { options: &arguments.pool, default_pool };
-    let reference = |image: &ImageSpec| targets.image(image).map(|image| Some(v1::ImageRef::from(&image)));
+    let targets = Targets { options: &arguments.pool, conf: &configuration.conf, cluster: cluster.clone() };
+    let reference =
+        async |image: &ImageSpec| targets.image(image).await.map(|image| Some(v1::ImageRef::from(&image)));
     match &arguments.command {
         Command::Create { image, size, layout } => {
             let request = v1::CreateImageRequest {
-                image: reference(image)?,
+                image: reference(image).await?,
                 size_bytes: size.bytes()?,
                 cluster,
                 ..layout::request(layout, &configuration.conf)?
@@ -37,7 +37,7 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             }
         }
         Command::Info { image, format } | Command::Status { image, format } => {
-            let request = v1::GetImageRequest { image: reference(image)?, cluster };
+            let request = v1::GetImageRequest { image: reference(image).await?, cluster };
             let image = connect().await?.get_image(with_timeout(request, TIMEOUT)).await?.into_inner().image;
             let image = image.ok_or_else(|| Failure::new(ENOTCONN, "rbd-sidecar answered with no image"))?;
             let describe =
@@ -45,7 +45,7 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             Ok(describe(&image, format))
         }
         Command::Resize { image, size, allow_shrink } => {
-            let (image, size_bytes, allow_shrink) = (reference(image)?, size.bytes()?, *allow_shrink);
+            let (image, size_bytes, allow_shrink) = (reference(image).await?, size.bytes()?, *allow_shrink);
             let request =
                 v1::ResizeImageRequest { image, size_bytes, cluster, allow_shrink, ..Default::default() };
             let reply = connect().await?.resize_image(with_timeout(request, TIMEOUT)).await?.into_inner();
@@ -55,12 +55,13 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             Ok(String::new())
         }
         Command::Rm { image, .. } => {
-            let request = v1::DeleteImageRequest { image: reference(image)?, cluster, ..Default::default() };
+            let request =
+                v1::DeleteImageRequest { image: reference(image).await?, cluster, ..Default::default() };
             connect().await?.delete_image(with_timeout(request, REMOVE_TIMEOUT)).await?;
             Ok(String::new())
         }
         Command::Ls { spec, format } => {
-            let pool = targets.listed_pool(spec.as_deref())?;
+            let pool = targets.listed_pool(spec.as_deref()).await?;
             let (pool, namespace) = (pool.name.to_string(), pool.namespace_str().to_owned());
             let request = v1::ListImagesRequest { pool, namespace, cluster, ..Default::default() };
             Ok(output::names(
@@ -69,12 +70,4 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             ))
         }
     }
-}
-
-async fn connect() -> Result<Client, Failure> {
-    let endpoint = variable("RBD_SIDECAR_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
-    let advice = |error| {
-        Failure::new(ENOTCONN, format!("{error}; check that the sidecar runs, and RBD_SIDECAR_ENDPOINT"))
-    };
-    client::connect(&endpoint, None).await.map_err(advice)
 }

@@ -7,6 +7,7 @@ mod conf;
 mod failure;
 mod layout;
 mod output;
+mod sidecar;
 mod target;
 
 use std::io::Write;

@@ -1,35 +1,21 @@
 //! The pool, namespace and image that a command line means to `rbd`.
 
-use super::arguments::{Command, ImageSpec, PoolOptions, SCOPE};
+use super::arguments::{ImageSpec, PoolOptions, SCOPE};
 use super::failure::{EINVAL, Failure};
-use crate::model::{CephConf, Error, ImageRef, Pool, PoolName};
-
-/// The pool of a command line that names none.
-pub enum DefaultPool {
-    Known(PoolName),
-    /// The monitors may store an `rbd_default_pool` too, which the shim cannot see. So `rbd` is only a
-    /// guess, and no basis for a change that cannot be undone.
-    Unknown,
-}
-
-impl DefaultPool {
-    pub fn of(command: &Command, conf: &CephConf) -> Result<Self, Error> {
-        Ok(match (conf.get("rbd_default_pool", str::parse)?, command) {
-            (Some(pool), _) => Self::Known(pool),
-            (None, Command::Rm { .. } | Command::Resize { .. }) => Self::Unknown,
-            (None, _) => Self::Known("rbd".parse()?),
-        })
-    }
-}
+use super::sidecar::{TIMEOUT, connect};
+use crate::client::with_timeout;
+use crate::model::{CephConf, ImageRef, Pool, PoolName};
+use crate::v1;
 
 pub struct Targets<'a> {
     pub options: &'a PoolOptions,
-    pub default_pool: DefaultPool,
+    pub conf: &'a CephConf,
+    pub cluster: Option<v1::Cluster>,
 }
 
 impl Targets<'_> {
     /// What the image's name says of its pool and namespace wins over the options.
-    pub fn image(&self, image: &ImageSpec) -> Result<ImageRef, Failure> {
+    pub async fn image(&self, image: &ImageSpec) -> Result<ImageRef, Failure> {
         let refuse = |message: &str| Err(Failure::new(EINVAL, message));
         let spec = match (given(&image.spec), given(&image.image)) {
             (Some(spec), None) | (None, Some(spec)) => spec,
@@ -44,16 +30,16 @@ impl Targets<'_> {
         }
         let (pool, name) = match spec.rsplit_once('/') {
             Some((pool, name)) => (self.pool_in(pool)?, name),
-            None => (self.pool_of_options()?, spec),
+            None => (self.pool_of_options().await?, spec),
         };
         Ok(ImageRef { pool, name: name.parse()? })
     }
 
     /// For `ls` it is the other way round: `--pool` wins over the argument.
-    pub fn listed_pool(&self, spec: Option<&str>) -> Result<Pool, Failure> {
+    pub async fn listed_pool(&self, spec: Option<&str>) -> Result<Pool, Failure> {
         match spec.filter(|spec| !spec.is_empty() && self.options.pool.is_none()) {
             Some(spec) => self.pool_in(spec),
-            None => self.pool_of_options(),
+            None => self.pool_of_options().await,
         }
     }
 
@@ -62,17 +48,21 @@ impl Targets<'_> {
         if spec.contains('/') { Ok(spec.parse()?) } else { self.with_namespace_option(spec.parse()?) }
     }
 
-    fn pool_of_options(&self) -> Result<Pool, Failure> {
-        let name = match (given(&self.options.pool), &self.default_pool) {
-            (Some(name), _) => name.parse()?,
-            (None, DefaultPool::Known(name)) => name.clone(),
-            (None, DefaultPool::Unknown) => {
-                let message = "name the pool, or set rbd_default_pool in ceph.conf: the monitors may \
-                               store another default than `rbd`, which rbd-shim cannot see";
-                return Err(Failure::new(EINVAL, message));
-            }
+    async fn pool_of_options(&self) -> Result<Pool, Failure> {
+        let name = match given(&self.options.pool) {
+            Some(name) => name.parse()?,
+            None => self.default_pool().await?,
         };
         self.with_namespace_option(name)
+    }
+
+    /// The file wins over what the monitors store, and only the sidecar can ask those.
+    async fn default_pool(&self) -> Result<PoolName, Failure> {
+        if let Some(name) = self.conf.get("rbd_default_pool", str::parse)? {
+            return Ok(name);
+        }
+        let request = with_timeout(v1::GetDefaultPoolRequest { cluster: self.cluster.clone() }, TIMEOUT);
+        Ok(connect().await?.get_default_pool(request).await?.into_inner().pool.parse()?)
     }
 
     fn with_namespace_option(&self, name: PoolName) -> Result<Pool, Failure> {

@@ -33,6 +33,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::cluster::Cluster;
 use self::csi_class::{CsiClass, CsiClassError};
+#[cfg(test)]
+pub use self::obstacle::ObstacleReason;
 pub use self::report::{MigrationReport, State, Verdict, VolumeEntry};
 pub use self::select::{Scope, Target};
 use super::Context;

@@ -46,7 +46,7 @@ END
   start_replica provisioner
   eventually prints "$(lines pod/db-{0,1})" kubectl -n staging get pods -o name
   bystanders_before=$(bystanders)
-  export namespace=staging claim=cache-db-0 statefulset=db cluster=lab
+  export namespace=staging claim=cache-db-0 statefulset=db class=growing
   # The recipes save files in the current folder.
   export EDIT="1i cd '$LAB_STATE/pods/provisioner'"
 }
@@ -91,26 +91,19 @@ the_recipe_takes_back_a_mistyped_size() {
   prints 1Gi field .spec.resources.requests.storage -n staging pvc/cache-db-0
 }
 
-the_recipe_moves_a_volume_to_ceph_csi() {
+the_recipe_gives_a_volume_a_class() {
   set_the_scene
+  local before
+  before=$(field .spec.rbd pv/ours)
+  quietly kubectl create -f - <<<'{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "growing"}, "provisioner": "a"}'
   fails_with 'is not Retain' paste_from_docs static-csi recreate-volume
   keep_the_volume_and_stop_the_pods
-  stops_at_any_failure static-csi recreate-volume namespace claim cluster
+  class=mistyped fails_with 'not found' paste_from_docs static-csi recreate-volume
+  stops_at_any_failure static-csi recreate-volume namespace claim class
   quietly paste_from_docs static-csi recreate-volume
-  is_a_static_volume
-  # The second time it starts from a static volume, whose source must stay as it is.
-  cluster=other quietly paste_from_docs static-csi recreate-volume
-  is_a_static_volume
-}
-
-is_a_static_volume() {
   nothing_is_lost
-  prints static-rbd field .spec.storageClassName -n staging pvc/cache-db-0
-  kubectl get pv ours -o json >"$LAB_STATE/volume.json"
-  all_true "$LAB_STATE/volume.json" \
-    '.spec | .persistentVolumeReclaimPolicy == "Retain" and .capacity.storage == "1Gi" and .rbd == null' \
-    '.spec.csi | .driver == "rbd.csi.ceph.com" and .volumeHandle == "ours" and .fsType == "ext4"' \
-    '.spec.csi.volumeAttributes == {clusterID: "lab", pool: "kube", staticVolume: "true", imageFeatures: "layering"}'
+  prints growing field .spec.storageClassName -n staging pvc/cache-db-0
+  prints "growing Retain $before" field '.spec.storageClassName} {.spec.persistentVolumeReclaimPolicy} {.spec.rbd' pv/ours
 }
 
 # Pastes the block with each variable missing, and then with each of its calls of kubectl failing.

@@ -90,12 +90,17 @@ impl<'a> Site<'a> {
     pub fn provisioned_objects(&self, claim_name: &str) -> (Value, Value) {
         let image = format!("kubernetes-dynamic-pvc-{}", uuid::Uuid::new_v4());
         self.ceph.run(format!("rbd create kube/{image} --size 1G --image-feature layering"));
+        self.objects_for(claim_name, &image)
+    }
+
+    pub fn objects_for(&self, claim_name: &str, image: &str) -> (Value, Value) {
         let (mut volume, mut claim) = self.objects(&self.volume_name(claim_name));
         volume["metadata"]["annotations"] = json!({"pv.kubernetes.io/provisioned-by": "ceph.com/rbd", "rbdProvisionerIdentity": "ceph.com/rbd"});
         volume["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
         volume["spec"]["rbd"]["image"] = image.into();
         volume["spec"]["rbd"]["secretRef"] = json!({"namespace": self.id, "name": self.id});
         claim["metadata"]["name"] = claim_name.into();
+        claim["spec"]["volumeName"].take();
         (volume, claim)
     }
 
@@ -105,7 +110,6 @@ impl<'a> Site<'a> {
         edit(&mut volume, &mut claim);
         let image = format!("kube/{}", volume["spec"]["rbd"]["image"].as_str().unwrap());
         // With the claim first, the binder need not wait for its next pass.
-        claim["spec"]["volumeName"].take();
         let claim = self.kube.create(&self.path("persistentvolumeclaims"), claim);
         volume["spec"]["claimRef"] =
             json!({"namespace": self.id, "name": claim_name, "uid": claim["metadata"]["uid"]});

@@ -80,6 +80,7 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
     // ceph-csi grows it, and takes a snapshot, which is a clone.
     site.ceph.run(format!("rbd resize {image} --size 2G"));
     site.patch_pv(&site.volume_name("data"), json!({"spec": {"capacity": {"storage": "2Gi"}}}));
+    site.patch_status("data", json!({"capacity": {"storage": "2Gi"}}));
     site.ceph.run(format!("rbd snap create {image}@s"));
     site.ceph.run(format!("rbd clone --rbd-default-clone-format 2 {image}@s kube/csi-snap-{uuid}"));
     site.ceph.run(format!("rbd snap rm {image}@s"));
@@ -110,8 +111,10 @@ fn every_kind_of_volume_moves_and_comes_back() {
     });
     site.provision_with("under-migration", |volume, _| {
         volume["metadata"]["annotations"] = json!({
-            "pv.kubernetes.io/provisioned-by": "rbd.csi.ceph.com", "rbd.csi.ceph.com/volume-handle": "old", "clusterID": "old",
+            "pv.kubernetes.io/provisioned-by": "rbd.csi.ceph.com", "rbd.csi.ceph.com/volume-handle": "old", "clusterID": site.id,
         });
+        volume["spec"]["rbd"]["monitors"] = json!([""]);
+        volume["spec"]["rbd"]["secretRef"]["name"] = "csi".into();
     });
     let flat = site.provision("flat");
     site.ceph.run(format!("rbd rm {flat}"));
