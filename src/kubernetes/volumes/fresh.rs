@@ -14,7 +14,7 @@ use crate::kubernetes::api::{
     ApiError, Content, Precondition, Reader, Selection, Unreadable, Update, Writer,
 };
 
-/// On a released volume. Only the write matters, so the value is never read.
+/// On a released volume. A stored format, though only the write matters and the value is never read.
 const PROBE: &str = "rbd-sidecar/watch-probe";
 const ECHO_TIME: Duration = Duration::from_secs(3);
 
@@ -65,9 +65,8 @@ async fn is_echoed(writer: &Writer, store: &Store, image_name: &str) -> bool {
         // A dry run writes nothing.
         Ok(written) if written.version == volume.version => false,
         Ok(written) => {
-            let echo = store.volumes.wait_until(|volumes| {
-                volumes.get(&volume.name).is_some_and(|seen| seen.version == written.version)
-            });
+            let echo =
+                store.volumes.wait_until(|volumes| volumes.has_received(&volume.name, written.version));
             timeout(ECHO_TIME, echo).await.is_ok()
         }
         Err(error) => {
@@ -111,6 +110,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::kubernetes::api::Object;
     use crate::kubernetes::api::fake::{self, Reply};
 
     fn volume(name: &str, version: u64) -> Value {
@@ -122,6 +122,8 @@ mod tests {
     enum Trouble {
         None,
         SilentWatch,
+        /// The watch is silent, and another controller has read the annotated volume.
+        ReadByAnother,
         PatchForbidden,
         DryRun,
     }
@@ -141,6 +143,12 @@ mod tests {
                 (true, _) => {
                     if trouble == Trouble::None {
                         [volume("new", 2), volume("old", 3)].into_iter().for_each(|json| watch(&store, json));
+                    }
+                    if trouble == Trouble::ReadByAnother {
+                        let object: Object<Volume> =
+                            serde_json::from_str(&volume("old", 3).to_string()).unwrap();
+                        let Content::Read(read) = object.content else { panic!() };
+                        store.volumes.learn(read);
                     }
                     Reply::Text(volume("old", 3).to_string())
                 }
@@ -162,6 +170,7 @@ mod tests {
     #[tokio::test]
     async fn a_live_watch_saves_the_list_and_callers_share_one_otherwise() {
         assert_eq!(lists_needed(Trouble::None).await, 0);
+        assert_ne!(lists_needed(Trouble::ReadByAnother).await, 0);
         let troubles = [Trouble::SilentWatch, Trouble::PatchForbidden, Trouble::DryRun];
         for lists in futures::future::join_all(troubles.map(lists_needed)).await {
             assert!((1..10).contains(&lists), "{lists} lists");

@@ -35,6 +35,8 @@ struct Rows<T> {
     unreadable: BTreeMap<Arc<str>, Unreadable>,
     /// The keys that the list in progress has yet to confirm.
     unconfirmed: HashSet<Arc<str>>,
+    /// The keys whose records are from `learn`, and so may be ahead of the watch.
+    learnt: HashSet<Arc<str>>,
 }
 
 impl<T> Default for Table<T> {
@@ -45,6 +47,7 @@ impl<T> Default for Table<T> {
             hasher: RandomState::new(),
             unreadable: BTreeMap::new(),
             unconfirmed: HashSet::new(),
+            learnt: HashSet::new(),
         };
         Self {
             rows: Mutex::new(rows),
@@ -57,6 +60,12 @@ impl<T> Default for Table<T> {
 impl<T: Indexed> Table<T> {
     pub fn get(&self, key: &str) -> Option<Arc<Stored<T>>> {
         self.rows.lock().by_key.get(key).cloned()
+    }
+
+    /// Whether a list or a watch has brought this version of the object.
+    pub fn has_received(&self, key: &str, version: u64) -> bool {
+        let rows = self.rows.lock();
+        rows.by_key.get(key).is_some_and(|row| row.version == version) && !rows.learnt.contains(key)
     }
 
     pub fn all(&self) -> Vec<Arc<Stored<T>>> {
@@ -107,11 +116,13 @@ impl<T: Indexed> Table<T> {
         // If a watch has seen it deleted, nothing would ever remove it again.
         if rows.by_key.contains_key(key) && !rows.has_newer(&new) {
             self.set(&mut rows, key.clone(), Content::Read(new.clone()));
+            rows.learnt.insert(key.clone());
         }
         new
     }
 
     fn set(&self, rows: &mut Rows<T>, key: Arc<str>, content: Content<T>) {
+        rows.learnt.remove(&key);
         let (old, was_unreadable) = (rows.by_key.remove(&key), rows.unreadable.remove(&key).is_some());
         if let Some(old) = &old {
             rows.index.remove(&(rows.hasher.hash_one(old.index()), key.clone()));
