@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args};
 
 use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, at_least_a_second, duration};
 use crate::client::DEFAULT_ENDPOINT;
-use crate::model::{Address, Pool, PoolName, Size};
+use crate::model::{Address, Error, Pool, PoolName, Size};
 use crate::telemetry::logs;
 
 #[derive(Args)]
@@ -96,7 +96,7 @@ pub struct SafetyFlags {
     #[arg(long, env = "RBD_SIDECAR_TRASH_PERIOD", value_name = "TIME", default_value = "0s", value_parser = duration)]
     pub trash_period: Duration,
     /// Purge our expired trash here periodically, with the server's own credentials; repeatable
-    #[arg(long, env = "RBD_SIDECAR_PURGE_POOL", value_name = "POOL[/NAMESPACE]", value_delimiter = ',', value_parser = listed::<Pool>)]
+    #[arg(long, env = "RBD_SIDECAR_PURGE_POOL", value_name = "POOL[/NAMESPACE]", value_delimiter = ',', value_parser = purge_pool)]
     pub purge_pool: Vec<Pool>,
     /// How often
     #[arg(long, env = "RBD_SIDECAR_PURGE_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = at_least_a_second)]
@@ -162,6 +162,11 @@ fn mode(text: &str) -> Result<u32, &'static str> {
 /// People put spaces after commas.
 fn listed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
     text.trim().parse()
+}
+
+/// `kube/$UNSET` must not mean the whole pool.
+fn purge_pool(text: &str) -> Result<Pool, Error> {
+    if text.trim().ends_with('/') { Err(Error::invalid("the namespace is empty")) } else { listed(text) }
 }
 
 fn trimmed(text: &str) -> Result<String, &'static str> {

@@ -78,6 +78,7 @@ fn flags_that_would_mislead_are_refused() {
         ("--allow-client a", "--tls-cert"),
         ("--dry-run", "--read-only"),
         ("--purge-pool kube", "no cluster of its own"),
+        ("--purge-pool kube/", "namespace is empty"),
         ("--max-image-size 64", "ambiguous"),
         ("--provisioner kubernetes.io/rbd", "rbd-shim"),
         ("--monitor-map a=b", "OLD=NEW@FSID"),
