@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use strum::IntoEnumIterator;
 
 use crate::images::Operation;
-use crate::kubernetes::{self, EventReason, audit::Kind, migrate::ObstacleReason};
+use crate::kubernetes::{self, api::EventReason, audit::Kind, migrate::ObstacleReason};
 use crate::model::{self, Reason};
 use crate::{grpc, images};
 
@@ -94,8 +94,8 @@ fn every_limit_is_listed_with_its_value() {
         grpc::MAX_UNREAD_MIB_PER_CLIENT,
         model::MAX_NAME_BYTES,
         model::MAX_ADDRESSES,
-        kubernetes::WORKERS_PER_LANE,
-        kubernetes::CONCURRENT_REQUESTS,
+        kubernetes::runtime::WORKERS_PER_LANE,
+        kubernetes::api::CONCURRENT_REQUESTS,
     ];
     assert_eq!(fixed.iter().map(|row| row[1].parse().unwrap()).collect::<Vec<usize>>(), constants);
 }

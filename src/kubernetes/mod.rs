@@ -16,5 +16,3 @@ pub mod protection;
 pub mod provisioner;
 
 pub use context::{Context, ContextOptions, Intent, Verb};
-#[cfg(test)]
-pub use {api::CONCURRENT_REQUESTS, api::EventReason, runtime::WORKERS_PER_LANE};
