@@ -66,6 +66,8 @@ each_option_adds_only_its_own_rights() {
   prints "$(lines 'a get secrets '{one,three} 'b get secrets two')" added_rights --set 'secrets={a/one,b/two,a/three}'
   prints '' added_rights --set 'secrets={}'
   prints 'ceph get configmaps config' added_rights --set csiConfigMap=ceph/config
+  prints "$(lines 'rook get configmaps rook-ceph-csi-'{config,mapping-config})" \
+    added_rights --set csiConfigMap=rook/rook-ceph-csi-config
   prints "$(lines '* '{create,delete}' persistentvolumes *' '* list endpoints ceph.com-rbd' \
     '* patch persistentvolumeclaims *')" added_rights --set provisioner=ceph.com/rbd
   prints '' rights --set watchClaims=false
