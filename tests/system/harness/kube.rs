@@ -1,10 +1,10 @@
 use std::sync::LazyLock;
 
 use kube::config::Kubeconfig;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::block_on;
 use super::lab::Lab;
+use super::{block_on, unique};
 
 /// A control plane. Paths without a leading slash are under `/api/v1/`.
 pub struct Kube {
@@ -60,6 +60,14 @@ impl Kube {
         )
         .unwrap();
         path
+    }
+
+    /// Gives `user` these rules of a ClusterRole.
+    pub fn grant(&self, user: &str, rules: Value) {
+        let (api, role) = ("/apis/rbac.authorization.k8s.io/v1", unique());
+        self.create(&format!("{api}/clusterroles"), json!({"metadata": {"name": role}, "rules": rules}));
+        let binding = json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": user}]});
+        self.create(&format!("{api}/clusterrolebindings"), binding);
     }
 
     /// What `user` has asked of a private API server, like `patch persistentvolumeclaims/status a`.

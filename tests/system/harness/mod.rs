@@ -1,10 +1,12 @@
 //! Starts labs and sidecars, and waits for things.
 
 mod ceph;
+mod gateway;
 mod kube;
 mod lab;
 mod outsider;
 mod process;
+mod proxy;
 mod scene;
 mod sidecar;
 
@@ -12,10 +14,12 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use ceph::{Ceph, Writer};
+pub use gateway::{Gateway, Treatment, parameter};
 pub use kube::Kube;
 pub use lab::{closed_port, scratch};
 pub use outsider::{Entry, Outsider, Records};
 pub use process::{Owned, Run, signal};
+pub use proxy::Proxy;
 pub use scene::{Scene, claim_json};
 pub use serde_json::{Value, json};
 pub use sidecar::{Failure, SIDECAR, Sidecar, raw_call, reference, shim, shim_folder};
@@ -27,9 +31,9 @@ pub const WRONG_KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==";
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
-        LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
     RUNTIME.block_on(future)
 }
 

@@ -42,12 +42,6 @@ fn then_the_volumes_secret_and_last_the_servers_key_for_its_own_cluster_only() {
 fn a_forbidden_missing_or_wrong_secret_is_named_and_mending_it_is_enough() {
     let scene = Scene::new(Kube::shared());
     let (kube, id, name) = (scene.kube, &scene.id, scene.volume());
-    let grant = |role: String, rules: Value| {
-        let api = "/apis/rbac.authorization.k8s.io/v1";
-        kube.create(&format!("{api}/clusterroles"), json!({"metadata": {"name": role}, "rules": rules}));
-        let binding = json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": id}]});
-        kube.create(&format!("{api}/clusterrolebindings"), binding);
-    };
     let resources = [
         "persistentvolumes",
         "persistentvolumeclaims",
@@ -55,7 +49,7 @@ fn a_forbidden_missing_or_wrong_secret_is_named_and_mending_it_is_enough() {
         "storageclasses",
         "events",
     ];
-    grant(id.clone(), json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]));
+    kube.grant(id, json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]));
     let _watcher = Sidecar::launch(&format!(
         "--watch-claims --storage-class {id} --kubeconfig {}",
         kube.config_as(id, "system:authenticated")
@@ -67,8 +61,8 @@ fn a_forbidden_missing_or_wrong_secret_is_named_and_mending_it_is_enough() {
     kube.delete(&scene.path(&format!("secrets/{id}")));
     scene.request(&name, "2Gi");
     says("forbidden");
-    grant(
-        format!("{id}-secret"),
+    kube.grant(
+        id,
         json!([{"apiGroups": [""], "resources": ["secrets"], "resourceNames": [id], "verbs": ["get"]}]),
     );
     says("does not exist");
@@ -99,4 +93,21 @@ fn retired_monitors_are_mapped_only_to_the_cluster_with_the_given_fsid() {
     }
     let _watcher = scene.watcher(&map(scene.ceph.run("ceph fsid").trim()));
     scene.await_grown(&name, "2Gi", 2 * GIB);
+}
+
+#[test]
+fn a_key_in_the_place_of_a_users_name_reaches_no_log_or_event() {
+    let csi = super::static_csi::Csi::new(Kube::shared());
+    let (scene, key) = (&csi.0, &csi.0.ceph.key);
+    scene.secret("csi", json!({"userID": format!("kube:{key}"), "userKey": key}));
+    scene.class(|class| class["parameters"]["adminId"] = format!("kube:{key}").into());
+    let sidecar = scene.watcher(&format!("{} --log-level trace", csi.flag()));
+    for name in [csi.volume(|_, _| {}), scene.volume()] {
+        scene.request(&name, "2Gi");
+        let event = scene.await_event(&name, "VolumeResizeFailed", "");
+        for text in [scene.events_from("rbd-sidecar", &name).concat(), sidecar.log()] {
+            assert!(!text.contains(&key[16..36]), "{text}");
+        }
+        assert_has(event, "contains a key");
+    }
 }

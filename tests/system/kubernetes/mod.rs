@@ -1,11 +1,16 @@
 //! The controllers and the commands that work on a Kubernetes cluster.
 
+mod api_faults;
 mod audit;
 mod credentials;
+mod csi_config;
 mod expander;
+mod fresh_deletes;
 mod leader;
 mod migrate;
+mod odd_objects;
 mod other_versions;
+mod protection;
 mod provisioner;
 mod refusals;
 mod static_csi;

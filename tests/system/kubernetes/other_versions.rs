@@ -1,4 +1,4 @@
-//! The oldest and the newest Kubernetes. `./dev test --all` runs these.
+//! The oldest and the newest Kubernetes. Only `./dev test --all` runs 1.17 and 1.20.
 
 use super::{expander, provisioner, static_csi};
 use crate::harness::*;
@@ -50,6 +50,12 @@ fn kubernetes_1_34() {
     scene.await_grown(&mistyped, "200Gi", 200 * GIB);
     assert_eq!(csi.recovery_fields(&mistyped), json!(["NodeResizePending", "200Gi"]));
     scene.assert_untouched(&in_tree);
+
+    let scene = Scene::new(&kube);
+    let (_provisioner, (claim, image)) =
+        (scene.sidecar(provisioner::FLAG), provisioner::order(&scene, |_| {}));
+    scene.await_event(&claim, "ProvisioningFailed", "1.34 could not mount");
+    assert!(!scene.ceph.exists(&image) && !provisioner::has_our_finalizer(&scene, &claim));
 }
 
 #[test]

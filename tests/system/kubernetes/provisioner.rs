@@ -2,10 +2,10 @@
 
 use crate::harness::*;
 
-const FLAG: &str = "--provisioner ceph.com/rbd";
+pub const FLAG: &str = "--provisioner ceph.com/rbd";
 
 /// Returns the claim's name, and the image that it would get.
-fn order(scene: &Scene, edit: impl FnOnce(&mut Value)) -> (String, String) {
+pub fn order(scene: &Scene, edit: impl FnOnce(&mut Value)) -> (String, String) {
     let name = unique();
     let mut claim = claim_json(&name, &scene.id, "1G");
     edit(&mut claim);
@@ -14,7 +14,7 @@ fn order(scene: &Scene, edit: impl FnOnce(&mut Value)) -> (String, String) {
 }
 
 /// A volume that the old provisioner made.
-fn inherited(scene: &Scene, edit: impl FnOnce(&mut Value)) -> String {
+pub fn inherited(scene: &Scene, edit: impl FnOnce(&mut Value)) -> String {
     scene.volume_with(|volume, _| {
         volume["metadata"]["annotations"] = json!({"pv.kubernetes.io/provisioned-by": "ceph.com/rbd", "rbdProvisionerIdentity": "a-random-one"});
         volume["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into();
@@ -22,7 +22,7 @@ fn inherited(scene: &Scene, edit: impl FnOnce(&mut Value)) -> String {
     })
 }
 
-fn has_our_finalizer(scene: &Scene, claim: &str) -> bool {
+pub fn has_our_finalizer(scene: &Scene, claim: &str) -> bool {
     scene.claim(claim)["metadata"].to_string().contains("\"rbd-sidecar/provisioning")
 }
 
