@@ -3,10 +3,12 @@
 
 mod chart;
 mod claims;
+mod deletes;
 mod floor;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/system/harness/mod.rs"]
 mod harness;
+mod memory;
 mod migration;
 mod operations;
 mod report;
@@ -41,6 +43,8 @@ enum Part {
     Claims,
     Scale,
     Migration,
+    Memory,
+    Deletes,
 }
 
 fn main() {
@@ -56,6 +60,8 @@ fn main() {
             Part::Claims => claims::measure(&ceph, &mut report),
             Part::Migration => migration::measure(&ceph, &mut report),
             Part::Scale => scale::measure(&ceph, &mut report),
+            Part::Memory => memory::measure(&ceph, &mut report),
+            Part::Deletes => deletes::measure(&ceph, &mut report),
         }
     }
     print!("{}", report.tables());
