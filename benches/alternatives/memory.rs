@@ -17,8 +17,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     let pattern = volumes::make(&scene, &mut floor, 1, 1).names().remove(0);
     for (count, by) in [(25_000, "25,000 volumes"), (50_000, "50,000 volumes"), (100_000, "100,000 volumes")]
     {
-        let version = kube.get("persistentvolumes")["metadata"]["resourceVersion"].take();
-        let copies = Copies { count, volume: scene.pv(&pattern), claim: scene.claim(&pattern), version };
+        let copies = Copies::new(&scene, &pattern, count);
         let gateway = Gateway::to(&kube, move |uri| {
             copies.page(uri).map(Response::new).map_or(Treatment::Pass, Treatment::Answer)
         });
@@ -36,53 +35,46 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
 /// Bound volumes and their claims, which exist only in the answers to lists.
 struct Copies {
     count: usize,
-    volume: Value,
-    claim: Value,
+    /// The JSON of each, with `$N`, `$TENANT` and `$UID` in the places where the copies differ.
+    volume: String,
+    claim: String,
     /// From which the real API server's watch takes over.
     version: Value,
 }
 
 impl Copies {
+    fn new(scene: &Scene, pattern: &str, count: usize) -> Self {
+        let (mut volume, mut claim) = (scene.pv(pattern), scene.claim(pattern));
+        for (field, value) in
+            [("namespace", "tenant-$TENANT"), ("name", "data-postgresql-$N"), ("uid", "$UID")]
+        {
+            (claim["metadata"][field], volume["spec"]["claimRef"][field]) = (value.into(), value.into());
+        }
+        (volume["metadata"]["name"], claim["spec"]["volumeName"]) = ("pvc-$UID".into(), "pvc-$UID".into());
+        (volume["metadata"]["uid"], volume["status"]["phase"]) = ("$UID".into(), "Bound".into());
+        volume["spec"]["rbd"]["image"] = "kubernetes-dynamic-pvc-$UID".into();
+        volume["spec"]["rbd"]["secretRef"] = json!({"name": "ceph"});
+        let version = scene.kube.get("persistentvolumes?limit=1")["metadata"]["resourceVersion"].take();
+        Self { count, volume: volume.to_string(), claim: claim.to_string(), version }
+    }
+
+    /// `None` for any other request.
     fn page(&self, uri: &Uri) -> Option<String> {
-        let copy = match uri.path() {
-            "/api/v1/persistentvolumes" => Self::volume,
-            "/api/v1/persistentvolumeclaims" => Self::claim,
+        let pattern = match (uri.path(), parameter(uri, "watch")) {
+            ("/api/v1/persistentvolumes", None) => &self.volume,
+            ("/api/v1/persistentvolumeclaims", None) => &self.claim,
             _ => return None,
         };
-        let limit: usize =
-            parameter(uri, "limit").filter(|_| parameter(uri, "watch").is_none())?.parse().unwrap();
-        let first = parameter(uri, "continue").map_or(0, |token| token.parse().unwrap());
-        let end = self.count.min(first + limit);
+        let number = |name| parameter(uri, name).map(|text| text.parse::<usize>().unwrap());
+        let first = number("continue").unwrap_or(0);
+        let end = self.count.min(first + number("limit")?);
+        let copy = |n: usize| {
+            let (uid, tenant) = (Uuid::from_u128(n as u128).to_string(), (n % NAMESPACES).to_string());
+            pattern.replace("$UID", &uid).replace("$TENANT", &tenant).replace("$N", &n.to_string())
+        };
+        let items = Vec::from_iter((first..end).map(copy)).join(",");
         let metadata =
             json!({"resourceVersion": self.version, "continue": (end < self.count).then(|| end.to_string())});
-        Some(
-            json!({"metadata": metadata, "items": (first..end).map(|n| copy(self, n)).collect::<Value>()})
-                .to_string(),
-        )
+        Some(format!(r#"{{"metadata": {metadata}, "items": [{items}]}}"#))
     }
-
-    fn volume(&self, n: usize) -> Value {
-        let (mut volume, claim) = (self.volume.clone(), claim_reference(n));
-        (volume["metadata"]["name"], volume["metadata"]["uid"]) =
-            (volume_name(n).into(), json!(Uuid::new_v4()));
-        volume["spec"]["rbd"]["image"] = format!("kubernetes-dynamic-{}", volume_name(n)).into();
-        volume["spec"]["rbd"]["secretRef"] = json!({"name": "ceph", "namespace": claim["namespace"]});
-        (volume["spec"]["claimRef"], volume["status"]["phase"]) = (claim, "Bound".into());
-        volume
-    }
-
-    fn claim(&self, n: usize) -> Value {
-        let mut claim = self.claim.clone();
-        claim["metadata"].as_object_mut().unwrap().append(claim_reference(n).as_object_mut().unwrap());
-        claim["spec"]["volumeName"] = volume_name(n).into();
-        claim
-    }
-}
-
-fn claim_reference(n: usize) -> Value {
-    json!({"namespace": format!("tenant-{}", n % NAMESPACES), "name": format!("data-postgresql-{n}"), "uid": Uuid::from_u128(n as u128)})
-}
-
-fn volume_name(n: usize) -> String {
-    format!("pvc-{}", Uuid::from_u128(n as u128))
 }
