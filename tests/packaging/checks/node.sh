@@ -1,12 +1,6 @@
 # shellcheck shell=bash
 # The life of one mounted claim on the node. Each check builds on the one before.
 
-the_node_boots() {
-  boot_node
-  eventually prints True field '.status.conditions[?(@.type=="Ready")].status' "node/$NODE"
-  say "    $(grep '^node:' "$LAB_STATE/run/console.log")"
-}
-
 kubelet_runs_the_patched_pod() {
   run_manager shim . "$SHIM_PATCH"
   eventually curl -fsS --noproxy '*' "http://$NODE:9928/readyz"

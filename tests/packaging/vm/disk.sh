@@ -2,7 +2,7 @@
 # The node's kernel and root file system. They hold nothing of ours, so they are made once.
 
 NODE_PACKAGES=linux-image-amd64,kmod,udev,mount,iproute2,iptables,procps,containerd,runc
-NODE_PACKAGES+=,containernetworking-plugins,ceph-common,e2fsprogs,busybox-static
+NODE_PACKAGES+=,containernetworking-plugins,ceph-common,e2fsprogs,xfsprogs,busybox-static
 NODE_DISK=$LAB_TOOLS/node-$(cksum <"${BASH_SOURCE[0]}" | cut -d ' ' -f 1)
 
 need_node_disk() {

@@ -3,12 +3,31 @@
 
 export NODE=192.0.2.2
 
+need_node() { # KUBERNETES_PROGRAM...
+  [[ $(uname -m) == x86_64 ]] || die "the node needs an x86-64 machine"
+  become_root
+  need_packages buildah qemu-system-x86 iproute2 jq curl
+  need_ceph
+  need_kubernetes "$DEFAULT_KUBERNETES" kubelet "$@"
+  need_node_disk
+}
+
 connect_lab() {
   export LAB_ADDR=192.0.2.1
   ip link set lo up
   ip tuntap add tap0 mode tap
   ip address add "$LAB_ADDR/24" dev tap0
   ip link set tap0 up
+}
+
+# Opens a lab with Ceph, and the folder that the node sees as /share.
+open_node_lab() { # IMAGE_FOLDER
+  connect_lab
+  open_lab
+  SHARE=$LAB_STATE/share
+  mkdir "$SHARE"
+  cp -r "$1" "$SHARE/images"
+  "$LAB" ceph-up
 }
 
 # The files that kubeadm would have left on a control plane node.
@@ -30,4 +49,12 @@ boot_node() {
     -nic tap,ifname=tap0,script=no,downscript=no,model=virtio-net-pci \
     -virtfs "local,path=$SHARE,mount_tag=share,security_model=passthrough"
   ln -s "$SHARE/kubelet.log" "$LAB_STATE/run/"
+}
+
+node_readiness() { field '.status.conditions[?(@.type=="Ready")].status' "node/$NODE"; }
+
+the_node_boots() {
+  boot_node
+  eventually prints True node_readiness
+  say "    $(grep '^node:' "$LAB_STATE/run/console.log")"
 }
