@@ -160,7 +160,7 @@ END
     create_copy "${claim%%-*}-cloned" "{\"kind\": \"PersistentVolumeClaim\", \"name\": \"$claim\"}"
   done
   for copy in restored cloned; do
-    quietly kubectl create -f - <<<"{apiVersion: v1, kind: Pod, metadata: {name: $copy}, spec: $(idle_pod "$copy" ext4 xfs block)}"
+    create_object Pod "$copy" "$(idle_pod "$copy" ext4 xfs block)"
     eventually pod_of "ext4-$copy"
     for claim in "${ONE_OF_EACH_KIND[@]}"; do holds_data "${claim%%-*}-$copy" "$claim" "${records[$claim]}"; done
   done

@@ -39,9 +39,10 @@ claim_spec() { # KIND GIBIBYTES
     volumeMode: (if $kind == "block" then "Block" else "Filesystem" end), resources: {requests: {storage: $size}}}'
 }
 
-# The spec of a pod that has the claims KIND-WRITER and does nothing.
+# The spec of a pod that has the claims KIND-WRITER and does nothing. A network of its own would only cost time.
 idle_pod() { # WRITER KIND...
   jq -nc --arg writer "$1" '$ARGS.positional as $kinds | {
+    hostNetwork: true,
     automountServiceAccountToken: false,
     terminationGracePeriodSeconds: 1,
     volumes: [$kinds[] | {name: ., persistentVolumeClaim: {claimName: "\(.)-\($writer)"}}],
@@ -98,9 +99,11 @@ spec:
 END
 }
 
-create_claim() { # NAME SPEC
-  quietly kubectl create -f - <<<"{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: $1}, spec: $2}"
+create_object() { # KIND NAME SPEC
+  lines 'apiVersion: v1' "kind: $1" "metadata: {name: $2}" "spec: $3" | quietly kubectl create -f -
 }
+
+create_claim() { create_object PersistentVolumeClaim "$@"; } # NAME SPEC
 
 # Fails unless exactly one pod has the claim, and it is Ready.
 pod_of() { # CLAIM
