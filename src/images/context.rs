@@ -29,6 +29,8 @@ pub struct History {
     /// The image as it was before this call first wrote to it. A write that timed out may have
     /// landed, and the retry must report it as this call's work.
     pub before_write: OnceLock<ImageInfo>,
+    /// The seconds in the trash that an earlier delete of the image has promised.
+    pub promised_period: OnceLock<u64>,
 }
 
 /// Names can pass to other clusters, pools and images. These cannot.

@@ -7,6 +7,7 @@ use super::sidecar::{TIMEOUT, connect};
 use super::target::Targets;
 use super::{cluster, layout, output};
 use crate::client::{self, with_timeout};
+use crate::model::Error;
 use crate::v1;
 
 /// A large image takes long to remove. A sidecar that goes silent is noticed much sooner.
@@ -55,6 +56,7 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             Ok(String::new())
         }
         Command::Rm { image, .. } => {
+            configuration.conf.get("rbd_move_to_trash_on_remove", refuse_own_trash)?;
             let request =
                 v1::DeleteImageRequest { image: reference(image).await?, cluster, ..Default::default() };
             connect().await?.delete_image(with_timeout(request, REMOVE_TIMEOUT)).await?;
@@ -70,4 +72,12 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             ))
         }
     }
+}
+
+/// `rbd` would keep the image for good, and the sidecar may remove it at once.
+fn refuse_own_trash(setting: &str) -> Result<(), Error> {
+    if ["false", "0"].contains(&setting.to_lowercase().as_str()) {
+        return Ok(());
+    }
+    Err(Error::invalid("rbd-shim cannot honour this; remove it, and give the sidecar a --trash-period"))
 }

@@ -164,6 +164,45 @@ fn a_delete_after_an_interrupted_move_gets_its_own_period() {
 }
 
 #[test]
+fn a_repeated_delete_keeps_the_period_of_an_earlier_image_of_that_name() {
+    let subject = Subject::new("");
+    let sidecar = Sidecar::start(subject.ceph, "");
+    sidecar.cli(format!("delete {} --trash-period 7d", subject.image)).ok();
+    subject.rewind(MOVING, false, false);
+    sidecar.cli(format!("create {} --size 1Mi", subject.image)).ok();
+    for outcome in ["removed", "trashed"] {
+        assert_eq!(sidecar.cli(format!("delete {} -o json", subject.image)).json()["outcome"], outcome);
+    }
+    sidecar.cli(format!("restore {}", subject.image)).ok();
+    subject.assert_in_pool();
+}
+
+#[test]
+fn a_name_that_an_interrupted_rename_has_left_destroys_nothing() {
+    let subject = Subject::new("");
+    let length = u32::try_from(subject.id.len()).unwrap().to_le_bytes();
+    subject.write("put rbd_id.stray -", &[&length, subject.id.as_bytes()].concat());
+    let sidecar = Sidecar::start(subject.ceph, "");
+    for command in ["delete @", "delete @ --trash-period 1h", "resize @ -s 1Mi --allow-shrink"] {
+        sidecar.cli(command.replace('@', &format!("{}/stray", subject.pool))).fails(5, "interrupted rename");
+    }
+    subject.assert_in_pool();
+}
+
+#[test]
+fn an_image_that_another_client_trashes_after_the_checks_stays_there() {
+    let subject = Subject::new("");
+    let mut sidecar = Sidecar::start(subject.ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm");
+    let call = sidecar.background(format!("delete {}", subject.image));
+    sidecar.await_hold();
+    subject.ceph.run(format!("rbd trash mv {}", subject.image));
+    sidecar.release_hold();
+    call.join().unwrap().fails(3, "IMAGE_NOT_FOUND");
+    sidecar.cli(format!("restore {}", subject.image)).ok();
+    subject.assert_in_pool();
+}
+
+#[test]
 fn an_interrupted_move_is_never_purged_and_can_be_restored() {
     // A move that times out in the middle leaves its entry in the normal state.
     for (state, is_listed, opens) in [(NORMAL, true, true), (MOVING, true, false), (MOVING, false, false)] {

@@ -31,6 +31,26 @@ pub fn check_expected_id(id: &str, expected_id: Option<&ImageId>) -> JobResult<(
     Err(Error::new(Reason::ImageIdMismatch, message).with("id", id).into())
 }
 
+/// librbd destroys by name, and a guard is asked about the name. So it must still be this image's, and its only one.
+pub fn check_own_name(context: &JobContext, name: &str, id: &str) -> JobResult<()> {
+    if let Some(listed) = context.io.listed_id(name)? {
+        return context.pin(&listed);
+    }
+    // Format 1 has no ids.
+    if id.is_empty() {
+        return Ok(());
+    }
+    if let Some(other) = context.io.listed_name(id)? {
+        let message = format!(
+            "this name is left over from an interrupted rename of the image {:?}; use that name, and drop this \
+             one by removing the object rbd_id.{name}",
+            String::from_utf8_lossy(&other)
+        );
+        return refuse(Reason::ImageIncomplete, message);
+    }
+    context.pin(&context.io.id_behind(name)?.ok_or(Errno::NOT_FOUND)?)
+}
+
 /// Applies `--allow-pool` to an image that does not open by name. Without a header it has no data pool.
 pub fn check_data_pool_of(context: &JobContext, id: &str) -> JobResult<()> {
     match Image::open_read_only_by_id(context.io, id) {

@@ -1,7 +1,10 @@
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::checks::{
-    check_data_pool_of, check_expected_id, check_lock_owner, check_removable, identify, name_obstacle,
+    check_data_pool_of, check_expected_id, check_lock_owner, check_own_name, check_removable, identify,
+    name_obstacle,
 };
 use super::trash_mark;
 use super::unfinished::{self, Found, Unfinished};
@@ -71,7 +74,8 @@ impl Delete {
 
     fn trash_seconds(&self, context: &JobContext) -> u64 {
         let period = self.trash_period.unwrap_or(context.settings.policy.trash_period);
-        period.as_secs().saturating_add((period.subsec_nanos() > 0).into())
+        let asked = period.as_secs().saturating_add((period.subsec_nanos() > 0).into());
+        asked.max(context.history.promised_period.get().copied().unwrap_or(0))
     }
 
     /// The result of this call's own earlier write, if that took the image out of the pool. Whatever has
@@ -96,7 +100,7 @@ impl Delete {
     fn delete(&self, context: &JobContext, lease: &Lease) -> JobResult<Deleted> {
         let known_id = self.expected_id.as_ref().map(ImageId::as_str).or(context.pinned_id());
         let found = match unfinished::find(context, self.name())? {
-            Found::Nothing => unfinished::find_in_trash(context, self.name(), known_id)?,
+            Found::Nothing => self.find_in_trash(context, known_id)?,
             found => found,
         };
         match (found, context.history.before_write.get()) {
@@ -109,6 +113,16 @@ impl Delete {
             (Found::Nothing, Some(written)) => self.report(context, written),
             (Found::Nothing, None) => Err(Errno::NOT_FOUND.into()),
         }
+    }
+
+    fn find_in_trash<'a>(&self, context: &JobContext<'a>, known_id: Option<&str>) -> JobResult<Found<'a>> {
+        let found = unfinished::find_in_trash(context, self.name(), known_id)?;
+        // The name has been free, so this call may be meant for a later image that had it.
+        if let (Found::Unfinished { state: Unfinished::HalfMoved(entry), .. }, None) = (&found, known_id) {
+            let left = entry.expires.as_second() - Timestamp::now().as_second();
+            context.history.promised_period.get_or_init(|| left.try_into().unwrap_or(0));
+        }
+        Ok(found)
     }
 
     /// Moving to the trash checks none of this, and a removal does not say who is in its way.
@@ -131,7 +145,7 @@ impl Delete {
 
     fn delete_whole(&self, context: &JobContext, lease: &Lease, info: &ImageInfo) -> JobResult<Deleted> {
         self.approve(context, lease)?;
-        self.check_name_still_leads_to(context, &info.id)?;
+        check_own_name(context, self.name(), &info.id)?;
         // librbd would keep the entry of an interrupted move, whose period may be over.
         match context.io.trash_get(&info.id)? {
             Some(entry) if entry.source == TrashSource::Other => return Err(Errno::BUSY.into()),
@@ -195,16 +209,11 @@ impl Delete {
             }
             Unfinished::Damaged => {
                 self.approve(context, lease)?;
-                self.check_name_still_leads_to(context, id)?;
+                check_own_name(context, self.name(), id)?;
                 context.io.remove_image(self.name())?;
             }
         }
         Ok(Deleted::Removed { size: None })
-    }
-
-    /// librbd deletes by name, through the directory, and the guard may have taken seconds.
-    fn check_name_still_leads_to(&self, context: &JobContext, id: &str) -> JobResult<()> {
-        context.pin(context.io.listed_id(self.name())?.as_deref().unwrap_or(id))
     }
 
     /// Asks Ceph where the image went: with rbd_move_to_trash_on_remove, even a removal ends in the trash.

@@ -1,6 +1,6 @@
 use std::cmp::Ordering;
 
-use super::checks::{check_lock_owner, check_unused, identify};
+use super::checks::{check_lock_owner, check_own_name, check_unused, identify};
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
 use crate::images::context::JobContext;
@@ -90,6 +90,7 @@ impl Resize {
         lease.confirm()?;
         if wanted < current {
             // The guard may have taken seconds.
+            check_own_name(context, self.image.name.as_str(), &info.id)?;
             check_unused(context, &image)?;
         }
         context.history.before_write.get_or_init(|| info.clone());

@@ -181,6 +181,7 @@ fn part_of_another_cluster_is_refused() {
     for (file, text, line, cause) in [
         ("ceph.conf", "[global]\nfsid = @FSID@\n", "", "ceph.conf, line 2"),
         ("ceph.conf", "[global]\nmon dns srv name = other\n", "", "ceph.conf, line 2"),
+        ("ceph.conf", "[client]\nrbd move to trash on remove = true\n", "", "--trash-period"),
         ("ceph.conf", "[global]\nmon-host = @V1@\n", "", "ceph.conf, line 2"),
         ("ceph.conf", "[client]\nkey = @KEY@\n", "", "ceph.conf, line 2"),
         ("ceph.conf", "[global]\nmonmap = map\n", "-m @V1@ --key @KEY@", "line 2: monmap"),
