@@ -57,9 +57,10 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get]}
-  # Evict only pods that will come back.
-  - {apiGroups: [apps], resources: [statefulsets, replicasets, daemonsets], verbs: [get]}
-  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  # Evict only pods that will come back, and rename no image that a workload has as an inline volume.
+  - {apiGroups: [apps], resources: [statefulsets, replicasets, daemonsets, deployments], verbs: [get, list]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get, list]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -17,7 +17,7 @@ pub enum ApiErrorKind {
     Forbidden,
     /// The API server answered with any other error.
     Refused,
-    /// There was no answer, so a write may or may not have happened.
+    /// There was no answer, or the API server itself failed. So a write may or may not have happened.
     Unreachable,
     /// The answer is not of the expected form.
     Unreadable,
@@ -32,6 +32,7 @@ impl ApiError {
                     403 => ApiErrorKind::Forbidden,
                     404 => ApiErrorKind::NotFound,
                     409 => ApiErrorKind::Conflict,
+                    500.. => ApiErrorKind::Unreachable,
                     _ => ApiErrorKind::Refused,
                 };
                 (kind, status.message.clone())

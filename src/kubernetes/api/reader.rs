@@ -26,6 +26,13 @@ pub struct Selection {
     pub fields: Option<String>,
 }
 
+impl Selection {
+    /// `None` for all namespaces.
+    pub fn within(namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map(Into::into), ..Self::default() }
+    }
+}
+
 /// Every answer is the API server's present truth, never a cache's.
 #[derive(Clone)]
 pub struct Reader(pub Client);

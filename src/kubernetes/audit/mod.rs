@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 
 pub use self::report::{Kind, Report};
 use super::Context;
-use super::volumes::{Class, Location, Login, Route, Volume, VolumeError};
+use super::volumes::{AllWorkloads, Class, Location, Login, Route, Volume, VolumeError};
 use crate::images::{Inspect, List, Page};
 use crate::model::Pool;
 
@@ -31,7 +31,10 @@ pub async fn run(context: &Context, state_namespace: &str, progress: impl Fn(usi
         report.unchecked_for(Kind::UnfinishedMove, format!("namespace/{state_namespace}"), error);
         Vec::new()
     });
-    let mut in_use = workloads::check_all(context, &mut report).await;
+    let workloads = AllWorkloads::read(&context.reader, store.minor_version(), None).await;
+    workloads::check_all(store, &workloads, &mut report);
+    let mut in_use: HashSet<_> =
+        workloads.found.iter().flat_map(|named| named.workload.inline_images()).collect();
     in_use.extend(moving);
 
     let mut volumes = store.volumes.all();

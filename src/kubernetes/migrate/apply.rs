@@ -1,11 +1,11 @@
 //! Takes one step of a move. Each is one write, which names what it was decided on.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Migration;
 use super::draft::{CALLER, known_image};
-use super::forms::{POLICY, RETAIN, manifest};
+use super::forms::{POLICY, RETAIN, RETAINED_FOR_MOVE, manifest};
 use super::gates::OWN_FINALIZERS;
 use super::observe::{Look, driver_of};
 use super::plan::{Side, Step};
@@ -52,7 +52,7 @@ impl Migration<'_> {
                     self.run(route, job).await?;
                 }
             }
-            Step::Retain => patch_volume(json!({"spec": {POLICY: RETAIN}})).await?,
+            Step::Retain => patch_volume(set_policy(RETAIN, Some("true"))).await?,
             Step::Delete => {
                 if let Some(volume) = &look.volume {
                     writer.delete(volume).await?;
@@ -78,7 +78,10 @@ impl Migration<'_> {
             }
             Step::Create(side) => {
                 let mut volume = manifest(record, driver_of(record, side));
-                volume["spec"][POLICY] = RETAIN.into();
+                if volume["spec"][POLICY] != RETAIN {
+                    volume["spec"][POLICY] = RETAIN.into();
+                    volume["metadata"]["annotations"][RETAINED_FOR_MOVE] = "true".into();
+                }
                 writer.create::<PersistentVolume>(&record.volume, &volume).await?;
             }
             // The binder overwrites a Lost claim's capacity when it binds it, so this leaves no trace.
@@ -93,8 +96,7 @@ impl Migration<'_> {
             }
             Step::RestoreCapacity => set_capacity(record.pending_from).await?,
             Step::RestorePolicy(side) => {
-                patch_volume(json!({"spec": {POLICY: record.form(driver_of(record, side)).reclaim_policy}}))
-                    .await?;
+                patch_volume(set_policy(&record.form(driver_of(record, side)).reclaim_policy, None)).await?;
             }
             Step::Finish(side) => self.finish(record, side).await?,
             Step::Wait(_) | Step::GiveUp | Step::Stop => {}
@@ -132,13 +134,15 @@ impl Migration<'_> {
 
     pub(super) async fn publish(&self, record: &SavedMove, reason: EventReason, message: String) {
         let uid = record.replaced["spec"]["claimRef"]["uid"].as_str().and_then(|uid| uid.parse().ok());
-        if let Some((claim, uid)) =
-            record.claim().zip(uid).filter(|_| record.replaced["status"]["phase"] == "Bound")
-        {
+        if let Some((claim, uid)) = record.holder().zip(uid) {
             let subject = Subject::new::<PersistentVolumeClaim>(&claim.0, uid, format!("claim {claim}"));
             self.context.writer.publish(&subject, reason, message).await;
         }
     }
+}
+
+fn set_policy(policy: &str, mark: Option<&str>) -> Value {
+    json!({"metadata": {"annotations": {RETAINED_FOR_MOVE: mark}}, "spec": {POLICY: policy}})
 }
 
 /// Whether the same step, decided again, may well succeed.

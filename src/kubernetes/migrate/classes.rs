@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 
@@ -12,7 +13,7 @@ use super::report::{ClassEntry, State, Verdict};
 use super::select::Candidate;
 use super::{MigrateError, Migration};
 use crate::fault::hold_at;
-use crate::kubernetes::api::{ApiError, Stored, Whole, as_manifest, record_of};
+use crate::kubernetes::api::{ApiError, ApiErrorKind, Stored, Whole, as_manifest, record_of};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{Claim, Class, Driver, Login, Saved, SavedClass, VolumeError};
 use crate::model::Pool;
@@ -79,7 +80,10 @@ impl Migration<'_> {
         };
         let (record, old) = match (saved, &current) {
             (Some(saved), _) if is_replaced(saved) => (SavedClass { to, ..saved.clone() }, None),
-            (Some(saved), None) if !saved.is_finished => (SavedClass { to, ..saved.clone() }, None),
+            (Some(saved), None) if !saved.is_finished => {
+                self.check_destination()?;
+                (SavedClass { to, ..saved.clone() }, None)
+            }
             (_, Some(old)) => (self.draft_class(old, saved, remaining, verdict).await?, Some(old)),
             (_, None) => return Err(Reason::Failed.because("it has been deleted")),
         };
@@ -102,7 +106,15 @@ impl Migration<'_> {
             hold_at("class-deleted");
         }
         if old.is_some() || current.is_none() {
-            writer.create::<StorageClass>(name, form(&record, to)).await?;
+            // Until this works, no claim of the class is served.
+            (|| writer.create::<StorageClass>(name, form(&record, to)))
+                .retry(
+                    ExponentialBuilder::new()
+                        .without_max_times()
+                        .with_total_delay(Some(self.options.timeout)),
+                )
+                .when(|error| error.kind == ApiErrorKind::Unreachable)
+                .await?;
             hold_at("class-created");
         }
         verdict.notes.extend(self.classless_claims(form(&record, to)).await?);

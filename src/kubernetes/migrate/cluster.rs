@@ -87,8 +87,7 @@ impl<T: Record> SharedList<T> {
         if let Some((_, records)) = last.as_ref().filter(|(started, _)| *started > asked) {
             return Ok(records.clone());
         }
-        let (started, selection) =
-            (Instant::now(), Selection { namespace: namespace.map(Into::into), ..Selection::default() });
+        let (started, selection) = (Instant::now(), Selection::within(namespace));
         Ok(last.insert((started, reader.collect(&selection).await?.into())).1.clone())
     }
 }

@@ -106,11 +106,7 @@ impl Migration<'_> {
         object: &Value,
         saved: &SavedMove,
     ) -> Result<Draft, Obstacle> {
-        let minor_version = self.context.store.minor_version();
-        if minor_version >= WITHOUT_IN_TREE {
-            return Err(Reason::InTreeUnavailable
-                .because(format!("Kubernetes 1.{minor_version} cannot mount spec.rbd")));
-        }
+        self.check_destination()?;
         if !is_same_source(object, &saved.csi, Driver::Csi) {
             return Err(Reason::NameTaken.because("the PV is not the one that the saved move made"));
         }
@@ -148,6 +144,15 @@ impl Migration<'_> {
             .iter()
             .map(|child| format!("{child}, a snapshot or clone of it, stays with ceph-csi"));
         Ok(Draft { notes: notes.collect(), record, layout, examined })
+    }
+
+    pub(super) fn check_destination(&self) -> Result<(), Obstacle> {
+        let minor_version = self.context.store.minor_version();
+        if self.options.to == Driver::InTree && minor_version >= WITHOUT_IN_TREE {
+            return Err(Reason::InTreeUnavailable
+                .because(format!("Kubernetes 1.{minor_version} cannot mount spec.rbd")));
+        }
+        Ok(())
     }
 
     /// With the volume's own Secret, as kubelet would. A keyring on the nodes cannot be checked from here.

@@ -12,6 +12,8 @@ use crate::model::size::quantity;
 
 pub const RETAIN: &str = "Retain";
 pub const POLICY: &str = "persistentVolumeReclaimPolicy";
+/// On a PV for as long as its Retain is ours, and so to be taken back. A stored format.
+pub const RETAINED_FOR_MOVE: &str = "rbd-sidecar/retained-for-move";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const DELETION_SECRET_NAME: &str = "volume.kubernetes.io/provisioner-deletion-secret-name";
 const DELETION_SECRET_NAMESPACE: &str = "volume.kubernetes.io/provisioner-deletion-secret-namespace";
@@ -54,6 +56,7 @@ pub fn manifest(record: &SavedMove, driver: Driver) -> Value {
     let (mut manifest, form) = (as_manifest(&record.replaced), record.form(driver));
     let annotations = &mut manifest["metadata"]["annotations"];
     remove(annotations, &OF_THE_DRIVER);
+    remove(annotations, &[RETAINED_FOR_MOVE]);
     for (name, value) in &form.annotations {
         annotations[name] = value.clone();
     }
@@ -77,9 +80,20 @@ pub fn is_same_content(a: &Value, b: &Value) -> bool {
     let content = |object| {
         let mut manifest = as_manifest(object);
         remove(&mut manifest["spec"], &[POLICY]);
+        manifest["metadata"]["annotations"][RETAINED_FOR_MOVE] = Value::Null;
         manifest
     };
     content(a) == content(b)
+}
+
+/// Whether the record's two forms and its pending resize still fit the PV.
+pub fn has_same_spec(a: &Value, b: &Value) -> bool {
+    let parts = ["/accessModes", "/capacity", "/claimRef/uid"];
+    parts.iter().all(|part| a["spec"].pointer(part) == b["spec"].pointer(part))
+}
+
+pub fn is_retained_by_someone_else(object: &Value) -> bool {
+    object["spec"][POLICY] == RETAIN && object["metadata"]["annotations"][RETAINED_FOR_MOVE].is_null()
 }
 
 /// What ceph-csi needs to know of the image.

@@ -21,6 +21,7 @@ mod plan;
 mod plan_tests;
 mod pods;
 mod report;
+mod resume;
 mod schedule;
 mod select;
 mod survey;
@@ -39,7 +40,7 @@ pub use self::report::{MigrationReport, State, Verdict, VolumeEntry};
 pub use self::select::{Scope, Target};
 use super::Context;
 use super::api::ApiError;
-use super::volumes::{Driver, Saveable, Saved};
+use super::volumes::{AllWorkloads, Driver, Saveable, Saved};
 
 pub struct MigrateOptions {
     pub scope: Scope,
@@ -94,6 +95,8 @@ struct Migration<'a> {
     /// `None` for a move back.
     csi: Option<CsiClass>,
     is_driver_installed: OnceCell<bool>,
+    /// Read once, and only for `--rename`.
+    workloads: OnceCell<AllWorkloads>,
     cluster: Cluster,
     interrupted: CancellationToken,
     progress: Progress<'a>,
@@ -114,8 +117,10 @@ pub async fn run(
         }
         None => None,
     };
-    let (cluster, is_driver_installed) = (Cluster::new(context.reader.clone()), OnceCell::new());
-    let migration = Migration { context, options, csi, is_driver_installed, cluster, interrupted, progress };
+    let (cluster, is_driver_installed, workloads) =
+        (Cluster::new(context.reader.clone()), OnceCell::new(), OnceCell::new());
+    let migration =
+        Migration { context, options, csi, is_driver_installed, workloads, cluster, interrupted, progress };
     if !migration.options.apply {
         return migration.move_all().await;
     }

@@ -12,7 +12,7 @@ use super::plan::{ClaimState, ImageState, Side, Slot, Users};
 use super::pods::Pod;
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::api::{ApiError, NamespacedName, Stored, Whole};
-use crate::kubernetes::volumes::{Claim, Condition, Driver, SavedMove};
+use crate::kubernetes::volumes::{Claim, Condition, Driver, SavedMove, is_released};
 
 /// What Kubernetes has now, with the objects that a step may write to.
 pub struct Look {
@@ -39,7 +39,7 @@ pub fn driver_of(record: &SavedMove, side: Side) -> Driver {
 impl Migration<'_> {
     pub(super) async fn look(&self, record: &SavedMove, memory: Memory) -> Result<Look, ApiError> {
         let reader = &self.context.reader;
-        let holder = record.claim().filter(|_| record.replaced["status"]["phase"] == "Bound");
+        let holder = record.holder();
         let volume = reader.get::<Whole<PersistentVolume>>(&record.volume).await?;
         let object = volume.as_ref().map(|volume| &volume.json);
         let claim = match &holder {
@@ -50,6 +50,7 @@ impl Migration<'_> {
             record.replaced["spec"]["claimRef"]["uid"] == claim.uid.to_string() && !claim.is_deleting
         });
         let claim_state = match &claim {
+            _ if object.is_some_and(is_released) && !is_released(&record.replaced) => ClaimState::Gone,
             _ if holder.is_none() => ClaimState::None,
             None => ClaimState::Gone,
             Some(claim) => claim_state(record, claim, object),

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
+use uuid::Uuid;
 
 use super::observe::Memory;
 use super::obstacle::ObstacleReason as Reason;
-use super::plan::Slot;
 use super::report::{MigrationReport, State, VolumeEntry};
 use super::select::{Candidate, group_by_pods, split_ordinal};
 use super::survey::Survey;
 use super::swap::Swap;
 use super::{MigrateError, Migration};
 use crate::kubernetes::api::ApiError;
-use crate::kubernetes::volumes::{Driver, SavedMove};
+use crate::kubernetes::volumes::Driver;
 
-const IDLE_AT_ONCE: usize = 16;
+pub const IDLE_AT_ONCE: usize = 16;
 /// Pods can take hours to restart one by one, and another PV may meanwhile come to share an image.
 const STORE_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a disruption budget may take to notice that the previous pod is back.
@@ -25,7 +25,7 @@ const BUDGET_TIME: Duration = Duration::from_secs(60);
 
 /// What a run has done so far.
 #[derive(Default)]
-struct Tally {
+pub struct Tally {
     entries: BTreeMap<String, VolumeEntry>,
     total: usize,
     has_evicted: bool,
@@ -83,44 +83,6 @@ impl Migration<'_> {
         self.candidates().await
     }
 
-    async fn resume(&self, records: Vec<SavedMove>, tally: &mut Tally) -> Result<(), ApiError> {
-        if !self.options.apply {
-            self.add(tally, records.iter().map(|record| VolumeEntry::of(record, State::Unfinished)));
-            return Ok(());
-        }
-        let mut groups = Vec::new();
-        for group in group_by_pods(records.into_iter().map(|record| (record.clone(), record.pods))) {
-            // A move that had not yet deleted its PV is taken back, and then passes the gates anew.
-            let mut memory = Memory { is_saved: true, ..Memory::default() };
-            for record in &group {
-                let is_untouched = matches!(
-                    self.look(record, memory).await?.slot,
-                    Slot::Original { is_deleting: false, .. }
-                );
-                memory.is_superseded |= is_untouched || record.to != self.options.to;
-            }
-            let swap = |record: SavedMove| {
-                Swap::new(record.clone(), VolumeEntry::of(&record, State::Unfinished), memory)
-            };
-            groups.push(Vec::from_iter(group.into_iter().map(swap)));
-        }
-        // Only one group can have had pods, so these need not wait for each other.
-        let finish = |mut group: Vec<Swap>| async move {
-            self.swap(&mut group).await;
-            group
-        };
-        for mut group in
-            stream::iter(groups).map(finish).buffer_unordered(IDLE_AT_ONCE).collect::<Vec<_>>().await
-        {
-            group.retain(|swap| match swap.entry.verdict.state {
-                State::Moved => swap.record.to == self.options.to,
-                _ => !swap.entry.verdict.obstacles.is_empty(),
-            });
-            self.add_swapped(tally, group);
-        }
-        Ok(())
-    }
-
     async fn move_waiting(&self, mut waiting: Vec<&Candidate>, tally: &mut Tally) -> Result<(), ApiError> {
         let namespaces: BTreeSet<_> =
             waiting.iter().filter_map(|found| Some(found.claim.as_ref()?.namespace())).collect();
@@ -147,13 +109,11 @@ impl Migration<'_> {
         while let Some(moved) = moves.next().await {
             match moved {
                 Ok(entry) => self.add(tally, [entry]),
-                Err(found) => late.push(vec![found]),
+                Err(found_with_pods) => late.push(found_with_pods),
             }
         }
         let mut refreshed = Instant::now();
-        for group in
-            group_by_pods(in_use.into_iter().map(|found| (found, pods(found)))).into_iter().chain(late)
-        {
+        for group in group_by_pods(in_use.into_iter().map(|found| (found, pods(found))).chain(late)) {
             if refreshed.elapsed() > STORE_LIFETIME {
                 self.context.refresh().await?;
                 refreshed = Instant::now();
@@ -163,13 +123,16 @@ impl Migration<'_> {
         Ok(())
     }
 
-    async fn move_if_idle<'c>(&self, candidate: &'c Candidate) -> Result<VolumeEntry, &'c Candidate> {
+    async fn move_if_idle<'c>(
+        &self,
+        candidate: &'c Candidate,
+    ) -> Result<VolumeEntry, (&'c Candidate, Vec<Uuid>)> {
         if self.interrupted.is_cancelled() {
             return Ok(not_tried(candidate, "the run was interrupted"));
         }
         let Survey { entry, record } = self.survey(candidate).await;
         match record.filter(|_| self.options.apply) {
-            Some(record) if !record.pods.is_empty() => Err(candidate),
+            Some(record) if !record.pods.is_empty() => Err((candidate, record.pods)),
             Some(record) => {
                 let mut group = [Swap::new(record, entry, Memory::default())];
                 self.swap(&mut group).await;
@@ -203,18 +166,31 @@ impl Migration<'_> {
             }
             sleep(Duration::from_secs(1)).await;
         };
+        // The pod would restart twice, or not come back at all. A claim of its own is made anew for it.
+        let holds_back = |entry: &&VolumeEntry| {
+            let obstacles = &entry.verdict.obstacles;
+            !obstacles.is_empty()
+                && obstacles.iter().all(|obstacle| obstacle.reason != Reason::EphemeralClaim)
+        };
+        let left =
+            surveys.iter().map(|survey| &survey.entry).find(holds_back).map(|entry| entry.volume.clone());
         let mut swaps = Vec::new();
-        for Survey { entry, record } in surveys {
-            match record {
-                Some(record) => swaps.push(Swap::new(record, entry, Memory::default())),
-                None => self.add(tally, [entry]),
+        for Survey { mut entry, record } in surveys {
+            match (record, &left) {
+                (Some(record), None) => swaps.push(Swap::new(record, entry, Memory::default())),
+                (Some(_), Some(other)) => {
+                    let why = Reason::Stopped.because(format!("volume {other} of the same pod cannot move"));
+                    (entry.verdict.state, entry.verdict.obstacles) = (State::Left, vec![why]);
+                    self.add(tally, [entry]);
+                }
+                (None, _) => self.add(tally, [entry]),
             }
         }
         self.swap(&mut swaps).await;
         self.add_swapped(tally, swaps);
     }
 
-    fn add_swapped(&self, tally: &mut Tally, swaps: Vec<Swap>) {
+    pub(super) fn add_swapped(&self, tally: &mut Tally, swaps: Vec<Swap>) {
         for swap in &swaps {
             let state = swap.entry.verdict.state;
             tally.has_evicted |= swap.memory.has_evicted;
@@ -227,7 +203,7 @@ impl Migration<'_> {
         self.add(tally, swaps.into_iter().map(|swap| swap.entry));
     }
 
-    fn add(&self, tally: &mut Tally, entries: impl IntoIterator<Item = VolumeEntry>) {
+    pub(super) fn add(&self, tally: &mut Tally, entries: impl IntoIterator<Item = VolumeEntry>) {
         tally.entries.extend(entries.into_iter().map(|entry| (entry.volume.clone(), entry)));
         (self.progress)(tally.entries.len(), tally.total);
     }

@@ -14,7 +14,7 @@ use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::report::{State, VolumeEntry};
 use super::select::Candidate;
 use crate::kubernetes::api::{ApiError, ApiErrorKind, Rehearsal, Whole, record_of};
-use crate::kubernetes::volumes::{Claim, Driver, SavedMove, Volume};
+use crate::kubernetes::volumes::{AllWorkloads, Claim, Driver, SavedMove, Volume};
 
 pub struct Survey {
     pub entry: VolumeEntry,
@@ -64,6 +64,7 @@ impl Migration<'_> {
         };
         obstacles.extend(facts.image(&layout, &examined));
         obstacles.extend(self.check_sharing(&volume, &record).await?);
+        obstacles.extend(self.check_inline_users(&volume, &record).await);
         let capacity = claim.map(|claim| claim.progress.capacity);
         record.pending_from =
             capacity.filter(|&capacity| volume.needs_node() && (1..volume.capacity).contains(&capacity));
@@ -141,6 +142,20 @@ impl Migration<'_> {
         Ok(namesake.map(|other| {
             Reason::HandleTaken.because(format!("{} has an image of the same name", other.subject()))
         }))
+    }
+
+    /// A workload that names the image itself would no longer find it after a rename.
+    async fn check_inline_users(&self, volume: &Volume, record: &SavedMove) -> Option<Obstacle> {
+        if record.in_tree.image_name == record.csi.image_name || record.to == Driver::InTree {
+            return None;
+        }
+        let read = || AllWorkloads::read(&self.context.reader, self.context.store.minor_version(), None);
+        let (AllWorkloads { found, missed }, path) =
+            (self.workloads.get_or_init(read).await, volume.image_path());
+        let user = found.iter().find(|named| named.workload.inline_images().any(|image| image == path));
+        let user = user
+            .map(|user| Reason::ImageShared.because(format!("{} has it as an inline volume", user.object())));
+        user.or(missed.first().map(|(_, why)| Reason::Failed.because(why)))
     }
 
     /// Has the API server judge the evictions, the new PV and the way back, without doing any of it.

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Migration;
 use super::apply::is_passing;
-use super::forms::RETAIN;
+use super::forms::{RETAIN, has_same_spec, is_retained_by_someone_else};
 use super::observe::{Look, Memory, driver_of, image_state};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::plan::{Awaited, ClaimState, Course, ImageState, Observed, Side, Slot, Step, next_step};
@@ -67,8 +67,35 @@ impl Swap {
         }
     }
 
+    pub fn keep_retained(&mut self) {
+        for form in [&mut self.record.in_tree, &mut self.record.csi] {
+            form.reclaim_policy = RETAIN.into();
+        }
+        self.entry.describe(&self.record);
+        self.memory.is_saved = false;
+    }
+
+    /// Takes in what others have done to the PV since the record was drafted.
+    fn follow(&mut self, look: &mut Look) {
+        let (side, volume) = match (look.slot, &look.volume) {
+            (Slot::Original { .. }, Some(volume)) => (Side::Old, &volume.json),
+            (Slot::Created { side, .. }, Some(volume)) => (side, &volume.json),
+            _ => return,
+        };
+        let policy = &self.record.form(driver_of(&self.record, side)).reclaim_policy;
+        if policy != RETAIN && is_retained_by_someone_else(volume) {
+            self.keep_retained();
+        }
+        if let Slot::Original { is_saved, is_deleting, .. } = &mut look.slot {
+            *is_saved &= self.memory.is_saved;
+            if !*is_deleting && !self.gives_up && !has_same_spec(volume, &self.record.replaced) {
+                self.fail(Reason::Stopped.because("the PV was changed after it had passed the gates"));
+            }
+        }
+    }
+
     /// Turns back if that is still possible, and otherwise leaves the move for the next run.
-    fn fail(&mut self, obstacle: Obstacle) {
+    pub fn fail(&mut self, obstacle: Obstacle) {
         self.entry.verdict.obstacles.push(obstacle);
         if self.gives_up || self.is_committed {
             self.end(State::Unfinished);
@@ -133,7 +160,7 @@ impl Migration<'_> {
     }
 
     async fn observe(&self, swap: &mut Swap) -> Option<Look> {
-        let look = match self.look(&swap.record, swap.memory).await.map_err(VolumeError::from) {
+        let mut look = match self.look(&swap.record, swap.memory).await.map_err(VolumeError::from) {
             Ok(look) => look,
             Err(error) if is_passing(&error) => {
                 swap.last_error = Some(error.to_string());
@@ -144,6 +171,7 @@ impl Migration<'_> {
                 return None;
             }
         };
+        swap.follow(&mut look);
         swap.is_committed |= matches!(look.slot, Slot::Created { side: Side::New, .. });
         if matches!(look.slot, Slot::Vacant(_)) {
             swap.image = None;

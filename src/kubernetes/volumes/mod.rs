@@ -1,5 +1,6 @@
 //! What the features know of volumes: their records, where their images are, and how they grow.
 
+mod all_workloads;
 mod claim;
 mod class;
 mod credentials;
@@ -21,6 +22,7 @@ mod table;
 mod volume;
 mod workload;
 
+pub use all_workloads::AllWorkloads;
 pub use claim::{
     Claim, Condition, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, Progress, ResizeStatus,
     Unprovisioned,
@@ -31,7 +33,7 @@ pub use error::VolumeError;
 pub use fields::AccessMode;
 pub use fresh::FreshReader;
 pub use locator::{Location, Locator, LocatorOptions, Route};
-pub use saved::{Driver, Form, Saveable, Saved, SavedClass, SavedImage, SavedMove};
+pub use saved::{Driver, Form, Saveable, Saved, SavedClass, SavedImage, SavedMove, is_released};
 pub use sharing::{Namesakes, Sharer, sharers};
 pub use store::Store;
 pub use volume::{PRE_RESIZE_CAPACITY, PROVISIONED_BY, Phase, Source, Volume};

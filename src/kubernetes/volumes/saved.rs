@@ -167,6 +167,16 @@ impl SavedMove {
         let reference = &self.replaced["spec"]["claimRef"];
         Some(NamespacedName::new(reference["namespace"].as_str()?, reference["name"].as_str()?))
     }
+
+    /// The claim that has the replaced PV, even if its phase did not say so yet.
+    pub fn holder(&self) -> Option<NamespacedName> {
+        self.claim()
+            .filter(|_| !self.replaced["spec"]["claimRef"]["uid"].is_null() && !is_released(&self.replaced))
+    }
+}
+
+pub fn is_released(volume: &Value) -> bool {
+    matches!(volume["status"]["phase"].as_str(), Some("Released" | "Failed"))
 }
 
 impl Saveable for SavedMove {

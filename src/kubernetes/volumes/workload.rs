@@ -24,6 +24,20 @@ pub struct Workload {
     pub is_rolling_out: bool,
 }
 
+impl Workload {
+    /// The `POOL/IMAGE` of each inline `rbd` volume.
+    pub fn inline_images(&self) -> impl Iterator<Item = String> {
+        self.volumes.iter().filter_map(|volume| Some(volume.rbd.as_ref()?.image_path()))
+    }
+
+    pub(super) fn has_storage(&self) -> bool {
+        let is_storage = |volume: &PodVolume| {
+            volume.persistent_volume_claim.is_some() || volume.rbd.is_some() || volume.ephemeral.is_some()
+        };
+        !self.claim_templates.is_empty() || self.volumes.iter().any(is_storage)
+    }
+}
+
 /// A [`Workload`] of the kind `K`.
 #[derive(Debug, Clone)]
 pub struct WorkloadOf<K>(pub Workload, PhantomData<K>);

@@ -221,6 +221,10 @@ install_yaml_works_without_helm() {
   no_request_was_forbidden
 
   secrets='' fails_with secrets paste_from_docs install plain-uninstall
+  quietly kubectl -n rbd-sidecar create configmap moved-volume-a
+  quietly kubectl -n rbd-sidecar label configmap moved-volume-a rbd-sidecar/state=unfinished
+  fails_with moved-volume-a paste_from_docs install plain-uninstall
+  quietly kubectl -n rbd-sidecar delete configmap moved-volume-a
   prints "$image" deployed_image
   quietly paste_from_docs install plain-uninstall
   only_the_bystanders_are_left

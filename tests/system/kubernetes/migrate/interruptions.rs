@@ -110,3 +110,101 @@ fn the_image_of_a_claim_that_is_deleted_meanwhile_is_kept() {
     assert_eq!(site.pv_of("data")["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     assert_eq!(site.resolve(&site.pv_of("data")), image);
 }
+
+#[test]
+fn a_retain_that_someone_sets_between_two_runs_stays() {
+    let site = Site::shared();
+    for step in ["save", "restore-policy"] {
+        site.provision(step);
+        let flags = format!("--apply pvc/{step}");
+        site.kill_after(step, &flags);
+        site.patch_pv(&site.volume_name(step), json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
+        for flag in ["", "--undo"] {
+            site.migrate(&format!("{flags} {flag}")).is(0, &[&format!("{step} moved")]);
+            assert_eq!(site.pv_of(step)["spec"]["persistentVolumeReclaimPolicy"], "Retain", "{step} {flag}");
+        }
+    }
+}
+
+#[test]
+fn a_volume_that_is_grown_after_the_gates_is_left() {
+    let site = Site::shared();
+    let image = site.provision("data");
+    let run = site.start_until("retain", "--apply");
+    site.patch_pv(&site.volume_name("data"), json!({"spec": {"capacity": {"storage": "2Gi"}}}));
+    run.finish().is(5, &["data left STOPPED"]);
+    site.assert_in_tree("data", &image);
+}
+
+#[test]
+fn a_second_volume_that_is_made_for_the_image_meanwhile_keeps_it() {
+    let site = Site::shared();
+    let image = site.provision_by_hand("data");
+    site.kill_after("remove-finalizers", "--apply --rename");
+    let (mut rescue, _) = site.objects_for("rescue", &image.replace("kube/", ""));
+    rescue["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
+    site.kube.create("persistentvolumes", rescue);
+    site.migrate("--apply --rename").is(5, &["data left IMAGE_SHARED"]);
+    assert_eq!(site.pv_of("data")["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+    assert_eq!(site.resolve(&site.pv_of("data")), image);
+    assert!(site.ceph.exists(&image));
+}
+
+#[test]
+fn a_volume_that_is_released_between_two_runs_keeps_its_image() {
+    let site = Site::shared();
+    let ((mut volume, mut claim), name) = (site.provisioned_objects("data"), site.volume_name("data"));
+    volume["spec"]["claimRef"] = json!({"namespace": site.id, "name": "data"});
+    site.kube.create("persistentvolumes", volume);
+    wait_until("the PV to be Available", || site.pv(&name)["status"]["phase"] == "Available");
+    site.kill_after("create", "--apply");
+    claim["spec"]["volumeName"] = name.clone().into();
+    site.kube.create(&site.path("persistentvolumeclaims"), claim);
+    site.await_bound("data");
+    site.kube.delete(&site.claim_path("data"));
+    wait_until("the release", || site.pv(&name)["status"]["phase"] == "Released");
+    site.migrate("--apply").is(0, &["data moved"]);
+    assert_eq!(site.pv(&name)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+}
+
+#[test]
+fn a_volume_that_is_deleted_between_two_runs_does_not_come_back() {
+    let site = Site::shared();
+    let image = site.provision("data");
+    site.kill_after("remove-finalizers", "--apply");
+    site.kube.delete(&site.claim_path("data"));
+    site.ceph.run(format!("rbd rm {image}"));
+    site.migrate("--apply").is(5, &["data left IMAGE_MISSING"]);
+    assert_eq!([site.pv_of("data"), site.saved_record("data")], [Value::Null, Value::Null]);
+}
+
+#[test]
+fn no_pod_is_evicted_for_only_some_of_its_claims() {
+    let site = Site::shared();
+    let image = site.provision("db");
+    site.provision_with("log", |volume, _| volume["metadata"]["finalizers"] = json!(["example.com/keep"]));
+    Node::run(&site, |node| {
+        site.workload("statefulsets", "db", |spec| {
+            spec["template"] = site.pod_template("db", &["db", "log"])
+        });
+        site.await_ready_pods(1);
+        node.take_history();
+        site.migrate("--apply --restart-pods").is(5, &["db left STOPPED", "log left FOREIGN_FINALIZER"]);
+        assert_eq!(node.take_history(), [""; 0]);
+    });
+    site.assert_in_tree("db", &image);
+}
+
+#[test]
+fn an_image_that_a_workload_names_itself_is_not_renamed() {
+    let site = Site::shared();
+    let image = site.provision_by_hand("data");
+    let inline =
+        json!({"monitors": [site.ceph.monitor], "pool": "kube", "image": image.replace("kube/", "")});
+    site.workload("deployments", "backup", |spec| {
+        (spec["replicas"], spec["template"]["spec"]["volumes"]) =
+            (0.into(), json!([{"name": "a", "rbd": inline}]));
+    });
+    site.migrate("--apply --rename").is(5, &["data left IMAGE_SHARED"]);
+    site.assert_in_tree("data", &image);
+}

@@ -1,0 +1,113 @@
+//! Takes up the moves that an earlier run has left unfinished. Anything may have happened since.
+
+use futures::{StreamExt, stream};
+
+use super::Migration;
+use super::observe::{Look, Memory};
+use super::obstacle::{Obstacle, ObstacleReason as Reason};
+use super::plan::{ClaimState, Slot};
+use super::report::{State, VolumeEntry};
+use super::schedule::{IDLE_AT_ONCE, Tally};
+use super::select::group_by_pods;
+use super::swap::Swap;
+use crate::kubernetes::api::ApiError;
+use crate::kubernetes::volumes::{Driver, Saved, SavedMove};
+use crate::model;
+
+impl Migration<'_> {
+    pub(super) async fn resume(&self, records: Vec<SavedMove>, tally: &mut Tally) -> Result<(), ApiError> {
+        let refusal = self.check_destination().err();
+        if !self.options.apply || refusal.is_some() {
+            self.add(tally, records.iter().map(|record| entry(record, State::Unfinished, refusal.clone())));
+            return Ok(());
+        }
+        let mut groups = Vec::new();
+        for records in group_by_pods(records.into_iter().map(|record| (record.clone(), record.pods))) {
+            groups.push(self.take_up(records, tally).await?);
+        }
+        // Only one group can have had pods, so these need not wait for each other.
+        let finish = |mut group: Vec<Swap>| async move {
+            self.swap(&mut group).await;
+            group
+        };
+        for mut group in
+            stream::iter(groups).map(finish).buffer_unordered(IDLE_AT_ONCE).collect::<Vec<_>>().await
+        {
+            group.retain(|swap| match swap.entry.verdict.state {
+                State::Moved => swap.record.to == self.options.to,
+                _ => !swap.entry.verdict.obstacles.is_empty(),
+            });
+            self.add_swapped(tally, group);
+        }
+        Ok(())
+    }
+
+    async fn take_up(&self, records: Vec<SavedMove>, tally: &mut Tally) -> Result<Vec<Swap>, ApiError> {
+        let (mut memory, mut alive) = (Memory { is_saved: true, ..Memory::default() }, Vec::new());
+        for record in records {
+            let look = self.look(&record, memory).await?;
+            if self.has_nothing_left(&record, &look).await {
+                let (reader, namespace) = (&self.context.reader, &self.options.state_namespace);
+                if let Some(saved) = Saved::<SavedMove>::get(reader, namespace, &record.volume).await? {
+                    self.context.writer.delete(&saved).await?;
+                }
+                let gone = Reason::ImageMissing
+                    .because("its claim, PV and image have been deleted, so its record is too");
+                self.add(tally, [entry(&record, State::Left, Some(gone))]);
+                continue;
+            }
+            // A move that had not yet deleted its PV is taken back, and then passes the gates anew.
+            let is_untouched = matches!(look.slot, Slot::Original { is_deleting: false, .. });
+            memory.is_superseded |= is_untouched || record.to != self.options.to;
+            alive.push(record);
+        }
+        let mut swaps = Vec::new();
+        for record in alive {
+            let mut swap = Swap::new(record.clone(), entry(&record, State::Unfinished, None), memory);
+            // Someone who has seen ClaimLost may have made a PV of their own for the image.
+            if let Some(other) = self.other_user(&record).await {
+                swap.keep_retained();
+                swap.entry.verdict.notes.push(format!("it keeps Retain, since {other}"));
+                if !memory.is_superseded {
+                    swap.fail(Reason::ImageShared.because(other));
+                }
+            }
+            swaps.push(swap);
+        }
+        Ok(swaps)
+    }
+
+    async fn has_nothing_left(&self, record: &SavedMove, look: &Look) -> bool {
+        if look.volume.is_some() || !matches!(look.claim_state, ClaimState::Gone | ClaimState::None) {
+            return false;
+        }
+        let Ok(location) = self.location_of(record, Driver::Csi).await else { return false };
+        let examined = self.examine(&location.route, record).await;
+        examined.is_err_and(|error| error.ceph_reason() == Some(model::Reason::ImageNotFound))
+    }
+
+    async fn other_user(&self, record: &SavedMove) -> Option<String> {
+        for driver in [Driver::InTree, Driver::Csi] {
+            let other = match self.location_of(record, driver).await {
+                Ok(location) => {
+                    self.context.sharers(&location, &record.volume).await.first().map(ToString::to_string)
+                }
+                Err(_) => {
+                    let namesakes = self.context.store.volumes.indexed(&record.form(driver).image_name);
+                    let other = namesakes.iter().find(|other| *other.name != *record.volume);
+                    other.map(|other| format!("{} has an image of the same name", other.subject()))
+                }
+            };
+            if other.is_some() {
+                return other;
+            }
+        }
+        None
+    }
+}
+
+fn entry(record: &SavedMove, state: State, obstacle: Option<Obstacle>) -> VolumeEntry {
+    let mut entry = VolumeEntry::of(record, state);
+    entry.verdict.obstacles.extend(obstacle);
+    entry
+}
