@@ -60,6 +60,19 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rbd-sidecar], verbs: [get, update]}
 ---
+# Source: rbd-sidecar/templates/rbac-records.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rbd-sidecar-records
+  namespace: "rbd-sidecar"
+  labels:
+    app.kubernetes.io/name: rbd-sidecar
+    app.kubernetes.io/instance: rbd-sidecar
+rules:
+  # Keep the records of deleted claims for `undelete`, and see which volumes `migrate` is moving.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+---
 # Source: rbd-sidecar/templates/rbac-lease.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -70,6 +83,19 @@ metadata:
     app.kubernetes.io/name: rbd-sidecar
     app.kubernetes.io/instance: rbd-sidecar
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rbd-sidecar-lease}
+subjects:
+  - {kind: ServiceAccount, namespace: rbd-sidecar, name: rbd-sidecar}
+---
+# Source: rbd-sidecar/templates/rbac-records.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rbd-sidecar-records
+  namespace: "rbd-sidecar"
+  labels:
+    app.kubernetes.io/name: rbd-sidecar
+    app.kubernetes.io/instance: rbd-sidecar
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rbd-sidecar-records}
 subjects:
   - {kind: ServiceAccount, namespace: rbd-sidecar, name: rbd-sidecar}
 ---
@@ -114,6 +140,7 @@ spec:
             - {name: RBD_SIDECAR_LEADER_ELECT, value: "true"}
             - {name: RBD_SIDECAR_LEADER_ELECT_NAME, value: "rbd-sidecar"}
             - {name: RBD_SIDECAR_PROTECT_BOUND, value: "true"}
+            - {name: RBD_SIDECAR_STATE_NAMESPACE, value: "rbd-sidecar"}
             - {name: RBD_SIDECAR_TRASH_PERIOD, value: "7d"}
             - {name: RBD_SIDECAR_WATCH_CLAIMS, value: "true"}
           ports:

@@ -10,6 +10,7 @@ use strum::IntoEnumIterator;
 use crate::images::Operation;
 use crate::kubernetes::{self, api::EventReason, audit::Kind, migrate::ObstacleReason};
 use crate::model::{self, Reason};
+use crate::telemetry::{self, Cause, Metrics, Waiter, Work};
 use crate::{grpc, images};
 
 fn root() -> &'static Path {
@@ -55,7 +56,13 @@ fn every_event_finding_and_obstacle_is_listed() {
 
 #[test]
 fn every_metric_is_listed() {
-    let rendered = crate::telemetry::Metrics::new("", Operation::iter().map(Into::into)).unwrap().render();
+    let metrics = Metrics::new("", Operation::iter().map(Into::into)).unwrap();
+    metrics.set_waiting(
+        vec![Waiter { cause: Cause::Ceph, work: Work::Expand, stuck_claim: Some("a/b".into()) }],
+        0,
+    );
+    let rendered = metrics.render();
+    assert_eq!(names("metrics.md", "Reason"), Vec::from_iter(Cause::iter().map(<&str>::from)));
     let served = rendered.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let ours: BTreeSet<_> = served.filter(|name| !name.starts_with("process_")).map(String::from).collect();
     assert_eq!(BTreeSet::from_iter(names("metrics.md", "Metric")), ours);
@@ -96,6 +103,7 @@ fn every_limit_is_listed_with_its_value() {
         model::MAX_ADDRESSES,
         kubernetes::runtime::WORKERS_PER_LANE,
         kubernetes::api::CONCURRENT_REQUESTS,
+        telemetry::MAX_NAMED_CLAIMS,
     ];
     assert_eq!(fixed.iter().map(|row| row[1].parse().unwrap()).collect::<Vec<usize>>(), constants);
 }

@@ -23,6 +23,28 @@ groups:
         annotations:
           summary: A claim has waited {{ $value | humanizeDuration }} for its volume to grow.
 
+      - alert: RbdSidecarProvisioningStuck
+        expr: sum(rbd_sidecar_claims_unprovisioned) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claims that cannot be provisioned: {{ $value }}."
+
+      - alert: RbdSidecarDeletionStuck
+        expr: sum(rbd_sidecar_volumes_undeleted) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Released volumes that cannot be deleted: {{ $value }}."
+
+      # A change of leader must not start the day again.
+      - alert: RbdSidecarInTreeVolumesLeft
+        expr: max(max_over_time(rbd_sidecar_in_tree_volumes[10m])) > 0
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "Volumes that Kubernetes 1.31 cannot mount: {{ $value }}."
+
       # Failed claims are retried minutes apart, so the window is wide. `for` outlasts it, so that
       # one failure alone does not alert.
       - alert: RbdSidecarCephUnreachable

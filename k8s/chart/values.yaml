@@ -25,6 +25,8 @@ csiConfigMap: ""
 protectBound: true
 # How long a deleted image can be restored.
 trashPeriod: 7d
+# Let the pods write ConfigMaps in the release's namespace, which `undelete` needs. Never in kube-system.
+keepRecords: true
 
 # More flags of `rbd-sidecar serve`, such as --allow-pool=kube.
 extraArgs: []

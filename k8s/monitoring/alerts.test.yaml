@@ -59,6 +59,46 @@ tests:
             exp_annotations: {summary: A claim has waited 20m 0s for its volume to grow.}
       - {alertname: RbdSidecarClaimStuck, eval_time: 22m}
 
+  - name: claims stay unprovisioned while their reason changes; a short failure does not alert
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_claims_unprovisioned{reason="ceph"}', values: 1x4 0x4 2x9 0x20}
+      - {series: 'rbd_sidecar_claims_unprovisioned{reason="pool_full"}', values: 0x19 2x20}
+    alert_rule_test:
+      - {alertname: RbdSidecarProvisioningStuck, eval_time: 20m}
+      - alertname: RbdSidecarProvisioningStuck
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Claims that cannot be provisioned: 2."}
+
+  - name: a volume stays undeleted for an hour, and then goes
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_volumes_undeleted{reason="image_in_use"}', values: 1x70 0x10}
+    alert_rule_test:
+      - {alertname: RbdSidecarDeletionStuck, eval_time: 50m}
+      - alertname: RbdSidecarDeletionStuck
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Released volumes that cannot be deleted: 1."}
+      - {alertname: RbdSidecarDeletionStuck, eval_time: 75m}
+
+  - name: in-tree volumes are left across a change of leader, and are then moved
+    interval: 5m
+    input_series:
+      - {series: 'rbd_sidecar_in_tree_volumes{instance="a"}', values: 27x100 0x220}
+      - {series: 'rbd_sidecar_in_tree_volumes{instance="b"}', values: 0x101 27x200 0x20}
+    alert_rule_test:
+      - {alertname: RbdSidecarInTreeVolumesLeft, eval_time: 23h}
+      - alertname: RbdSidecarInTreeVolumesLeft
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations: {summary: "Volumes that Kubernetes 1.31 cannot mount: 27."}
+      - {alertname: RbdSidecarInTreeVolumesLeft, eval_time: 26h}
+
   - name: Ceph stays away, with a retry every five minutes
     interval: 1m
     input_series:

@@ -12,8 +12,9 @@ use crate::images::Images;
 use crate::kubernetes::api::ApiConnection;
 use crate::kubernetes::protection::BoundGuard;
 use crate::kubernetes::runtime::{Candidate, Election, follow};
+use crate::kubernetes::undelete::Recorder;
 use crate::kubernetes::volumes::ClassFilter;
-use crate::kubernetes::{Context, ContextOptions, expander, provisioner};
+use crate::kubernetes::{Context, ContextOptions, census, expander, provisioner};
 use crate::telemetry::{Metrics, Readiness};
 
 /// How often the controllers look at every object, in case a change has slipped past them.
@@ -23,6 +24,7 @@ const VERSION_RETRY: Duration = Duration::from_secs(2);
 pub struct ControllerConfig {
     pub context: ContextOptions,
     pub expand: bool,
+    pub size_check_interval: Duration,
     pub provisioner: Option<String>,
     pub classes: ClassFilter,
     pub protect_bound: bool,
@@ -44,6 +46,9 @@ impl Controllers {
         let Some(connection) = stop.run_until_cancelled(configured).await else { return };
         let context = Arc::new(Context::unfilled(&connection, config.context.clone(), self.images.clone()));
         bound_guard.connect(context.clone());
+        // Every replica records, since the shim may call one that does not lead.
+        let recorder = Arc::new(Recorder::new(context.clone(), config.classes.clone()));
+        self.images.set_witness(recorder.clone());
         // A burst of claims must not delay the Lease's renewal.
         let mut candidate =
             config.election.as_ref().map(|election| election.candidate(connection.priority_client()));
@@ -60,7 +65,7 @@ impl Controllers {
             store.loaded().await;
             read_version(&context).await;
             readiness.done("kubernetes");
-            tokio::join!(lead, resync(&context, recovered))
+            tokio::join!(lead, recorder.run(), resync(&context, recovered))
         };
         let everything = async {
             tokio::join!(
@@ -76,14 +81,24 @@ impl Controllers {
     }
 
     async fn control(&self, context: &Arc<Context>) {
-        let Self { config: ControllerConfig { expand, provisioner, classes, .. }, metrics, .. } = self;
+        let Self {
+            config: ControllerConfig { expand, provisioner, classes, size_check_interval, .. },
+            metrics,
+            ..
+        } = self;
         let _leading = metrics.count_as_leader();
         tracing::info!(dry_run = context.writer.is_dry_run(), "controllers started");
         let expander = expand.then(|| expander::run(context.clone(), classes.clone(), metrics.clone()));
         let provisioner = provisioner
             .clone()
             .map(|name| provisioner::run(context.clone(), classes.clone(), name, metrics.clone()));
-        tokio::join!(OptionFuture::from(expander), OptionFuture::from(provisioner));
+        let size_checks = expand.then(|| expander::check_sizes(context, classes, *size_check_interval));
+        tokio::join!(
+            OptionFuture::from(expander),
+            OptionFuture::from(size_checks),
+            OptionFuture::from(provisioner),
+            census::run(context, classes, metrics)
+        );
     }
 }
 

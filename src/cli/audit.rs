@@ -8,8 +8,9 @@ use strum::VariantNames;
 use super::cluster::{ClusterFlags, progress_bar};
 use super::flags::{DEFAULT_MAX_IMAGE_SIZE, OutputFormat};
 use super::output::{self, table};
+use super::volumes::with_fields_of;
 use super::{Exit, Failure};
-use crate::kubernetes::audit::{self, Kind, Report};
+use crate::kubernetes::audit::{self, Finding, Kind, Report};
 use crate::model::Size;
 
 #[derive(Args)]
@@ -29,9 +30,8 @@ pub struct AuditFlags {
 
 pub async fn run(flags: AuditFlags) -> Result<Exit, Failure> {
     let progress = progress_bar("Checking volumes");
-    let state_namespace = flags.cluster.state_namespace.clone();
-    let context = flags.cluster.connect(false, flags.max_image_size).await?;
-    let mut report = audit::run(&context, &state_namespace, progress).await;
+    let context = flags.cluster.connect(false, Some(flags.max_image_size)).await?;
+    let mut report = audit::run(&context, progress).await;
     report.ignore(&flags.ignore);
     output::Report { text: text(&report), json: json(&report) }.print(flags.output)?;
     Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {
@@ -45,9 +45,20 @@ fn text(report: &Report) -> String {
     let mut sections = Vec::new();
     for group in report.findings.chunk_by(|a, b| a.kind == b.kind) {
         let Some(first) = group.first() else { continue };
-        let rows = table(
-            group.iter().map(|finding| [String::new(), finding.object.clone(), finding.detail.clone()]),
+        let name = |finding: &Finding| match finding
+            .about
+            .claim
+            .as_ref()
+            .filter(|_| finding.object.starts_with("pv/"))
+        {
+            Some(claim) => format!("{claim} ({})", finding.object),
+            None => finding.object.clone(),
+        };
+        let mut rows = Vec::from_iter(
+            group.iter().map(|finding| [String::new(), name(finding), finding.detail.clone()]),
         );
+        rows.sort();
+        let rows = table(rows);
         sections.push(format!("{} ({})\n{rows}  Remedy: {}\n", first.kind, group.len(), first.kind.remedy()));
     }
     if !report.unchecked.is_empty() {
@@ -71,7 +82,8 @@ fn text(report: &Report) -> String {
 
 fn json(report: &Report) -> serde_json::Value {
     let findings = report.findings.iter().map(|finding| {
-        json!({"kind": finding.kind.to_string(), "object": finding.object, "detail": finding.detail, "remedy": finding.kind.remedy()})
+        let own = json!({"kind": finding.kind.to_string(), "object": finding.object, "detail": finding.detail, "remedy": finding.kind.remedy()});
+        with_fields_of(&finding.about, "volume_kind", own)
     });
     json!({
         "volumes": report.volumes,

@@ -7,10 +7,11 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::flags::{CephFlags, KubernetesFlags};
+use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
 use super::{Exit, Failure};
 use crate::images::{ImageSettings, Images, Policy};
 use crate::kubernetes::Context;
+use crate::kubernetes::api::{Reader, Selection};
 use crate::model::Size;
 use crate::telemetry::Metrics;
 
@@ -20,12 +21,40 @@ pub struct ClusterFlags {
     ceph: CephFlags,
     #[command(flatten)]
     kubernetes: KubernetesFlags,
+    #[command(flatten)]
+    context: ContextFlag,
+}
+
+#[derive(Args)]
+pub struct ContextFlag {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, value_name = "NAME", help_heading = "Kubernetes", value_parser = NonEmptyStringValueParser::new())]
-    context: Option<String>,
-    /// Where `migrate` keeps its records
-    #[arg(long, env = "RBD_SIDECAR_STATE_NAMESPACE", value_name = "NAME", default_value = "rbd-sidecar", help_heading = "Kubernetes", value_parser = NonEmptyStringValueParser::new())]
-    pub state_namespace: String,
+    pub context: Option<String>,
+}
+
+/// Which claims a command is about.
+#[derive(Args)]
+pub struct SelectionFlags {
+    /// [default: the context's]
+    #[arg(long, short, value_name = "NAME", value_parser = object_name)]
+    namespace: Option<String>,
+    /// All namespaces
+    #[arg(long, short = 'A')]
+    all_namespaces: bool,
+    /// Only claims with these labels
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = NonEmptyStringValueParser::new())]
+    selector: Option<String>,
+}
+
+impl SelectionFlags {
+    pub fn selection(self, reader: &Reader) -> Selection {
+        let namespace = self.namespace.unwrap_or_else(|| reader.0.default_namespace().into());
+        Selection {
+            namespace: (!self.all_namespaces).then_some(namespace),
+            labels: self.selector,
+            fields: None,
+        }
+    }
 }
 
 impl ClusterFlags {
@@ -34,7 +63,10 @@ impl ClusterFlags {
     }
 
     /// Unless it `may_write`, neither Ceph nor Kubernetes can be changed through the context.
-    pub async fn connect(self, may_write: bool, max_image_size: Size) -> Result<Context, Failure> {
+    pub async fn connect(self, may_write: bool, max_image_size: Option<Size>) -> Result<Context, Failure> {
+        let max_image_size = max_image_size
+            .map_or_else(|| DEFAULT_MAX_IMAGE_SIZE.parse(), Ok)
+            .map_err(|error| Exit::Failed.because(error))?;
         let policy = Policy {
             read_only: !may_write,
             allowed_pools: Vec::new(),
@@ -53,7 +85,7 @@ impl ClusterFlags {
         };
         let metrics = Metrics::new("", std::iter::empty()).map_err(|error| Exit::Failed.because(error))?;
         let mut options = self.kubernetes.options(!may_write);
-        options.client.context = self.context;
+        options.client.context = self.context.context;
         let context = Context::listed(options, Images::new(settings, Arc::new(metrics))).await;
         context.map_err(|error| Exit::Unavailable.because(error))
     }

@@ -47,13 +47,29 @@ impl CephFlags {
 
 #[derive(Args)]
 #[command(next_help_heading = "Kubernetes")]
-pub struct KubernetesFlags {
+pub struct ApiFlags {
     /// [default: $KUBECONFIG, then ~/.kube/config, then the pod's service account]
     #[arg(long, env = "RBD_SIDECAR_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// API requests a second, with bursts of twice as many; 0 lifts the limit
     #[arg(long, env = "RBD_SIDECAR_KUBE_API_QPS", value_name = "N", default_value_t = 100)]
     kube_api_qps: u32,
+    /// Where records are kept of what is deleted and may be re-created
+    #[arg(long, env = "RBD_SIDECAR_STATE_NAMESPACE", value_name = "NAME", default_value = "rbd-sidecar", value_parser = object_name)]
+    pub state_namespace: String,
+}
+
+impl ApiFlags {
+    pub fn client(&self, context: Option<String>) -> ClientOptions {
+        ClientOptions { kubeconfig: self.kubeconfig.clone(), context, qps: self.kube_api_qps }
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Kubernetes")]
+pub struct KubernetesFlags {
+    #[command(flatten)]
+    api: ApiFlags,
     /// ceph-csi's ConfigMap of clusters, for static ceph-csi volumes and for `migrate`
     #[arg(long, env = "RBD_SIDECAR_CSI_CONFIG_MAP", value_name = "NAMESPACE/NAME")]
     pub csi_config_map: Option<NamespacedName>,
@@ -64,9 +80,10 @@ pub struct KubernetesFlags {
 
 impl KubernetesFlags {
     pub fn options(self, dry_run: bool) -> ContextOptions {
-        let Self { kubeconfig, kube_api_qps: qps, csi_config_map, monitor_map } = self;
+        let Self { api, csi_config_map, monitor_map } = self;
         ContextOptions {
-            client: ClientOptions { kubeconfig, context: None, qps },
+            client: api.client(None),
+            state_namespace: api.state_namespace,
             locator: LocatorOptions { csi_config_map, monitor_map },
             dry_run,
         }
@@ -77,6 +94,15 @@ impl KubernetesFlags {
 pub enum OutputFormat {
     Text,
     Json,
+}
+
+/// It becomes part of a URL.
+pub fn object_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    NamespacedName::new("a", name)
+        .is_valid()
+        .then(|| name.into())
+        .ok_or("a name has only letters, digits, dots and dashes")
 }
 
 /// `90s`, `1h 30m`, `7d`; up to ten years, so that adding one to a time cannot overflow.

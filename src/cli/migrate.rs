@@ -8,15 +8,14 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::{ClusterFlags, progress_bar};
-use super::flags::{DEFAULT_MAX_IMAGE_SIZE, OutputFormat, at_least_a_second};
-use super::output::{self, table};
+use super::cluster::{ClusterFlags, SelectionFlags, progress_bar};
+use super::flags::{OutputFormat, at_least_a_second};
+use super::output::{self, or_dash, table};
 use super::{Exit, Failure};
 use crate::kubernetes::migrate::{
-    self, MigrateError, MigrateOptions, MigrationReport, Permissions, Scope, State, Target, Verdict,
-    VolumeEntry,
+    self, MigrateError, MigrateOptions, MigrationReport, Permissions, Scope, State, Verdict, VolumeEntry,
 };
-use crate::kubernetes::volumes::Driver;
+use crate::kubernetes::volumes::{Driver, Target};
 use crate::telemetry::logs;
 use crate::telemetry::text::printable;
 
@@ -24,17 +23,10 @@ use crate::telemetry::text::printable;
 #[derive(Args)]
 pub struct MigrateFlags {
     /// What to move [default: every in-tree volume of the namespace]
-    #[arg(value_name = "pvc/NAME | pv/NAME | statefulset/NAME")]
+    #[arg(value_name = "pvc/NAME | pv/NAME | statefulset/NAME", conflicts_with = "all_namespaces")]
     targets: Vec<Target>,
-    /// [default: the context's]
-    #[arg(long, short, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
-    namespace: Option<String>,
-    /// All namespaces, and the volumes that have no claim
-    #[arg(long, short = 'A', conflicts_with = "targets")]
-    all_namespaces: bool,
-    /// Only claims with these labels
-    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = NonEmptyStringValueParser::new())]
-    selector: Option<String>,
+    #[command(flatten)]
+    selection: SelectionFlags,
     /// Only volumes of this class
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     storage_class: Option<String>,
@@ -85,22 +77,19 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, Failure> {
     if !flags.cluster.has_csi_config_map() {
         return Err(Exit::BadInput.because("name ceph-csi's ConfigMap with --csi-config-map NAMESPACE/NAME"));
     }
-    let state_namespace = flags.cluster.state_namespace.clone();
-    let max_size = DEFAULT_MAX_IMAGE_SIZE.parse().map_err(|error| Exit::Failed.because(error))?;
-    let context = flags.cluster.connect(flags.apply, max_size).await?;
-    let namespace = flags.namespace.unwrap_or_else(|| context.reader.0.default_namespace().into());
+    let context = flags.cluster.connect(flags.apply, None).await?;
+    let selection = flags.selection.selection(&context.reader);
     let MigrateFlags { restart_pods, restart_all_pods, delete_local_data, allow_managed, .. } = flags;
     let options = MigrateOptions {
         scope: Scope {
             targets: flags.targets,
-            namespace: (!flags.all_namespaces).then_some(namespace),
-            labels: flags.selector,
+            namespace: selection.namespace,
+            labels: selection.labels,
             class: flags.storage_class,
         },
         to: if flags.undo { Driver::InTree } else { Driver::Csi },
         csi_class: flags.csi_class,
         csi_instance: flags.csi_instance,
-        state_namespace,
         apply: flags.apply,
         rename: flags.rename,
         replace_classes: flags.replace_classes,
@@ -165,7 +154,6 @@ fn label(entry: &VolumeEntry) -> String {
 }
 
 fn text(report: &MigrationReport) -> String {
-    let or_dash = |text: String| if text.is_empty() { "-".into() } else { text };
     let row = |entry: &VolumeEntry| {
         let becomes =
             entry.result.as_ref().map(|result| format!("{}, {}", result.kind, result.reclaim_policy));

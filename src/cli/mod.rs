@@ -4,10 +4,13 @@ mod audit;
 mod client;
 mod cluster;
 mod flags;
+mod grow;
 mod migrate;
 mod output;
 mod serve;
 mod serve_flags;
+mod undelete;
+mod volumes;
 
 use clap::{Parser, Subcommand};
 use tokio::runtime::Builder;
@@ -25,6 +28,7 @@ Exit codes:
   1 other failure    4 already exists      7 unavailable; worth trying again
   2 bad input        5 refused in the image's or pool's present state
   audit: 8 findings, 9 no findings but something could not be checked
+  volumes: 9 something could not be read
   migrate: 5 something is left as it was, 7 something is unfinished";
 
 #[derive(Parser)]
@@ -40,6 +44,15 @@ enum Command {
     Serve(Box<serve_flags::ServeFlags>),
     #[command(flatten)]
     Client(Box<client::Command>),
+    /// List Kubernetes' RBD volumes by their claims
+    #[command(after_help = HELP)]
+    Volumes(Box<volumes::VolumesFlags>),
+    /// Enlarge a claim, or the claims and the template of a StatefulSet
+    #[command(after_help = HELP)]
+    Grow(Box<grow::GrowFlags>),
+    /// Bring a deleted claim back from the trash, with its PV
+    #[command(after_help = HELP)]
+    Undelete(Box<undelete::UndeleteFlags>),
     /// Check Kubernetes' RBD volumes against Ceph; changes nothing
     #[command(after_help = HELP)]
     Audit(Box<audit::AuditFlags>),
@@ -84,6 +97,9 @@ pub fn main() -> ! {
     let result = runtime.and_then(|runtime| match command {
         Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
         Command::Client(command) => runtime.block_on(client::run(*command)),
+        Command::Volumes(flags) => runtime.block_on(volumes::run(*flags)),
+        Command::Grow(flags) => runtime.block_on(grow::run(*flags)),
+        Command::Undelete(flags) => runtime.block_on(undelete::run(*flags)),
         Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
         Command::Migrate(flags) => runtime.block_on(migrate::run(*flags)),
     });

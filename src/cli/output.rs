@@ -36,6 +36,10 @@ pub fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "error: {}", printable(message));
 }
 
+pub fn or_dash(text: String) -> String {
+    if text.is_empty() { "-".into() } else { text }
+}
+
 /// Aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
@@ -155,9 +159,10 @@ pub fn trash(listing: v1::ListImagesResponse) -> Report {
             deleted,
             expires,
             if entry.purgeable { "yes" } else { "no" }.into(),
+            entry.claim.clone(),
         ]
     });
-    let heading = ["NAME", "ID", "DELETED", "EXPIRES", "PURGEABLE"].map(String::from);
+    let heading = ["NAME", "ID", "DELETED", "EXPIRES", "PURGEABLE", "CLAIM"].map(String::from);
     let entries: Vec<_> = listing.trash_entries.iter().map(trash_json).collect();
     Report { text: table([heading].into_iter().chain(rows)), json: json!({"trash_entries": entries}) }
 }
@@ -196,6 +201,7 @@ fn trash_json(entry: &v1::TrashEntry) -> Value {
         "delete_time": time(entry.delete_time),
         "expire_time": time(entry.expire_time),
         "purgeable": entry.purgeable,
+        "claim": Some(&entry.claim).filter(|claim| !claim.is_empty()),
     })
 }
 

@@ -81,6 +81,7 @@ fn controllers(
     Ok(Some(ControllerConfig {
         context: kubernetes.options(dry_run),
         expand: flags.watch_claims,
+        size_check_interval: flags.size_check_interval,
         provisioner: flags.provisioner,
         classes: ClassFilter(flags.storage_class),
         protect_bound: flags.protect_bound,

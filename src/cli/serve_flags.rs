@@ -129,6 +129,9 @@ pub struct ControllerFlags {
     /// Grow the volumes of claims that ask for more
     #[arg(long, env = "RBD_SIDECAR_WATCH_CLAIMS", value_parser = BoolishValueParser::new())]
     pub watch_claims: bool,
+    /// How often to look for images that have become smaller than their PVs
+    #[arg(long, env = "RBD_SIDECAR_SIZE_CHECK_INTERVAL", value_name = "TIME", default_value = "20m", value_parser = at_least_a_second)]
+    pub size_check_interval: Duration,
     /// Provision and delete the volumes of classes with this provisioner, such as ceph.com/rbd
     #[arg(long, env = "RBD_SIDECAR_PROVISIONER", value_name = "NAME", value_parser = provisioner)]
     pub provisioner: Option<String>,

@@ -45,6 +45,7 @@ pub fn trash_entry(entry: TrashEntry) -> v1::TrashEntry {
         delete_time: Some(timestamp(entry.deleted)),
         expire_time: Some(timestamp(entry.expires)),
         purgeable: entry.purgeable,
+        claim: entry.claim.unwrap_or_default(),
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::errors::{JobResult, refuse};
-use super::{Guard, ImageSettings};
+use super::{Doomed, Guard, ImageSettings, Witness};
 use crate::ceph::{Errno, IoCtx, Rados};
 use crate::model::{Error, ImageInfo, ImageRef, Pool, Reason};
 
@@ -17,6 +17,7 @@ pub struct JobContext<'a> {
     pub io: &'a IoCtx<'a>,
     pub settings: &'a ImageSettings,
     pub guard: Option<&'a dyn Guard>,
+    pub witness: Option<&'a dyn Witness>,
     /// Cancelled when the caller has stopped waiting.
     pub abandoned: &'a CancellationToken,
     pub history: &'a History,
@@ -56,6 +57,12 @@ impl JobContext<'_> {
             Some(answer) => Ok(answer?),
             None => refuse(Reason::Cancelled, "the caller left before the change began"),
         }
+    }
+
+    /// Returns the image's claim, if that is known.
+    pub fn tell_witness(&self, image: &ImageRef, id: &str, trash_seconds: u64) -> Option<String> {
+        let noted = self.witness?.note(Doomed { fsid: self.fsid, image, id, trash_seconds });
+        tokio::runtime::Handle::current().block_on(self.abandoned.run_until_cancelled(noted)).flatten()
     }
 
     /// Ties the call to the first image that it finds, and refuses any other in a later attempt.

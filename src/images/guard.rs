@@ -7,3 +7,16 @@ pub trait Guard: Send + Sync {
     /// Asked at each attempt, under the image's lease and just before the write.
     fn approve<'a>(&'a self, fsid: &'a str, image: &'a ImageRef) -> BoxFuture<'a, Result<()>>;
 }
+
+/// Takes note of an image that is about to go to the trash. It cannot stop that.
+pub trait Witness: Send + Sync {
+    /// Returns the `NAMESPACE/NAME` of the claim whose image it is, if that is known.
+    fn note<'a>(&'a self, doomed: Doomed<'a>) -> BoxFuture<'a, Option<String>>;
+}
+
+pub struct Doomed<'a> {
+    pub fsid: &'a str,
+    pub image: &'a ImageRef,
+    pub id: &'a str,
+    pub trash_seconds: u64,
+}

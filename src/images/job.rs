@@ -70,4 +70,5 @@ pub struct Summary {
     pub outcome: &'static str,
     pub size_before: Option<u64>,
     pub size_after: Option<u64>,
+    pub claim: Option<String>,
 }

@@ -20,7 +20,7 @@ mod shares;
 mod threads;
 mod turns;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
@@ -30,7 +30,7 @@ use tokio_util::task::TaskTracker;
 
 pub use connect::{OwnCluster, resolve};
 use connections::Connections;
-pub use guard::Guard;
+pub use guard::{Doomed, Guard, Witness};
 pub use job::{Job, Operation};
 pub use jobs::{
     Create, Delete, Deleted, Examine, Examined, Identify, Inspect, JournalEntry, JournalState, KnownImage,
@@ -91,6 +91,7 @@ pub struct Images {
     turns: turns::Turns,
     admission: Semaphore,
     purges: purger::Pending,
+    witness: OnceLock<Arc<dyn Witness>>,
     /// Jobs, which outlive callers that give up.
     tasks: TaskTracker,
 }
@@ -105,8 +106,14 @@ impl Images {
             turns: Default::default(),
             admission: Semaphore::new(MAX_CALLS),
             purges: Default::default(),
+            witness: OnceLock::new(),
             tasks: TaskTracker::new(),
         })
+    }
+
+    /// For the deletes of every door, from now on.
+    pub fn set_witness(&self, witness: Arc<dyn Witness>) {
+        self.witness.get_or_init(|| witness);
     }
 
     pub fn policy(&self) -> &Policy {

@@ -205,6 +205,7 @@ impl<J: Job> Running<J> {
             io,
             settings: &self.images.settings,
             guard: self.call.guard.as_deref(),
+            witness: self.images.witness.get().map(|witness| &**witness),
             abandoned: &self.abandoned,
             history: &self.history,
         };
@@ -275,7 +276,7 @@ impl<J: Job> Running<J> {
         if !Self::IS_CHANGE {
             return tracing::debug!(operation, caller, image = self.subject(), error, "read");
         }
-        let Summary { outcome, size_before, size_after } = match result {
+        let Summary { outcome, size_before, size_after, claim } = match result {
             Ok(output) => J::summary(output),
             Err(error) => Summary { outcome: error.reason.into(), ..Summary::default() },
         };
@@ -287,6 +288,7 @@ impl<J: Job> Running<J> {
             operation,
             caller,
             image,
+            claim,
             requested_bytes,
             before_bytes = size_before,
             after_bytes = size_after,

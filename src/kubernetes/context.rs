@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use super::api::{ApiConnection, ApiError, ClientOptions, ConfigError, Reader, Selection, Subject, Writer};
+use super::api::{
+    ApiConnection, ApiError, ApiErrorKind, ClientOptions, ConfigError, Reader, Selection, Subject, Writer,
+    record_of,
+};
 use super::volumes::{
-    FreshReader, Location, Locator, LocatorOptions, Namesakes, Sharer, Store, Volume, VolumeError, sharers,
+    Causes, FreshReader, Location, Locator, LocatorOptions, Namesakes, Saved, SavedMove, Sharer, Store,
+    Volume, VolumeError, sharers,
 };
 use crate::images::{Images, Inspect};
 use crate::model::Reason;
@@ -13,6 +17,7 @@ use crate::model::Reason;
 pub struct ContextOptions {
     pub client: ClientOptions,
     pub locator: LocatorOptions,
+    pub state_namespace: String,
     pub dry_run: bool,
 }
 
@@ -30,6 +35,8 @@ pub struct Context {
     pub store: Store,
     pub locator: Locator,
     pub images: Arc<Images>,
+    pub causes: Causes,
+    pub state_namespace: String,
     /// For a Lease, whose renewal must not queue behind a burst of other requests.
     pub priority_client: kube::Client,
     fresh: FreshReader,
@@ -66,6 +73,8 @@ impl Context {
             writer: Writer::new(reader.0.clone(), options.dry_run),
             store: Store::default(),
             locator: Locator::new(reader.clone(), images.clone(), options.locator, remember),
+            causes: Causes::default(),
+            state_namespace: options.state_namespace,
             priority_client: connection.priority_client(),
             fresh: FreshReader::default(),
             reader,
@@ -90,7 +99,20 @@ impl Context {
 
     /// For whatever destroys: the volumes with this image name, proven against the API server.
     pub async fn fresh_namesakes(&self, image_name: &str) -> Result<Namesakes, ApiError> {
-        self.fresh.namesakes((&self.reader, &self.writer, &self.store), image_name).await
+        let mut namesakes =
+            self.fresh.namesakes((&self.reader, &self.writer, &self.store), image_name).await?;
+        // In the middle of a move the record stands for the PV. A server that may not read it cannot know.
+        let moves = match Saved::<SavedMove>::list_unfinished(&self.reader, &self.state_namespace).await {
+            Err(error) if error.kind == ApiErrorKind::Forbidden => Vec::new(),
+            moves => moves?,
+        };
+        for SavedMove { in_tree, csi, replaced, volume, .. } in moves.iter().map(|saved| &saved.0) {
+            let is_absent = namesakes.volumes.iter().all(|known| *known.name != **volume);
+            if is_absent && [&*in_tree.image_name, &csi.image_name].contains(&image_name) {
+                namesakes.volumes.extend(record_of(replaced)?);
+            }
+        }
+        Ok(namesakes)
     }
 
     /// Every change to an image passes here. A dry run reads the image instead, so that it shows which

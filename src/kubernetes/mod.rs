@@ -10,9 +10,13 @@ pub mod runtime;
 pub mod volumes;
 
 pub mod audit;
+pub mod census;
 pub mod expander;
+pub mod grow;
+pub mod inventory;
 pub mod migrate;
 pub mod protection;
 pub mod provisioner;
+pub mod undelete;
 
 pub use context::{Context, ContextOptions, Intent, Verb};

@@ -82,4 +82,6 @@ pub struct TrashEntry {
     pub expires: Timestamp,
     /// Whether we trashed it, and so may purge it.
     pub purgeable: bool,
+    /// `NAMESPACE/NAME`.
+    pub claim: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! Every label value is a `&'static str`, so nothing that a user types can become one.
+//! Every label value here is a `&'static str`, so nothing that a user types can become one.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use prometheus::{
 };
 use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
+use super::waiting::{Waiter, WaitingMetrics};
 use crate::model::Reason;
 
 const SUCCESS: &str = "OK";
@@ -43,6 +44,8 @@ pub struct Metrics {
     leader: IntGauge,
     reconciles: HistogramVec,
     reconcile_failures: IntCounterVec,
+    /// Locked, so that no scrape sees them half set.
+    waiting: Mutex<WaitingMetrics>,
     /// When each claim began to wait, by namespace and name.
     waiting_since: Mutex<HashMap<String, Instant>>,
 }
@@ -154,6 +157,7 @@ impl Metrics {
                     &["controller"],
                 ),
             )?,
+            waiting: Mutex::new(WaitingMetrics::new(r)?),
             registry: r.clone(),
             waiting_since: Mutex::default(),
         };
@@ -191,6 +195,7 @@ impl Metrics {
             self.claims_waiting.set(gauge(waiting.len()));
             self.oldest_wait.set(waiting.values().min().map_or(0.0, |since| since.elapsed().as_secs_f64()));
         }
+        let _unchanging = self.waiting.lock();
         TextEncoder.encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 
@@ -257,6 +262,14 @@ impl Metrics {
         if let Some(since) = self.waiting_since.lock().remove(claim) {
             self.expansions.observe(since.elapsed().as_secs_f64());
         }
+    }
+
+    pub fn is_waiting(&self, claim: &str) -> bool {
+        self.waiting_since.lock().contains_key(claim)
+    }
+
+    pub fn set_waiting(&self, waiters: Vec<Waiter>, in_tree_volumes: usize) {
+        self.waiting.lock().set(waiters, in_tree_volumes);
     }
 
     pub fn forget_claims(&self) {

@@ -5,6 +5,10 @@ pub mod logs;
 mod metrics;
 mod readiness;
 pub mod text;
+mod waiting;
 
 pub use metrics::{ConnectionState, Metrics};
 pub use readiness::Readiness;
+#[cfg(test)]
+pub use waiting::MAX_NAMED_CLAIMS;
+pub use waiting::{Cause, Waiter, Work};

@@ -214,6 +214,17 @@ pub fn serves_a_controller_manager(version: &str) {
         scene.await_grown(claim, "2Gi", 2 * GIB);
         kube.delete(&scene.claim_path(claim));
         wait_until("the PVs to go", || scene.pv(&volume).is_null() && scene.pv(&forgotten).is_null());
+        // Only a sidecar that watches the cluster knows whose image the shim deletes.
+        let undelete = Run::of(&mut Sidecar::command(&format!(
+            "undelete pvc/{claim} -n {} --kubeconfig {}",
+            scene.id, kube.config
+        )));
+        if watcher.is_empty() {
+            undelete.fails(3, "no record");
+        } else {
+            undelete.ok();
+            assert_eq!((scene.await_bound(claim), scene.ceph.size(&image)), (volume, 2 * GIB));
+        }
         assert!(!scene.ceph.exists(&image));
         assert_has(sidecar.log(), "outcome=\"trashed\"");
     }

@@ -7,6 +7,7 @@ TRASH_PERIOD: {{ quote .Values.trashPeriod }}
 WATCH_CLAIMS: {{ quote .Values.watchClaims }}
 LEADER_ELECT: "true"
 LEADER_ELECT_NAME: {{ quote .Release.Name }}
+STATE_NAMESPACE: {{ quote .Release.Namespace }}
 PROVISIONER: {{ quote .Values.provisioner }}
 CSI_CONFIG_MAP: {{ quote .Values.csiConfigMap }}
 {{- /* `helm upgrade --reuse-values` from a chart without this value leaves it unset, which means true. */}}

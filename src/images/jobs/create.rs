@@ -58,7 +58,7 @@ impl Job for Create {
 
     fn summary(created: &Created) -> Summary {
         let outcome = if created.is_new { "created" } else { "already_there" };
-        Summary { outcome, size_before: None, size_after: Some(created.info.layout.size) }
+        Summary { outcome, size_before: None, size_after: Some(created.info.layout.size), claim: None }
     }
 }
 

@@ -63,7 +63,8 @@ impl Job for Delete {
             Deleted::Trashed { size, .. } => ("trashed", *size),
             Deleted::AlreadyMissing => ("already_missing", None),
         };
-        Summary { outcome, size_before, size_after: None }
+        let claim = if let Deleted::Trashed { entry, .. } = deleted { entry.claim.clone() } else { None };
+        Summary { outcome, size_before, size_after: None, claim }
     }
 }
 
@@ -144,6 +145,9 @@ impl Delete {
     }
 
     fn delete_whole(&self, context: &JobContext, lease: &Lease, info: &ImageInfo) -> JobResult<Deleted> {
+        let seconds = self.trash_seconds(context);
+        // Before the guard, whose word must be the last.
+        let claim = (seconds > 0).then(|| context.tell_witness(&self.image, &info.id, seconds)).flatten();
         self.approve(context, lease)?;
         check_own_name(context, self.name(), &info.id)?;
         // librbd would keep the entry of an interrupted move, whose period may be over.
@@ -155,9 +159,8 @@ impl Delete {
         if lease.is_waived() {
             context.io.force_create_trash()?;
         }
-        let seconds = self.trash_seconds(context);
         if seconds > 0 {
-            trash_mark::set(context, &info.id, seconds)?;
+            trash_mark::set(context, &info.id, seconds, claim)?;
         }
         context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("deleting");

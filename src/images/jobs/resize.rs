@@ -61,7 +61,7 @@ impl Job for Resize {
             Ordering::Equal => "unchanged",
             Ordering::Less => "shrunk",
         };
-        Summary { outcome, size_before: Some(before), size_after: Some(after) }
+        Summary { outcome, size_before: Some(before), size_after: Some(after), claim: None }
     }
 }
 

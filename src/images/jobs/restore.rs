@@ -49,7 +49,7 @@ impl Job for Restore {
 
     fn summary(restored: &Restored) -> Summary {
         let outcome = if restored.was_in_trash { "restored" } else { "already_there" };
-        Summary { outcome, size_before: None, size_after: Some(restored.info.layout.size) }
+        Summary { outcome, size_before: None, size_after: Some(restored.info.layout.size), claim: None }
     }
 }
 

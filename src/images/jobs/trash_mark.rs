@@ -21,7 +21,7 @@ const MOVE_WINDOW_SECONDS: i64 = 120;
 const CLOCK_SKEW_SECONDS: i64 = 600;
 
 /// A stored format: later releases must keep reading it.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Mark {
     /// Seconds since the epoch.
     at: i64,
@@ -29,6 +29,9 @@ struct Mark {
     /// librbd makes an entry restorable again when its removal fails, whatever data is gone by then.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     purging: bool,
+    /// Whoever has a Ceph key can write it, so it is only ever shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    claim: Option<String>,
 }
 
 impl Mark {
@@ -58,12 +61,12 @@ impl StoredMark {
     }
 
     pub fn with_purging(&self) -> Self {
-        Self::new(Mark { purging: true, ..self.mark })
+        Self::new(Mark { purging: true, ..self.mark.clone() })
     }
 }
 
-pub fn set(context: &JobContext, image_id: &str, period: u64) -> JobResult<()> {
-    let mark = StoredMark::new(Mark { at: Timestamp::now().as_second(), period, purging: false });
+pub fn set(context: &JobContext, image_id: &str, period: u64, claim: Option<String>) -> JobResult<()> {
+    let mark = StoredMark::new(Mark { at: Timestamp::now().as_second(), period, purging: false, claim });
     Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
 }
 
@@ -94,9 +97,10 @@ fn parse(text: String, entry: &Trashed, now: Timestamp) -> Option<StoredMark> {
 }
 
 pub fn describe(context: &JobContext, entry: Trashed) -> JobResult<TrashEntry> {
-    let purgeable = of(context, &entry)?.is_some();
+    let mark = of(context, &entry)?;
+    let (purgeable, claim) = (mark.is_some(), mark.and_then(|stored| stored.mark.claim));
     let Trashed { name, id, deleted, expires, .. } = entry;
-    Ok(TrashEntry { name, id, deleted, expires, purgeable })
+    Ok(TrashEntry { name, id, deleted, expires, purgeable, claim })
 }
 
 #[cfg(test)]

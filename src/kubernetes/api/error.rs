@@ -53,6 +53,11 @@ impl ApiError {
         Self { kind: ApiErrorKind::Unreadable, action: action.to_string(), cause: cause.to_string() }
     }
 
+    /// Whether the same step, decided again, may well succeed.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.kind, ApiErrorKind::Conflict | ApiErrorKind::NotFound | ApiErrorKind::Unreachable)
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.kind == ApiErrorKind::Conflict
     }

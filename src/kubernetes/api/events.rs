@@ -29,6 +29,7 @@ pub enum EventReason {
     VolumeResizeFailed,
     VolumeResizeRefused,
     VolumeUnsupported,
+    ImageTooSmall,
     Provisioning,
     ProvisioningSucceeded,
     ProvisioningFailed,

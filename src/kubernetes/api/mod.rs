@@ -10,6 +10,7 @@ mod object;
 mod rate_limit;
 mod reader;
 mod transport;
+mod warning;
 mod whole;
 mod writer;
 
@@ -24,5 +25,6 @@ pub use reader::{Entries, PAGE_SIZE, Reader, Selection};
 #[cfg(test)]
 pub use transport::CONCURRENT_REQUESTS;
 pub use transport::WATCH_TIME;
-pub use whole::{Whole, as_manifest, record_of, remove};
+pub use warning::{Warning, last_warning};
+pub use whole::{Whole, as_manifest, manager_of, record_of, remove};
 pub use writer::{Precondition, Rehearsal, Writer};

@@ -28,6 +28,9 @@ pub trait Record: Clone + Debug + Send + Sync + 'static {
     /// `None` for an object that is of no interest.
     fn read(identity: &Identity, fields: Self::Fields) -> Option<Self>;
 
+    /// For a record that now and then needs more of the object than its fields.
+    fn complete(&mut self, _json: &str) {}
+
     /// For an object whose fields cannot be read. When in doubt, it is.
     fn may_be_of_interest(_json: &str) -> bool {
         true
@@ -129,7 +132,10 @@ impl<'de, T: Record> Deserialize<'de> for Object<T> {
         let version =
             metadata.resource_version.as_deref().unwrap_or("0").parse().map_err(D::Error::custom)?;
         let content = match serde_json::from_str(json.get()).map(|fields| T::read(&identity, fields)) {
-            Ok(Some(record)) => Content::Read(Arc::new(Stored { identity, version, record })),
+            Ok(Some(mut record)) => {
+                record.complete(json.get());
+                Content::Read(Arc::new(Stored { identity, version, record }))
+            }
             Ok(None) => Content::OfNoInterest,
             Err(_) if !T::may_be_of_interest(json.get()) => Content::OfNoInterest,
             Err(error) => {

@@ -60,6 +60,35 @@ pub fn as_manifest(object: &Value) -> Value {
     manifest
 }
 
+/// The tool that would put the old object back, or fail on the new one.
+pub fn manager_of(object: &Value) -> Option<String> {
+    let metadata = &object["metadata"];
+    let has = |name: &str| !metadata["labels"][name].is_null() || !metadata["annotations"][name].is_null();
+    let says_helm = |name: &str| matches!(metadata["labels"][name].as_str(), Some("Helm" | "Tiller"));
+    if let Some(owner) = metadata["ownerReferences"].get(0) {
+        return Some(format!("{} {}", owner["kind"].as_str()?, owner["name"].as_str()?));
+    }
+    let tool =
+        if ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name", "fluxcd.io/sync-checksum"]
+            .into_iter()
+            .any(has)
+        {
+            "Flux"
+        } else if has("argocd.argoproj.io/tracking-id") || has("argocd.argoproj.io/instance") {
+            "Argo CD"
+        } else if has("meta.helm.sh/release-name")
+            || says_helm("app.kubernetes.io/managed-by")
+            || says_helm("heritage")
+        {
+            "Helm"
+        } else if has("app.kubernetes.io/instance") {
+            "Argo CD or Helm, to judge by its label app.kubernetes.io/instance,"
+        } else {
+            return None;
+        };
+    Some(tool.into())
+}
+
 /// Removes members from a JSON object, and returns them.
 pub fn remove(object: &mut Value, names: &[&str]) -> Map<String, Value> {
     let Some(members) = object.as_object_mut() else { return Map::new() };

@@ -4,8 +4,10 @@
 use std::sync::Arc;
 
 use http::Request;
-use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
+use kube::api::{
+    DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
+};
 use kube::{Client, Resource};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -14,7 +16,7 @@ use uuid::Uuid;
 
 use super::events::{self, RecentEvents};
 use super::object::requests_for;
-use super::{ApiError, EventReason, NamespacedName, Object, Record, Stored, Subject};
+use super::{ApiError, ApiErrorKind, EventReason, NamespacedName, Object, Record, Stored, Subject};
 
 type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -56,6 +58,22 @@ impl Writer {
         let body = serde_json::json!(object).to_string().into_bytes();
         let request = requests_for::<K>(key).0.create(&PostParams::default(), body);
         self.send::<K, IgnoredAny>("create", key, request).await.map(drop)
+    }
+
+    pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
+        match self.create::<Namespace>(name, &serde_json::json!({"metadata": {"name": name}})).await {
+            // Whoever may not create it may still be allowed to work in it.
+            Err(error) if matches!(error.kind, ApiErrorKind::Conflict | ApiErrorKind::Forbidden) => Ok(()),
+            created => created,
+        }
+    }
+
+    /// Whether the API server would take the patch. It is asked in a dry run too.
+    pub async fn rehearse_patch<T: Record>(&self, object: &Stored<T>, patch: Value) -> Result<(), ApiError> {
+        let (key, params) = (&object.identity.key, PatchParams::default().dry_run());
+        let (requests, name) = requests_for::<T::Kind>(key);
+        let request = requests.patch(name, &params, &Patch::Strategic(patch));
+        self.exchange::<T::Kind, IgnoredAny>("update", key, request).await.map(drop)
     }
 
     /// Whether the API server would take the object once its name is free. It is asked in a dry run too.
@@ -117,10 +135,31 @@ impl Writer {
 
     /// Only if nobody has changed the object since we read it.
     pub async fn delete<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
-        let params = DeleteParams::default().preconditions(Preconditions {
-            uid: Some(object.identity.uid.to_string()),
-            resource_version: Some(object.version.to_string()),
-        });
+        self.delete_with(object, None).await
+    }
+
+    /// As `delete`, but what the object owns stays.
+    pub async fn delete_alone<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
+        self.delete_with(object, Some(PropagationPolicy::Orphan)).await
+    }
+
+    /// Whether the API server would delete the object. It is asked in a dry run too.
+    pub async fn rehearse_delete<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
+        let (key, params) = (&object.identity.key, DeleteParams::orphan().dry_run());
+        let (requests, name) = requests_for::<T::Kind>(key);
+        self.exchange::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)
+    }
+
+    async fn delete_with<T: Record>(
+        &self,
+        object: &Stored<T>,
+        propagation_policy: Option<PropagationPolicy>,
+    ) -> Result<(), ApiError> {
+        let params =
+            DeleteParams { propagation_policy, ..DeleteParams::default() }.preconditions(Preconditions {
+                uid: Some(object.identity.uid.to_string()),
+                resource_version: Some(object.version.to_string()),
+            });
         let key = &object.identity.key;
         let (requests, name) = requests_for::<T::Kind>(key);
         self.send::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)

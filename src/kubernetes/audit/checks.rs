@@ -1,21 +1,18 @@
 //! Turns what was read into findings. No I/O.
 
-use std::collections::HashSet;
-
 use super::{Kind, Report};
 use crate::kubernetes::volumes::growth::{Facts, Plan, Refusal, class_refusal, sharing_refusal};
 use crate::kubernetes::volumes::{Sharer, Store, Volume, VolumeError};
+use crate::model::Size;
 use crate::model::size::human;
-use crate::model::{Pool, Reason, Size};
 
-/// Followed by a UUID: Kubernetes' and the old provisioner's, the latter's with -use-pv-name, and ceph-csi's.
-const PROVISIONED_PREFIXES: [&str; 3] = ["kubernetes-dynamic-pvc-", "pvc-", "csi-vol-"];
-
-/// What Ceph said of a volume.
+/// What Ceph and the events said of a volume.
 pub struct Evidence {
     pub size: Result<u64, VolumeError>,
     pub sharers: Vec<Sharer>,
     pub max_size: Size,
+    /// The last warning about its claim's expansion. The expander may lack rights that we have.
+    pub warning: Option<String>,
 }
 
 pub fn volume(store: &Store, volume: &Volume, evidence: &Evidence, report: &mut Report) {
@@ -54,12 +51,6 @@ fn check_image(volume: &Volume, evidence: &Evidence, object: &str, report: &mut 
         size == volume.capacity
             || Size::at_least(volume.capacity).is_ok_and(|rounded| rounded.bytes() == size)
     };
-    let is_missing = |error: &VolumeError| {
-        matches!(
-            error.ceph_reason(),
-            Some(Reason::ImageNotFound | Reason::PoolNotFound | Reason::NamespaceNotFound)
-        )
-    };
     match &evidence.size {
         Ok(size) if is_its_capacity(*size) => {}
         Ok(size) => {
@@ -67,7 +58,7 @@ fn check_image(volume: &Volume, evidence: &Evidence, object: &str, report: &mut 
                 format!("the PV says {}, but image {image} has {}", human(volume.capacity), human(*size));
             report.add(Kind::SizeMismatch, object, detail);
         }
-        Err(error) if is_missing(error) => report.add(Kind::ImageMissing, object, error.to_string()),
+        Err(error) if error.is_missing_image() => report.add(Kind::ImageMissing, object, error.to_string()),
         Err(error) => {
             report.note(object.into(), error);
             if error.is_bad_secret() {
@@ -93,56 +84,23 @@ fn check_expansion(store: &Store, volume: &Volume, evidence: &Evidence, report: 
         max_size: evidence.max_size,
         verified: None,
     };
+    let mut kind = Kind::ExpansionStuck;
     let why = match (facts.plan(), sharing_refusal(&evidence.sharers), &evidence.size) {
         (Plan::Nothing | Plan::Tidy | Plan::AwaitManager(_) | Plan::Finish, ..) => return,
-        (Plan::AwaitNode | Plan::Verify(_), ..) => {
-            "the volume is grown, and a node has yet to mount it and grow the file system".into()
-        }
+        (Plan::AwaitNode | Plan::Verify(_), ..) => evidence.warning.clone().unwrap_or_else(|| {
+            kind = Kind::WaitingForMount;
+            "the volume is grown, and a node has yet to grow the file system".into()
+        }),
         (Plan::Unmountable, ..) => "this Kubernetes has no in-tree RBD".into(),
         (Plan::Refuse(refusal), ..) | (Plan::Grow(_), Some(refusal), _) => refusal.to_string(),
         (Plan::Grow(_), None, Err(error)) => error.to_string(),
-        (Plan::Grow(_), None, Ok(_)) => "nothing has grown it yet, and `serve --watch-claims` would".into(),
+        (Plan::Grow(_), None, Ok(_)) => evidence.warning.clone().unwrap_or_else(|| {
+            "nothing has reported a failure; see that `serve --watch-claims` runs and serves its class".into()
+        }),
     };
     let detail =
         format!("it asks for {} and has {}: {why}", human(claim.request), human(claim.progress.capacity));
-    report.add(Kind::ExpansionStuck, &format!("pvc/{}", claim.name), detail);
-}
-
-/// What stands in the way of 1.31 includes volumes that we otherwise leave alone.
-pub fn upgrade(store: &Store, report: &mut Report) {
-    for volume in store.volumes.all().iter().filter(|volume| volume.has_rbd_source()) {
-        let detail = format!("spec.rbd, image {}", volume.image_path());
-        report.add(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail);
-    }
-    for class in store.classes.all().iter().filter(|class| class.is_in_tree_rbd()) {
-        let detail = format!("{} makes in-tree volumes", class.provisioner);
-        report.add(Kind::BlocksUpgrade, &format!("storageclass/{}", class.name), detail);
-    }
-}
-
-/// `in_use` has the `POOL/IMAGE` of images that something other than a PV refers to.
-pub fn orphans<'a>(
-    store: &Store,
-    in_use: &HashSet<String>,
-    (pool, names): (&Pool, impl Iterator<Item = &'a str>),
-    report: &mut Report,
-) {
-    let is_provisioned = |name: &&str| {
-        let mut ids = PROVISIONED_PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix));
-        ids.any(|id| uuid::Uuid::parse_str(id).is_ok())
-    };
-    let is_referred_to = |name: &str| {
-        store.volumes.indexed(name).iter().any(|volume| volume.pool == pool.name.as_str())
-            || in_use.contains(&format!("{}/{name}", pool.name))
-    };
-    let unreadable = store.volumes.unreadable();
-    for name in names.filter(is_provisioned).filter(|name| !is_referred_to(name)) {
-        let object = format!("image/{pool}/{name}");
-        match unreadable.first() {
-            Some(volume) => report.unchecked(object, format!("volume {} may refer to it", volume.key)),
-            None => report.add(Kind::OrphanImage, &object, "no PV of this cluster refers to it".into()),
-        }
-    }
+    report.add(kind, &format!("pvc/{}", claim.name), detail);
 }
 
 #[cfg(test)]
@@ -151,7 +109,7 @@ mod tests {
 
     use super::*;
     use crate::kubernetes::api::{NamespacedName, Update, fake};
-    use crate::model::Error;
+    use crate::model::{Error, Reason};
 
     const GIB: u64 = 1 << 30;
 
@@ -177,7 +135,12 @@ mod tests {
                     "status": {"phase": "Bound", "capacity": size},
                 }),
                 class: json!({"allowVolumeExpansion": true}),
-                evidence: Evidence { size: Ok(GIB), sharers: vec![], max_size: "1Ti".parse().unwrap() },
+                evidence: Evidence {
+                    size: Ok(GIB),
+                    sharers: vec![],
+                    max_size: "1Ti".parse().unwrap(),
+                    warning: None,
+                },
             }
         }
 
@@ -212,7 +175,7 @@ mod tests {
     #[test]
     fn each_trouble_gives_its_findings() {
         type Change = fn(&mut World);
-        let cases: [(Change, &[&str]); 12] = [
+        let cases: [(Change, &[&str]); 14] = [
             (|_| {}, &[]),
             (|w| w.volume["spec"]["capacity"]["storage"] = (GIB - 5).to_string().into(), &[]),
             (|w| w.evidence.size = Ok(2 * GIB), &["size-mismatch"]),
@@ -226,7 +189,16 @@ mod tests {
             (|w| w.volume["spec"]["accessModes"] = json!(["ReadWriteMany"]), &["shared-file-system"]),
             (|w| w.class = json!({}), &["expansion-forbidden"]),
             (|w| w.volume["status"]["phase"] = "Failed".into(), &["pending-deletion"]),
-            (|w| _ = w.asks_for_more(), &["`serve --watch-claims` would"]),
+            (|w| _ = w.asks_for_more(), &["see that `serve --watch-claims` runs"]),
+            (|w| w.asks_for_more().evidence.warning = Some("is forbidden".into()), &["GiB: is forbidden"]),
+            (
+                |w| {
+                    w.asks_for_more().claim["status"]["conditions"] =
+                        json!([{"type": "FileSystemResizePending"}]);
+                    (w.volume["spec"]["capacity"]["storage"], w.evidence.size) = ("2Gi".into(), Ok(2 * GIB));
+                },
+                &["waiting-for-mount"],
+            ),
             // The expander refuses this one, and the audit must not say otherwise.
             (|w| w.asks_for_more().shared(false), &["it is bound too", "unchecked"]),
         ];
@@ -239,21 +211,5 @@ mod tests {
             let matches = found.iter().zip(expected).all(|(line, part)| line.contains(part));
             assert!(matches && found.len() == expected.len(), "{found:?} is not {expected:?}");
         }
-    }
-
-    #[test]
-    fn an_image_is_an_orphan_only_if_nothing_may_refer_to_it() {
-        let [named, inline, orphan] = [1, 2, 3].map(|n| format!("pvc-{}", uuid::Uuid::from_u128(n)));
-        let mut world = World::new();
-        world.volume["spec"]["rbd"]["image"] = named.clone().into();
-        let (store, in_use) = (world.store(), HashSet::from([format!("rbd/{inline}")]));
-        let check = || {
-            let (mut report, names) = (Report::default(), [&*named, &inline, &orphan, "pvc-by-hand"]);
-            orphans(&store, &in_use, (&"rbd".parse().unwrap(), names.into_iter()), &mut report);
-            lines(&report)
-        };
-        assert_eq!(check(), ["orphan-image no PV of this cluster refers to it"]);
-        store.volumes.apply(Update::Changed(fake::object("odd", 1, json!({"spec": {"rbd": 4}}))));
-        assert_eq!(check(), ["unchecked volume odd may refer to it"]);
     }
 }

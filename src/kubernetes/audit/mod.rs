@@ -1,26 +1,32 @@
 //! A read-only check of Kubernetes against Ceph.
 
 mod checks;
+mod claims;
 mod moves;
+mod orphans;
 mod report;
 mod workloads;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 
-pub use self::report::{Kind, Report};
+pub use self::report::{Finding, Kind, Report};
 use super::Context;
-use super::volumes::{AllWorkloads, Class, Location, Login, Route, Volume, VolumeError};
-use crate::images::{Inspect, List, Page};
+use super::api::last_warning;
+use super::volumes::{
+    AllWorkloads, Class, Describer, Entry, Location, Login, Route, Source, Volume, VolumeError, growth,
+    kubelet_objection,
+};
+use crate::images::Inspect;
 use crate::model::Pool;
 
 const CONCURRENCY: usize = 16;
 const CALLER: &str = "audit";
 
 /// `progress` is told the number of volumes checked, and the total.
-pub async fn run(context: &Context, state_namespace: &str, progress: impl Fn(usize, usize)) -> Report {
-    let (store, mut report) = (&context.store, Report::default());
+pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
+    let (Context { reader, store, state_namespace, .. }, mut report) = (context, Report::default());
     for unreadable in store.unreadable() {
         report.unchecked(
             format!("{}/{}", unreadable.kind.to_lowercase(), unreadable.key),
@@ -31,16 +37,20 @@ pub async fn run(context: &Context, state_namespace: &str, progress: impl Fn(usi
         report.unchecked_for(Kind::UnfinishedMove, format!("namespace/{state_namespace}"), error);
         Vec::new()
     });
-    let workloads = AllWorkloads::read(&context.reader, store.minor_version(), None).await;
+    let workloads = AllWorkloads::read(reader, store.minor_version(), None).await;
+    let describer = &Describer::new(reader, store, &workloads).await;
     workloads::check_all(store, &workloads, &mut report);
-    let mut in_use: HashSet<_> =
-        workloads.found.iter().flat_map(|named| named.workload.inline_images()).collect();
-    in_use.extend(moving);
+    claims::check_templates(store, &workloads, &mut report);
+    claims::check_pending(context, describer, &mut report).await;
 
     let mut volumes = store.volumes.all();
+    for volume in volumes.iter().filter(|volume| matches!(*volume.source, Source::Migrated { .. })) {
+        blocks_upgrade(volume, describer.unread(volume), &mut report);
+    }
     volumes.retain(|volume| volume.is_ours());
-    let mut checked =
-        stream::iter(&volumes).map(|volume| check_volume(context, volume)).buffer_unordered(CONCURRENCY);
+    let mut checked = stream::iter(&volumes)
+        .map(|volume| check_volume(context, describer, volume))
+        .buffer_unordered(CONCURRENCY);
     let mut pools = HashMap::new();
     while let Some((found, location)) = checked.next().await {
         report.absorb(found);
@@ -49,47 +59,83 @@ pub async fn run(context: &Context, state_namespace: &str, progress: impl Fn(usi
         progress(report.volumes, volumes.len());
     }
     for class in store.classes.all().iter().filter(|class| class.is_in_tree_rbd()) {
+        let object = format!("storageclass/{}", class.name);
+        let about = Entry { class: Some(class.name.clone()), ..Entry::default() };
+        report.add_about(
+            Kind::BlocksUpgrade,
+            &object,
+            format!("{} makes in-tree volumes", class.provisioner),
+            about,
+        );
         match check_class(context, class, &mut report).await {
             Ok((route, pool)) => drop(pools.insert((route.target.clone(), pool), route)),
-            Err(error) => report.note(format!("storageclass/{}", class.name), &error),
+            Err(error) => report.note(object, &error),
         }
     }
+    let inline = workloads.found.iter().flat_map(|named| named.workload.inline_images());
     let pools = pools.into_iter().map(|((_, pool), route)| (route, pool));
-    find_orphans(context, pools, &in_use, &mut report).await;
-    checks::upgrade(store, &mut report);
+    orphans::check_all(context, pools, &HashSet::from_iter(inline.chain(moving)), &mut report).await;
     report.sort();
     report
 }
 
-async fn check_volume(context: &Context, volume: &Volume) -> (Report, Option<Location>) {
-    let mut report = Report::default();
-    let login = Login::choose(volume, context.store.class(&volume.class).as_ref());
+async fn check_volume(
+    context: &Context,
+    describer: &Describer<'_>,
+    volume: &Volume,
+) -> (Report, Option<Location>) {
+    let (Context { reader, store, locator, .. }, mut report) = (context, Report::default());
+    let login = Login::choose(volume, store.class(&volume.class).as_ref());
     report.secrets.extend(login.iter().map(|login| login.secret.clone()));
-    let location = reach(context, volume, login.clone()).await;
-    let (size, sharers) = match &location {
+    let location = locator.reach(volume, login.clone()).await;
+    let (info, sharers) = match &location {
         Ok(location) => {
-            let info = context.locator.ask(&location.route, CALLER, Inspect(location.image.clone())).await;
-            (info.map(|info| info.layout.size), context.sharers(location, &volume.name).await)
+            let info = locator.ask(&location.route, CALLER, Inspect(location.image.clone())).await;
+            (info, context.sharers(location, &volume.name).await)
         }
         Err(error) => (Err(error.clone()), Vec::new()),
     };
     // Nodes mount with the volume's own Secret, which may be another.
     if let Some(mounter) = Login::of_volume(volume).filter(|mounter| Some(mounter) != login.as_ref())
         && location.is_ok()
-        && let Err(error) = reach(context, volume, Some(mounter)).await
+        && let Err(error) = locator.reach(volume, Some(mounter)).await
     {
         report.note(format!("pv/{}", volume.name), &error);
     }
-    let evidence = checks::Evidence { size, sharers, max_size: context.images.policy().max_image_size };
-    checks::volume(&context.store, volume, &evidence, &mut report);
+    if report.findings.is_empty() && !info.as_ref().is_err_and(VolumeError::is_bad_secret) {
+        check_as_kubelet(context, volume, &mut report).await;
+    }
+    let warning = match store.claim_of(volume).filter(|claim| claim.request > claim.progress.capacity) {
+        Some(claim) => match last_warning(reader, &claim.subject(), &growth::EVENT_WORDS).await {
+            Ok(warning) => warning.map(|warning| warning.message),
+            Err(error) => Some(format!("its events may say why, but we {error}")),
+        },
+        None => None,
+    };
+    let about = describer.volume(volume, info.as_ref());
+    let (size, max_size) = (info.map(|info| info.layout.size), context.images.policy().max_image_size);
+    checks::volume(store, volume, &checks::Evidence { size, sharers, max_size, warning }, &mut report);
+    report.findings.iter_mut().for_each(|finding| finding.about = about.clone());
+    if volume.has_rbd_source() {
+        blocks_upgrade(volume, about, &mut report);
+    }
     (report, location.ok())
 }
 
-/// The fsid is remembered, so a dead cluster is waited for once and not once a volume.
-async fn reach(context: &Context, volume: &Volume, login: Option<Login>) -> Result<Location, VolumeError> {
-    let location = context.locator.locate_as(volume, login).await?;
-    context.locator.fsid(&location.route, &location.image.pool).await?;
-    Ok(location)
+async fn check_as_kubelet(context: &Context, volume: &Volume, report: &mut Report) {
+    let Source::InTree { user, secret, .. } = &*volume.source else { return };
+    let entries = match secret {
+        Some(secret) => context.locator.secret(secret).await.ok(),
+        None => None,
+    };
+    if let Some(objection) = kubelet_objection(user, secret.as_ref().zip(entries.as_deref())) {
+        report.add(Kind::Unmountable, &format!("pv/{}", volume.name), objection);
+    }
+}
+
+fn blocks_upgrade(volume: &Volume, about: Entry, report: &mut Report) {
+    let detail = format!("spec.rbd, image {}", volume.image_path());
+    report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about);
 }
 
 /// An RBD class has a Secret and a pool even when it has no volumes.
@@ -105,32 +151,4 @@ async fn check_class(
     let pool = Pool { name: class.parameter("pool").unwrap_or("rbd").parse()?, namespace: None };
     context.locator.fsid(&route, &pool).await?;
     Ok((route, pool))
-}
-
-async fn find_orphans(
-    Context { locator, store, .. }: &Context,
-    pools: impl Iterator<Item = (Route, Pool)>,
-    in_use: &HashSet<String>,
-    report: &mut Report,
-) {
-    let (mut listed, mut failed) = (HashSet::new(), BTreeMap::new());
-    for (route, pool) in pools {
-        let place = (locator.fsid(&route, &pool).await.unwrap_or_default(), pool.clone());
-        if listed.contains(&place) {
-            continue;
-        }
-        let everything = List(Page { pool: pool.clone(), after: None, size: usize::MAX });
-        match locator.ask(&route, CALLER, everything).await {
-            Ok(listing) => {
-                let names = listing.items.iter().map(|(name, _)| name.as_str());
-                checks::orphans(store, in_use, (&pool, names), report);
-                failed.remove(&place);
-                listed.insert(place);
-            }
-            Err(error) => drop(failed.insert(place, error)),
-        }
-    }
-    for ((_, pool), error) in failed {
-        report.unchecked(format!("pool/{pool}"), error.to_string());
-    }
 }

@@ -3,7 +3,7 @@
 use super::{Kind, Report};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::ApiError;
-use crate::kubernetes::volumes::{Driver, Saved, SavedClass, SavedMove};
+use crate::kubernetes::volumes::{Driver, Entry, Saved, SavedClass, SavedMove};
 
 /// Returns the `POOL/IMAGE` of each image that may have no PV for now.
 pub async fn check_all(
@@ -18,9 +18,10 @@ pub async fn check_all(
         if !record.is_finished {
             let paths = [&record.in_tree, &record.csi]
                 .map(|form| format!("{}/{}", record.image.pool, form.image_name));
-            let claim = record.claim().map(|claim| format!("claim {claim}, ")).unwrap_or_default();
-            let detail = format!("{claim}image {}, {}", paths[0], goal(record.to));
-            report.add(Kind::UnfinishedMove, &format!("pv/{}", record.volume), detail);
+            let detail = format!("image {}, {}", paths[0], goal(record.to));
+            let (volume, image) = (Some(record.volume.clone()), Some(paths[0].clone()));
+            let about = Entry { claim: record.claim(), volume, image, ..Entry::default() };
+            report.add_about(Kind::UnfinishedMove, &format!("pv/{}", record.volume), detail, about);
             images.extend(paths);
         }
     }

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use strum::{Display, EnumIter, EnumString, VariantNames};
 
 use crate::kubernetes::api::NamespacedName;
-use crate::kubernetes::volumes::VolumeError;
+use crate::kubernetes::volumes::{Entry, VolumeError};
 
 /// The gravest first. The names are a promise to users.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, VariantNames)]
@@ -11,13 +11,17 @@ use crate::kubernetes::volumes::VolumeError;
 pub enum Kind {
     ImageMissing,
     UnfinishedMove,
+    Unmountable,
     SharedImage,
     SharedFileSystem,
     PendingDeletion,
     SizeMismatch,
     BadSecret,
+    ProvisioningStuck,
     ExpansionStuck,
+    WaitingForMount,
     ExpansionForbidden,
+    TemplateTooSmall,
     OrphanImage,
     BlocksUpgrade,
 }
@@ -31,6 +35,9 @@ impl Kind {
             Self::UnfinishedMove => {
                 "Unless `rbd-sidecar migrate` is running now, run it again with the same flags (docs/migrate.md)."
             }
+            Self::Unmountable => {
+                "Leave only the bare key in the Secret. A PV's user cannot be edited, so move such a PV with `rbd-sidecar migrate`."
+            }
             Self::SharedImage => "Set both PVs to Retain, then delete the one that is wrong.",
             Self::SharedFileSystem => {
                 "Two nodes that mount one file system corrupt it. Set the PV to ReadWriteOnce, and keep its pods on one node."
@@ -42,7 +49,14 @@ impl Kind {
                 "Raise the claim's request to at least the larger of the two, and the expander brings both to the real size. If the claim already shows that size, use `rbd-sidecar resize`."
             }
             Self::BadSecret => "Put the key that `ceph auth get-key` prints into the Secret.",
-            Self::ExpansionStuck => "Remove the cause given, and run `rbd-sidecar serve --watch-claims`.",
+            Self::ProvisioningStuck => "Remove the cause given; the provisioner then tries again by itself.",
+            Self::ExpansionStuck => "Remove the cause given; the expander then tries again by itself.",
+            Self::WaitingForMount => {
+                "Nothing is wrong: kubelet grows the file system while a pod has it mounted."
+            }
+            Self::TemplateTooSmall => {
+                "A new replica would get the old size. Run `rbd-sidecar grow statefulset/NAME` with the size of the largest claim."
+            }
             Self::ExpansionForbidden => {
                 "Set allowVolumeExpansion: true on the class. A volume with no class has to be re-created under one (docs/static-csi.md)."
             }
@@ -61,6 +75,8 @@ pub struct Finding {
     pub kind: Kind,
     pub object: String,
     pub detail: String,
+    /// The volume, claim or image that it is about, if any.
+    pub about: Entry,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +99,11 @@ pub struct Report {
 
 impl Report {
     pub(super) fn add(&mut self, kind: Kind, object: &str, detail: String) {
-        self.findings.push(Finding { kind, object: object.into(), detail });
+        self.add_about(kind, object, detail, Entry::default());
+    }
+
+    pub(super) fn add_about(&mut self, kind: Kind, object: &str, detail: String, about: Entry) {
+        self.findings.push(Finding { kind, object: object.into(), detail, about });
     }
 
     pub(super) fn unchecked(&mut self, object: String, why: String) {

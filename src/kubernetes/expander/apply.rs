@@ -222,11 +222,13 @@ impl<'a> Expansion<'a> {
     }
 
     pub async fn report(&self, error: &VolumeError) {
+        self.context.causes.note(self.claim.uid, error);
         let message = format!("cannot expand volume {}: {error}", self.volume.name);
         self.publish(EventReason::VolumeResizeFailed, message).await;
     }
 
     async fn refuse(&self, refusal: &Refusal) {
+        self.context.causes.note(self.claim.uid, refusal);
         let message = format!("not expanding volume {}: {refusal}", self.volume.name);
         self.publish(EventReason::VolumeResizeRefused, message).await;
     }

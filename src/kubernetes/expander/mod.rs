@@ -1,6 +1,7 @@
 //! Grows the image and the PV of a claim that asks for more. Its plan is `volumes::growth`.
 
 mod apply;
+mod sizes;
 mod status_patch;
 mod verified;
 
@@ -10,6 +11,7 @@ use futures::StreamExt;
 use futures::stream::{iter, select};
 
 use self::apply::Expansion;
+pub use self::sizes::check_sizes;
 use self::verified::VerifiedSizes;
 use super::Context;
 use super::runtime::{Controller, Next, run_controller};

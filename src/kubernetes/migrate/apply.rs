@@ -10,7 +10,7 @@ use super::gates::OWN_FINALIZERS;
 use super::observe::{Look, driver_of};
 use super::plan::{Side, Step};
 use crate::images::{Job, Rename, SetJournal};
-use crate::kubernetes::api::{ApiError, ApiErrorKind, EventReason, Precondition, Rehearsal, Subject};
+use crate::kubernetes::api::{ApiError, EventReason, Precondition, Rehearsal, Subject};
 use crate::kubernetes::volumes::{Driver, Route, Saved, SavedMove, VolumeError};
 use crate::model::size::quantity;
 
@@ -119,7 +119,7 @@ impl Migration<'_> {
         if driver == Driver::Csi {
             return self.save(&SavedMove { to: Driver::Csi, is_finished: true, ..record.clone() }).await;
         }
-        let (reader, namespace) = (&self.context.reader, &self.options.state_namespace);
+        let (reader, namespace) = (&self.context.reader, &self.context.state_namespace);
         match Saved::<SavedMove>::get(reader, namespace, &record.volume).await? {
             Some(saved) => self.context.writer.delete(&saved).await,
             None => Ok(()),
@@ -148,9 +148,7 @@ fn set_policy(policy: &str, mark: Option<&str>) -> Value {
 /// Whether the same step, decided again, may well succeed.
 pub fn is_passing(error: &VolumeError) -> bool {
     match error {
-        VolumeError::Api(error) => {
-            matches!(error.kind, ApiErrorKind::Conflict | ApiErrorKind::NotFound | ApiErrorKind::Unreachable)
-        }
+        VolumeError::Api(error) => error.is_passing(),
         VolumeError::Ceph(error) => {
             error.reason.is_transient() || error.reason == crate::model::Reason::DeadlineExceeded
         }

@@ -7,13 +7,13 @@ use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 
-use super::forms::{manager_of, texts};
+use super::forms::texts;
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::report::{ClassEntry, State, Verdict};
 use super::select::Candidate;
 use super::{MigrateError, Migration};
 use crate::fault::hold_at;
-use crate::kubernetes::api::{ApiError, ApiErrorKind, Stored, Whole, as_manifest, record_of};
+use crate::kubernetes::api::{ApiError, ApiErrorKind, Stored, Whole, as_manifest, manager_of, record_of};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{Claim, Class, Driver, Login, Saved, SavedClass, VolumeError};
 use crate::model::Pool;
@@ -29,7 +29,7 @@ impl Migration<'_> {
         behind: &[&Candidate],
     ) -> Result<Vec<ClassEntry>, MigrateError> {
         let (options, scope) = (&self.options, &self.options.scope);
-        let saved = Saved::<SavedClass>::list(&self.context.reader, &options.state_namespace).await?;
+        let saved = Saved::<SavedClass>::list(&self.context.reader, &self.context.state_namespace).await?;
         let mut names: Vec<String> = saved.iter().map(|saved| saved.0.class.clone()).collect();
         if options.to == Driver::Csi {
             let classes = self.context.store.classes.all();
@@ -118,7 +118,7 @@ impl Migration<'_> {
             hold_at("class-created");
         }
         verdict.notes.extend(self.classless_claims(form(&record, to)).await?);
-        match (to, Saved::<SavedClass>::get(&self.context.reader, &self.options.state_namespace, name).await?)
+        match (to, Saved::<SavedClass>::get(&self.context.reader, &self.context.state_namespace, name).await?)
         {
             (Driver::InTree, Some(saved)) => writer.delete(&saved).await?,
             (Driver::InTree, None) => {}

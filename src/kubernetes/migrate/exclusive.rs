@@ -3,12 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Namespace;
-use serde_json::json;
-
 use super::MigrateError;
 use crate::kubernetes::Context;
-use crate::kubernetes::api::ApiErrorKind;
 use crate::kubernetes::runtime::Election;
 use crate::telemetry::Readiness;
 
@@ -22,14 +18,7 @@ pub async fn exclusively<T, F: Future<Output = T>>(
     namespace: &str,
     work: impl Fn() -> F,
 ) -> Result<T, MigrateError> {
-    let object = json!({"metadata": {"name": namespace}});
-    match context.writer.create::<Namespace>(namespace, &object).await {
-        // Whoever may not create it may still be allowed to work in it.
-        Err(error) if !matches!(error.kind, ApiErrorKind::Conflict | ApiErrorKind::Forbidden) => {
-            return Err(error.into());
-        }
-        _ => {}
-    }
+    context.writer.ensure_namespace(namespace).await?;
     let election = Election { namespace: Some(namespace.into()), name: LEASE.into(), lease_time: LEASE_TIME };
     let (mut candidate, readiness) =
         (election.candidate(context.priority_client.clone()), Readiness::default());

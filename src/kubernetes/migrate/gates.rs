@@ -8,12 +8,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Permissions;
-use super::forms::{manager_of, texts};
+use super::forms::texts;
 use super::nodes::Node;
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::pods::Pod;
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::api::Stored;
+use crate::kubernetes::api::manager_of;
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{Claim, Condition, Volume, Workload};
 use crate::model::Layout;

@@ -37,10 +37,10 @@ use self::csi_class::{CsiClass, CsiClassError};
 #[cfg(test)]
 pub use self::obstacle::ObstacleReason;
 pub use self::report::{MigrationReport, State, Verdict, VolumeEntry};
-pub use self::select::{Scope, Target};
+pub use self::select::Scope;
 use super::Context;
 use super::api::ApiError;
-use super::volumes::{AllWorkloads, Driver, Saveable, Saved};
+use super::volumes::{AllWorkloads, Driver, Saveable, Saved, Target};
 
 pub struct MigrateOptions {
     pub scope: Scope,
@@ -48,7 +48,6 @@ pub struct MigrateOptions {
     /// Needed for a move to ceph-csi.
     pub csi_class: Option<String>,
     pub csi_instance: String,
-    pub state_namespace: String,
     pub apply: bool,
     pub rename: bool,
     pub replace_classes: bool,
@@ -129,12 +128,12 @@ pub async fn run(
         context.refresh().await?;
         migration.move_all().await
     };
-    exclusive::exclusively(context, &migration.options.state_namespace, work).await?
+    exclusive::exclusively(context, &context.state_namespace, work).await?
 }
 
 impl Migration<'_> {
     async fn save<T: Saveable>(&self, record: &T) -> Result<(), ApiError> {
-        let namespace = &self.options.state_namespace;
+        let namespace = &self.context.state_namespace;
         let replaced = Saved::<T>::get(&self.context.reader, namespace, record.name()).await?;
         Saved::put(&self.context.writer, namespace, replaced.as_ref(), record).await
     }

@@ -1,8 +1,9 @@
 use serde_json::Value;
 use strum::Display;
 
-use super::forms::{manager_of, manifest};
+use super::forms::manifest;
 use super::obstacle::Obstacle;
+use crate::kubernetes::api::manager_of;
 use crate::kubernetes::api::{NamespacedName, remove};
 use crate::kubernetes::volumes::{Driver, SavedMove};
 

@@ -47,7 +47,7 @@ impl Migration<'_> {
         for record in records {
             let look = self.look(&record, memory).await?;
             if self.has_nothing_left(&record, &look).await {
-                let (reader, namespace) = (&self.context.reader, &self.options.state_namespace);
+                let (reader, namespace) = (&self.context.reader, &self.context.state_namespace);
                 if let Some(saved) = Saved::<SavedMove>::get(reader, namespace, &record.volume).await? {
                     self.context.writer.delete(&saved).await?;
                 }

@@ -10,12 +10,12 @@ use uuid::Uuid;
 use super::observe::Memory;
 use super::obstacle::ObstacleReason as Reason;
 use super::report::{MigrationReport, State, VolumeEntry};
-use super::select::{Candidate, group_by_pods, split_ordinal};
+use super::select::{Candidate, group_by_pods};
 use super::survey::Survey;
 use super::swap::Swap;
 use super::{MigrateError, Migration};
 use crate::kubernetes::api::ApiError;
-use crate::kubernetes::volumes::Driver;
+use crate::kubernetes::volumes::{Driver, split_ordinal};
 
 pub const IDLE_AT_ONCE: usize = 16;
 /// Pods can take hours to restart one by one, and another PV may meanwhile come to share an image.

@@ -1,7 +1,6 @@
 //! Which volumes a run is about, and which of them have to move together.
 
 use std::collections::{BTreeMap, HashSet};
-use std::str::FromStr;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use uuid::Uuid;
@@ -9,37 +8,7 @@ use uuid::Uuid;
 use super::report::VolumeEntry;
 use super::{MigrateError, Migration};
 use crate::kubernetes::api::{NamespacedName, Selection};
-use crate::kubernetes::volumes::{Claim, Driver, Saved, SavedMove, Workload, WorkloadOf};
-
-#[derive(Debug, Clone, PartialEq, strum::Display)]
-pub enum Target {
-    #[strum(to_string = "pvc/{0}")]
-    Claim(String),
-    #[strum(to_string = "pv/{0}")]
-    Volume(String),
-    #[strum(to_string = "statefulset/{0}")]
-    StatefulSet(String),
-}
-
-impl FromStr for Target {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const USAGE: &str = "write it as pvc/NAME, pv/NAME or statefulset/NAME, with the namespace in -n";
-        let (kind, name) = text
-            .trim()
-            .split_once('/')
-            .filter(|(_, name)| NamespacedName::new("a", name).is_valid())
-            .ok_or(USAGE)?;
-        let kind = kind.to_lowercase();
-        match kind.strip_suffix(".apps").unwrap_or(&kind) {
-            "pvc" | "persistentvolumeclaim" | "persistentvolumeclaims" => Ok(Self::Claim(name.into())),
-            "pv" | "persistentvolume" | "persistentvolumes" => Ok(Self::Volume(name.into())),
-            "sts" | "statefulset" | "statefulsets" => Ok(Self::StatefulSet(name.into())),
-            _ => Err(USAGE),
-        }
-    }
-}
+use crate::kubernetes::volumes::{Claim, Driver, Saved, SavedMove, Target, WorkloadOf};
 
 #[derive(Debug, Clone)]
 pub struct Scope {
@@ -84,7 +53,7 @@ impl Migration<'_> {
                 Candidate { volume: name, claim, class, image: volume.image_path(), driver, saved: None },
             );
         }
-        for saved in Saved::<SavedMove>::list(&self.context.reader, &self.options.state_namespace).await? {
+        for saved in Saved::<SavedMove>::list(&self.context.reader, &self.context.state_namespace).await? {
             let (record, now) = (&saved.0, store.volumes.get(&saved.0.volume));
             // A finished record outlives its volume, whose name may since have gone to another.
             if record.is_finished
@@ -166,31 +135,12 @@ impl Migration<'_> {
                     self.context.reader.get::<WorkloadOf<StatefulSet>>(&key.0).await?.ok_or_else(missing)?;
                 let mut found = claims.all();
                 found.retain(|claim| {
-                    claim.name.namespace() == namespace && is_claim_of(name, &set.0, claim.name.name())
+                    claim.name.namespace() == namespace && set.0.has_claim(name, claim.name.name())
                 });
                 found.iter().map(|claim| claim.volume.to_string()).collect()
             }
         })
     }
-}
-
-/// The claims of replicas that are scaled down count too.
-fn is_claim_of(name: &str, set: &Workload, claim: &str) -> bool {
-    let (stem, ordinal) = split_ordinal(claim);
-    ordinal.is_some()
-        && set.claim_templates.iter().any(|template| stem == format!("{}-{name}", template.name))
-        || set
-            .volumes
-            .iter()
-            .flat_map(|volume| &volume.persistent_volume_claim)
-            .any(|used| used.claim_name == claim)
-}
-
-/// Sorts `db-2` before `db-10`.
-pub fn split_ordinal(name: &str) -> (&str, Option<u32>) {
-    name.rsplit_once('-')
-        .and_then(|(stem, end)| Some((stem, Some(end.parse().ok()?))))
-        .unwrap_or((name, None))
 }
 
 /// Joins the items that share a pod, directly or through others. Groups keep the order of their first items.
@@ -219,22 +169,6 @@ pub fn group_by_pods<T>(items: impl IntoIterator<Item = (T, Vec<Uuid>)>) -> Vec<
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn targets_are_named_as_for_kubectl() {
-        for (text, expected) in [
-            ("pvc/data", Some("pvc/data")),
-            ("PersistentVolume/a.b", Some("pv/a.b")),
-            ("statefulset.apps/db", Some("statefulset/db")),
-            ("sts/db", Some("statefulset/db")),
-            ("data", None),
-            ("pvc/", None),
-            ("pvc/team/data", None),
-            ("deploy/web", None),
-        ] {
-            assert_eq!(text.parse::<Target>().ok().map(|target| target.to_string()).as_deref(), expected);
-        }
-    }
 
     #[test]
     fn claims_that_share_a_pod_move_together() {

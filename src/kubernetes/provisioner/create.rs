@@ -22,6 +22,7 @@ use crate::kubernetes::volumes::{
 };
 use crate::kubernetes::{Context, Intent, Verb};
 use crate::model::{Host, Monitor, Monitors, Reason, size};
+use crate::telemetry::Cause;
 
 pub struct Creator(pub Arc<Provisioner>);
 
@@ -46,7 +47,7 @@ impl Controller for Creator {
         } else {
             EventReason::ProvisioningFailed
         };
-        self.0.attempt(&claim.subject(), on_failure, self.apply(key)).await
+        self.0.attempt((&claim.subject(), claim.uid), on_failure, self.apply(key)).await
     }
 }
 
@@ -68,6 +69,7 @@ impl Creator {
         match self.plan(&claim, volume_exists) {
             Plan::Nothing => return Ok(Next::Done),
             Plan::Refuse(refusal) => {
+                self.0.context.causes.note(claim.uid, Cause::Unsupported);
                 let message = format!("cannot provision with StorageClass {:?}: {refusal}", claim.class);
                 writer.publish(&claim.subject(), EventReason::ProvisioningFailed, message).await;
                 return Ok(Next::After(REPEAT_AFTER));

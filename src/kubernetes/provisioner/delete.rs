@@ -24,7 +24,9 @@ impl Controller for Deleter {
 
     async fn reconcile(&self, key: &str) -> Next {
         let Some(volume) = self.0.context.store.volumes.get(key) else { return Next::Done };
-        self.0.attempt(&volume.subject(), EventReason::VolumeFailedDelete, self.delete(&volume)).await
+        self.0
+            .attempt((&volume.subject(), volume.uid), EventReason::VolumeFailedDelete, self.delete(&volume))
+            .await
     }
 }
 
@@ -32,7 +34,10 @@ impl Deleter {
     async fn delete(&self, volume: &Volume) -> Result<Next, ProvisionerError> {
         let Provisioner { context, name, .. } = &*self.0;
         let (subject, location) = (volume.subject(), context.locate(volume).await?);
-        let image = &location.image;
+        let image = match &volume.claim {
+            Some(claim) => format!("{} of claim {claim}", location.image),
+            None => location.image.to_string(),
+        };
         let message = match remove_image(&self.0, &subject, Some(volume.uid), &location).await? {
             Deleted::Removed { .. } => format!("removed image {image}"),
             Deleted::Trashed { entry, .. } => {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::{iter, select};
+use uuid::Uuid;
 
 use self::plan::{Obstacle, OutOfReach};
 use self::predecessor::Predecessor;
@@ -20,7 +21,7 @@ use super::Context;
 use super::api::{ApiError, EventReason, Subject};
 use super::runtime::{Next, run_controller};
 use super::volumes::{ClassFilter, VolumeError};
-use crate::telemetry::Metrics;
+use crate::telemetry::{Cause, Metrics};
 
 struct Provisioner {
     context: Arc<Context>,
@@ -45,6 +46,16 @@ impl From<ApiError> for ProvisionerError {
     }
 }
 
+impl From<&ProvisionerError> for Cause {
+    fn from(error: &ProvisionerError) -> Self {
+        match error {
+            ProvisionerError::Volume(error) => error.into(),
+            ProvisionerError::OutOfReach(_) => Self::Class,
+            ProvisionerError::Kept(..) => Self::ImageShared,
+        }
+    }
+}
+
 pub async fn run(context: Arc<Context>, classes: ClassFilter, name: String, metrics: Arc<Metrics>) {
     let store = &context.store;
     let predecessor = Predecessor::new(context.reader.clone(), &name);
@@ -65,7 +76,7 @@ impl Provisioner {
     /// Does `work` unless the old provisioner still runs, and reports a failure as an event.
     async fn attempt(
         &self,
-        subject: &Subject,
+        (subject, uid): (&Subject, Uuid),
         on_failure: EventReason,
         work: impl Future<Output = Result<Next, ProvisionerError>>,
     ) -> Next {
@@ -76,6 +87,7 @@ impl Provisioner {
                 let message = format!(
                     "waiting while the old provisioner renews its Endpoints {endpoints}; scale it down to hand over"
                 );
+                self.context.causes.note(uid, Cause::OldProvisioner);
                 writer.publish(subject, EventReason::WaitingForOldProvisioner, message).await;
                 Ok(Next::After(predecessor::POLL_INTERVAL))
             }
@@ -87,6 +99,7 @@ impl Provisioner {
             Err(ProvisionerError::Volume(error)) if error.is_conflict() => Next::Retry,
             Err(ProvisionerError::Kept(_, Obstacle::Changed)) => Next::Retry,
             Err(error) => {
+                self.context.causes.note(uid, &error);
                 writer.publish(subject, on_failure, error.to_string()).await;
                 Next::Retry
             }

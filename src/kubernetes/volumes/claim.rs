@@ -1,14 +1,17 @@
 //! The record of a PersistentVolumeClaim.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use strum::{EnumString, IntoStaticStr};
 use uuid::Uuid;
 
-use super::Owner;
-use super::fields::{AccessMode, MAX_NAME_BYTES, Resources, Text, access_modes, cut, name_in};
+use super::fields::{AccessMode, MAX_NAME_BYTES, Requirements, Resources, Text, access_modes, cut, name_in};
+use super::{Class, Owner, Store};
 use crate::kubernetes::api::{Identity, NamespacedName, Record, Subject, lenient};
 
 /// On a claim from before its image is created until its PV exists. A stored format.
@@ -19,6 +22,7 @@ pub const FINALIZER_OWNER: &str = "rbd-sidecar/provisioner";
 /// ever compared with what the class says, never followed.
 pub const PLACEMENT: &str = "rbd-sidecar/provisioning-image";
 const MAX_PLACEMENT_BYTES: usize = 4096;
+const MAX_KEPT_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Claim {
@@ -36,6 +40,8 @@ pub struct Claim {
     pub resizing_since: Option<Timestamp>,
     /// Only while it has no volume, or has our finalizer.
     pub unprovisioned: Option<Box<Unprovisioned>>,
+    /// The JSON of its labels, annotations and spec. Only while it is being deleted, which is the last chance.
+    pub remains: Option<Arc<str>>,
 }
 
 /// What a provisioner needs to know of a claim.
@@ -43,6 +49,7 @@ pub struct Claim {
 pub struct Unprovisioned {
     /// The one that the claim's annotation asks for, while it has no volume.
     pub provisioner: Option<Text>,
+    pub created: Option<Timestamp>,
     pub has_selected_node: bool,
     pub has_our_finalizer: bool,
     pub finalizer_owner: Option<Text>,
@@ -83,6 +90,19 @@ pub enum ResizeStatus {
 }
 
 impl Claim {
+    /// The class, if that is an RBD one whose provisioner ought to be at work on this claim.
+    pub fn awaited_class(&self, store: &Store) -> Option<Class> {
+        let state = self.unprovisioned.as_ref().filter(|_| self.volume.is_empty() && !self.is_deleting)?;
+        let class = store.class(&self.class).filter(|class| class.is_in_tree_rbd() || class.is_csi_rbd())?;
+        (state.has_selected_node || !class.waits_for_consumer()).then_some(class)
+    }
+
+    /// Whether a provisioner that works would have finished by now.
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        let created = self.unprovisioned.as_ref().and_then(|state| state.created);
+        created.is_none_or(|created| now.as_second() - created.as_second() > 60)
+    }
+
     pub fn subject(&self) -> Subject {
         Subject::new::<PersistentVolumeClaim>(&self.name.0, self.uid, format!("claim {}", self.name))
     }
@@ -99,6 +119,7 @@ impl Record for Claim {
         let provisioner = name_in(annotations.provisioner).or(name_in(annotations.beta_provisioner));
         let unprovisioned = Unprovisioned {
             provisioner: provisioner.filter(|_| !has_volume),
+            created: metadata.creation_timestamp,
             has_selected_node: !annotations.selected_node.is_empty(),
             has_our_finalizer,
             finalizer_owner: name_in(annotations.finalizer_owner),
@@ -129,7 +150,38 @@ impl Record for Claim {
             },
             resizing_since: resizing.and_then(|condition| condition.last_transition_time),
             unprovisioned: (!has_volume || has_our_finalizer).then(|| unprovisioned.into()),
+            remains: None,
         })
+    }
+
+    fn complete(&mut self, json: &str) {
+        if self.is_deleting && !self.volume.is_empty() {
+            self.remains = serde_json::from_str(json).ok().and_then(Remains::within_limit);
+        }
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+struct Remains<'a> {
+    #[serde(borrow)]
+    metadata: RemainingMetadata<'a>,
+    spec: &'a RawValue,
+}
+
+#[derive(Deserialize, Serialize)]
+struct RemainingMetadata<'a> {
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+    #[serde(borrow)]
+    annotations: Option<&'a RawValue>,
+}
+
+impl Remains<'_> {
+    fn within_limit(mut self) -> Option<Arc<str>> {
+        for part in [&mut self.metadata.annotations, &mut self.metadata.labels] {
+            part.take_if(|json| json.get().len() > MAX_KEPT_BYTES);
+        }
+        serde_json::to_string(&self).ok().filter(|_| self.spec.get().len() <= MAX_KEPT_BYTES).map(Into::into)
     }
 }
 
@@ -145,6 +197,8 @@ pub struct Fields {
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     annotations: Annotations,
+    #[serde(deserialize_with = "lenient")]
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
     finalizers: Vec<String>,
     owner_references: Vec<Owner>,
@@ -178,12 +232,6 @@ struct Spec {
     storage_class_name: Option<String>,
     volume_mode: String,
     volume_name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Requirements {
-    requests: Resources,
 }
 
 #[derive(Default, Deserialize)]

@@ -36,6 +36,10 @@ impl Class {
         let is_rbd = self.provisioner.contains("rbd") || self.parameter("pool").is_some();
         is_rbd && self.parameter("monitors").is_some() && self.parameter("adminSecretName").is_some()
     }
+
+    pub fn is_csi_rbd(&self) -> bool {
+        self.provisioner.ends_with("rbd.csi.ceph.com")
+    }
 }
 
 impl Record for Class {

@@ -58,6 +58,27 @@ fn in_tree_key(entries: &Entries) -> Result<&[u8]> {
     named.or(only_entry).map(Vec::as_slice).ok_or_else(|| Error::invalid("it has no entry key"))
 }
 
+/// Why kubelet could not mount an in-tree volume as this user with this Secret. It is stricter than we are.
+pub fn kubelet_objection(user: &str, secret: Option<(&NamespacedName, &Entries)>) -> Option<String> {
+    if let Some(plain) = user.parse::<User>().ok().filter(|plain| plain.as_str() != user) {
+        return Some(format!(
+            "its user is {user:?}, and kubelet's `rbd --id` takes only {:?}",
+            plain.as_str()
+        ));
+    }
+    let (name, entries) = secret?;
+    let mut keys = entries.values().map(|value| String::from_utf8_lossy(value).parse::<Key>());
+    match keys.next()? {
+        Ok(first) if keys.all(|other| other.is_ok_and(|other| other == first)) => None,
+        Err(_) if entries.len() == 1 => {
+            Some(format!("kubelet needs the bare key in Secret {name}, not a keyring"))
+        }
+        _ => Some(format!(
+            "Secret {name} has entries that differ, and kubelet takes any one of them as the key"
+        )),
+    }
+}
+
 /// Only what ceph-csi itself accepts, without the allowances that [`Login::read`] makes.
 pub fn csi_login(entries: &Entries) -> Result<(User, Key)> {
     if !entries.contains_key("key") && !entries.contains_key("userID") {
@@ -116,6 +137,28 @@ mod tests {
     use super::*;
 
     const KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==\n";
+
+    #[test]
+    fn kubelet_takes_only_a_plain_user_and_a_secret_with_nothing_but_the_key() {
+        let keyring = format!("[client.kube]\nkey = {KEY}");
+        for (user, values, objection) in [
+            ("kube", &[KEY][..], None),
+            ("kube", &[KEY, KEY], None),
+            ("client.kube", &[KEY], Some("takes only \"kube\"")),
+            ("kube", &[KEY, "kube"], Some("entries that differ")),
+            ("kube", &["kube", KEY], Some("entries that differ")),
+            ("kube", &[&keyring], Some("not a keyring")),
+        ] {
+            let entries =
+                values.iter().enumerate().map(|(n, &value)| (n.to_string(), value.into())).collect();
+            let found = kubelet_objection(user, Some((&NamespacedName::default(), &entries)));
+            assert_eq!(
+                found.as_ref().map(|text| text.contains(objection.unwrap())),
+                objection.map(|_| true),
+                "{found:?}"
+            );
+        }
+    }
 
     #[test]
     fn secrets_give_a_user_and_a_key_or_say_what_they_lack() {

@@ -52,6 +52,13 @@ impl VolumeError {
         )
     }
 
+    pub fn is_missing_image(&self) -> bool {
+        matches!(
+            self.ceph_reason(),
+            Some(Reason::ImageNotFound | Reason::PoolNotFound | Reason::NamespaceNotFound)
+        )
+    }
+
     pub fn ceph_reason(&self) -> Option<Reason> {
         if let Self::Ceph(error) = self { Some(error.reason) } else { None }
     }

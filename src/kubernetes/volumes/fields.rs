@@ -53,3 +53,9 @@ impl Resources {
         parse_quantity(self.storage.as_ref()?)
     }
 }
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Requirements {
+    pub requests: Resources,
+}

@@ -17,6 +17,9 @@ const SURVIVES_CONFLICTS: u32 = 24;
 /// After this long, a controller manager that has not finished is off, or retrying only rarely.
 pub const MANAGER_TIME: Duration = Duration::from_secs(5);
 
+/// What the reasons of events about an expansion have in them, whoever writes them.
+pub const EVENT_WORDS: [&str; 2] = ["Resiz", "VolumeUnsupported"];
+
 pub struct Facts<'a> {
     pub claim: &'a Claim,
     pub volume: &'a Volume,

@@ -8,9 +8,9 @@ use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
 use super::memo::Memo;
 use super::sharing::Place;
 use super::{Class, Login, MonitorMapping, Source, Volume, VolumeError};
-use crate::images::{Call, Identify, Images, Job, Target, resolve};
+use crate::images::{Call, Identify, Images, Inspect, Job, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
-use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, Reason};
+use crate::model::{Credentials, Error, ImageInfo, ImageRef, Monitors, Namespace, Pool, Reason};
 
 type Result<T, E = VolumeError> = std::result::Result<T, E>;
 
@@ -74,6 +74,33 @@ impl Locator {
         }
     }
 
+    /// For one pass over many volumes.
+    pub fn remembering(&self) -> Self {
+        Self::new(self.reader.clone(), self.images.clone(), self.options.clone(), true)
+    }
+
+    /// As `locate_as`, but also asks the cluster. Its answer is remembered, so a dead one is waited for once.
+    pub async fn reach(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {
+        let location = self.locate_as(volume, login).await?;
+        self.fsid(&location.route, &location.image.pool).await?;
+        Ok(location)
+    }
+
+    pub async fn inspect(
+        &self,
+        volume: &Volume,
+        class: Option<&Class>,
+        caller: &str,
+    ) -> Result<(Location, ImageInfo)> {
+        let location = self.reach(volume, Login::choose(volume, class)).await?;
+        let info = self.ask(&location.route, caller, Inspect(location.image.clone())).await?;
+        Ok((location, info))
+    }
+
+    pub async fn secret(&self, name: &NamespacedName) -> Result<Arc<Entries>> {
+        self.secrets.get(name.clone(), self.read_secret(name)).await
+    }
+
     pub async fn locate(&self, volume: &Volume, class: Option<&Class>) -> Result<Location> {
         self.locate_as(volume, Login::choose(volume, class)).await
     }
@@ -98,7 +125,7 @@ impl Locator {
             }
             return Ok(Route { target: Target { credentials: None, fsid }, secret: None });
         };
-        let entries = self.secrets.get(login.secret.clone(), self.read_secret(&login.secret)).await?;
+        let entries = self.secret(&login.secret).await?;
         let (user, key) =
             login.read(&entries).map_err(|error| VolumeError::SecretUnusable(login.secret.clone(), error))?;
         let credentials = Some(Credentials { monitors, user, key });
@@ -113,7 +140,7 @@ impl Locator {
         secret: &NamespacedName,
     ) -> Result<(Route, Option<Namespace>)> {
         let CsiCluster { monitors, namespace } = self.csi_cluster(cluster_id, is_static).await?;
-        let entries = self.secrets.get(secret.clone(), self.read_secret(secret)).await?;
+        let entries = self.secret(secret).await?;
         let (user, key) =
             csi_login(&entries).map_err(|error| VolumeError::SecretUnusable(secret.clone(), error))?;
         let target = Target { credentials: Some(Credentials { monitors, user, key }), fsid: None };

@@ -1,10 +1,12 @@
 //! What the features know of volumes: their records, where their images are, and how they grow.
 
 mod all_workloads;
+mod causes;
 mod claim;
 mod class;
 mod credentials;
 mod csi_config;
+mod entry;
 mod error;
 mod fields;
 mod fresh;
@@ -16,25 +18,31 @@ mod memo;
 #[cfg(test)]
 mod record_tests;
 mod saved;
+mod saved_moves;
 mod sharing;
 mod store;
 mod table;
+mod target;
 mod volume;
 mod workload;
 
-pub use all_workloads::AllWorkloads;
+pub use all_workloads::{AllWorkloads, NamedWorkload};
+pub use causes::Causes;
 pub use claim::{
     Claim, Condition, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, Progress, ResizeStatus,
     Unprovisioned,
 };
 pub use class::{Class, ClassFilter};
-pub use credentials::{Login, MonitorMapping};
+pub use credentials::{Login, MonitorMapping, kubelet_objection};
+pub use entry::{Describer, Entry};
 pub use error::VolumeError;
 pub use fields::AccessMode;
 pub use fresh::FreshReader;
 pub use locator::{Location, Locator, LocatorOptions, Route};
-pub use saved::{Driver, Form, Saveable, Saved, SavedClass, SavedImage, SavedMove, is_released};
+pub use saved::{Saveable, Saved, SavedRecord, stable_hash};
+pub use saved_moves::{Driver, Form, SavedClass, SavedImage, SavedMove, is_released};
 pub use sharing::{Namesakes, Sharer, sharers};
 pub use store::Store;
+pub use target::{Target, split_ordinal};
 pub use volume::{PRE_RESIZE_CAPACITY, PROVISIONED_BY, Phase, Source, Volume};
 pub use workload::{ClaimSource, Owner, PodVolume, Workload, WorkloadOf};

@@ -8,11 +8,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
-use uuid::Uuid;
 
-use crate::images::JournalEntry;
 use crate::kubernetes::api::{
-    ApiError, Identity, NamespacedName, Precondition, Reader, Record, Selection, Stored, Writer,
+    ApiError, ApiErrorKind, Identity, NamespacedName, Precondition, Reader, Record, Selection, Stored, Writer,
 };
 
 const KIND_LABEL: &str = "rbd-sidecar/record";
@@ -36,8 +34,18 @@ pub type SavedRecord<T> = Arc<Stored<Saved<T>>>;
 
 impl<T: Saveable> Saved<T> {
     pub async fn list(reader: &Reader, namespace: &str) -> Result<Vec<SavedRecord<T>>, ApiError> {
-        let labels = Some(format!("{KIND_LABEL}={}", T::KIND));
-        reader.collect(&Selection { namespace: Some(namespace.into()), labels, fields: None }).await
+        reader.collect(&Self::selection(namespace, "")).await
+    }
+
+    pub async fn list_unfinished(reader: &Reader, namespace: &str) -> Result<Vec<SavedRecord<T>>, ApiError> {
+        reader.collect(&Self::selection(namespace, &format!(",{STATE_LABEL}=unfinished"))).await
+    }
+
+    fn selection(namespace: &str, more_labels: &str) -> Selection {
+        Selection {
+            labels: Some(format!("{KIND_LABEL}={}{more_labels}", T::KIND)),
+            ..Selection::within(Some(namespace))
+        }
     }
 
     pub async fn get(
@@ -63,21 +71,29 @@ impl<T: Saveable> Saved<T> {
         });
         match replaced {
             Some(replaced) => writer.patch(replaced, Precondition::Unchanged, object).await.map(drop),
-            None => writer.create::<ConfigMap>(&key.0, &object).await,
+            None => match writer.create::<ConfigMap>(&key.0, &object).await {
+                Err(error) if error.kind == ApiErrorKind::NotFound => {
+                    writer.ensure_namespace(namespace).await?;
+                    writer.create::<ConfigMap>(&key.0, &object).await
+                }
+                created => created,
+            },
         }
     }
 
     fn key(namespace: &str, name: &str) -> NamespacedName {
         let mut full = format!("{}-{name}", T::KIND);
         if full.len() > MAX_NAME_BYTES {
-            // FNV-1a, since every release must arrive at the same name.
-            let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-            });
-            full = format!("{}{hash:016x}", &full[..full.floor_char_boundary(MAX_NAME_BYTES - 16)]);
+            full = format!("{}{}", &full[..full.floor_char_boundary(MAX_NAME_BYTES - 16)], stable_hash(name));
         }
         NamespacedName::new(namespace, &full)
     }
+}
+
+/// FNV-1a in 16 digits, since every release must arrive at the same name.
+pub fn stable_hash(text: &str) -> String {
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, mix))
 }
 
 impl<T: Saveable> Record for Saved<T> {
@@ -99,116 +115,5 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Saved<T> {
         serde_json::from_str(data.get(ENTRY).and_then(Value::as_str).unwrap_or_default())
             .map(Self)
             .map_err(D::Error::custom)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Driver {
-    InTree,
-    Csi,
-}
-
-impl Driver {
-    pub fn other(self) -> Self {
-        if self == Self::Csi { Self::InTree } else { Self::Csi }
-    }
-}
-
-/// The move of one volume from one driver to the other. It stays after a move to ceph-csi, for `--undo`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SavedMove {
-    pub volume: String,
-    pub to: Driver,
-    pub is_finished: bool,
-    /// The whole PV that is being replaced.
-    pub replaced: Value,
-    pub in_tree: Form,
-    pub csi: Form,
-    /// The claim's `status.capacity`, if the file system has yet to grow to the PV's.
-    pub pending_from: Option<u64>,
-    /// The pods that may be evicted, and the nodes that had the volume.
-    pub pods: Vec<Uuid>,
-    pub nodes: Vec<String>,
-    pub image: SavedImage,
-    /// `None` for a static volume.
-    pub journal: Option<JournalEntry>,
-}
-
-/// What differs between the two PVs of one image.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Form {
-    /// `spec.rbd` or `spec.csi`.
-    pub source: Value,
-    pub annotations: Map<String, Value>,
-    pub access_modes: Vec<String>,
-    pub reclaim_policy: String,
-    pub image_name: String,
-}
-
-/// The image by identity, and the way to it: ceph-csi's clusterID and a Secret of ceph-csi's.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SavedImage {
-    pub fsid: String,
-    pub pool: String,
-    pub pool_id: i64,
-    pub id: String,
-    pub cluster_id: String,
-    pub secret: String,
-}
-
-impl SavedMove {
-    pub fn form(&self, driver: Driver) -> &Form {
-        if driver == Driver::Csi { &self.csi } else { &self.in_tree }
-    }
-
-    /// The claim that the replaced PV is bound to, reserved for or released from.
-    pub fn claim(&self) -> Option<NamespacedName> {
-        let reference = &self.replaced["spec"]["claimRef"];
-        Some(NamespacedName::new(reference["namespace"].as_str()?, reference["name"].as_str()?))
-    }
-
-    /// The claim that has the replaced PV, even if its phase did not say so yet.
-    pub fn holder(&self) -> Option<NamespacedName> {
-        self.claim()
-            .filter(|_| !self.replaced["spec"]["claimRef"]["uid"].is_null() && !is_released(&self.replaced))
-    }
-}
-
-pub fn is_released(volume: &Value) -> bool {
-    matches!(volume["status"]["phase"].as_str(), Some("Released" | "Failed"))
-}
-
-impl Saveable for SavedMove {
-    const KIND: &str = "moved-volume";
-
-    fn name(&self) -> &str {
-        &self.volume
-    }
-
-    fn is_finished(&self) -> bool {
-        self.is_finished
-    }
-}
-
-/// The replacement of a StorageClass. It too stays for `--undo`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SavedClass {
-    pub class: String,
-    pub to: Driver,
-    pub is_finished: bool,
-    pub in_tree: Value,
-    pub csi: Value,
-}
-
-impl Saveable for SavedClass {
-    const KIND: &str = "replaced-class";
-
-    fn name(&self) -> &str {
-        &self.class
-    }
-
-    fn is_finished(&self) -> bool {
-        self.is_finished
     }
 }

@@ -8,6 +8,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use uuid::Uuid;
 
+use super::fields::Requirements;
+use super::split_ordinal;
 use crate::kubernetes::api::{Identity, Record, lenient};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,12 +24,29 @@ pub struct Workload {
     pub claim_templates: Vec<ClaimTemplate>,
     /// Whether some of a StatefulSet's pods are not of its present template.
     pub is_rolling_out: bool,
+    /// Whether it is a pod that has a node and has not ended.
+    pub is_on_a_node: bool,
 }
 
 impl Workload {
     /// The `POOL/IMAGE` of each inline `rbd` volume.
     pub fn inline_images(&self) -> impl Iterator<Item = String> {
         self.volumes.iter().filter_map(|volume| Some(volume.rbd.as_ref()?.image_path()))
+    }
+
+    /// The template that the claim is of, if this is the StatefulSet `name`. Replicas that are scaled down count too.
+    pub fn template_of(&self, name: &str, claim: &str) -> Option<&ClaimTemplate> {
+        let (stem, _) = Some(split_ordinal(claim)).filter(|(_, ordinal)| ordinal.is_some())?;
+        self.claim_templates.iter().find(|template| stem == format!("{}-{name}", template.name))
+    }
+
+    /// Whether the pods of this workload, which is called `name`, get the claim.
+    pub fn has_claim(&self, name: &str, claim: &str) -> bool {
+        let is_it = |volume: &PodVolume| match &volume.persistent_volume_claim {
+            Some(used) => used.claim_name == claim,
+            None => volume.ephemeral.is_some() && claim == format!("{name}-{}", volume.name),
+        };
+        self.template_of(name, claim).is_some() || self.volumes.iter().any(is_it)
     }
 
     pub(super) fn has_storage(&self) -> bool {
@@ -95,6 +114,7 @@ pub struct ClaimTemplate {
     pub name: String,
     /// `None` for the default class.
     pub class: Option<String>,
+    pub request: u64,
 }
 
 impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Record for WorkloadOf<K> {
@@ -114,6 +134,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Reco
             claim_templates: spec.volume_claim_templates.clone(),
             is_rolling_out: status.observed_generation < metadata.generation
                 || status.updated_replicas < status.replicas,
+            is_on_a_node: !spec.node_name.is_empty() && !["Succeeded", "Failed"].contains(&&*status.phase),
         };
         Some(Self(workload, PhantomData))
     }
@@ -155,6 +176,7 @@ struct Template {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     observed_generation: i64,
+    phase: String,
     replicas: i64,
     updated_replicas: i64,
 }
@@ -180,13 +202,15 @@ struct BetaClass {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 struct ClaimTemplateSpec {
+    resources: Requirements,
     storage_class_name: Option<String>,
 }
 
 impl From<ClaimTemplateFields> for ClaimTemplate {
     fn from(ClaimTemplateFields { metadata, spec }: ClaimTemplateFields) -> Self {
-        Self { name: metadata.name, class: metadata.annotations.class.or(spec.storage_class_name) }
+        let request = spec.resources.requests.bytes().unwrap_or(0);
+        Self { name: metadata.name, class: metadata.annotations.class.or(spec.storage_class_name), request }
     }
 }

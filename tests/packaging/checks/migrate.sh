@@ -62,8 +62,10 @@ END
   quietly paste_from_docs migrate remove-job
   prints '' kubectl get -A jobs,clusterroles,roles --field-selector metadata.name=rbd-sidecar-migrate -o name
   mentions moved-volume-data kubectl -n rbd-sidecar get configmaps
+  quietly kubectl -n rbd-sidecar create configmap deleted-claim-a
+  quietly kubectl -n rbd-sidecar label configmap deleted-claim-a rbd-sidecar/{record=deleted-claim,state=finished}
   quietly paste_from_docs migrate drop-records
-  prints configmap/replaced-class-rbd kubectl -n rbd-sidecar get configmaps -l rbd-sidecar/record -o name
+  prints "$(lines configmap/{deleted-claim-a,replaced-class-rbd})" kubectl -n rbd-sidecar get configmaps -l rbd-sidecar/record -o name
   prints 'Bound data' field '.status.phase} {.spec.volumeName' pvc/data
   quietly kubectl -n rbd-sidecar delete configmaps -l rbd-sidecar/record
   quietly kubectl delete role/user-secret rolebinding/user-secret node/node csinode/node

@@ -66,6 +66,8 @@ prometheus_finds_the_sidecar_and_has_data_for_every_panel_and_alert() {
   eventually has_grown data 2
   fails_with IMAGE_NOT_FOUND sidecar info kube/missing --endpoint "unix://$(pod_root scraped)/run/rbd.sock" \
     --monitors "$LAB_MON" --ceph-user kube --key-file "$LAB_STATE/ceph/kube.key"
+  # Above the limit, so that a claim is stuck.
+  request_size data 100000
   dashboard_queries_have_data
   alerts_select_series_that_exist
 }

@@ -53,8 +53,11 @@ boot_node() {
 
 node_readiness() { field '.status.conditions[?(@.type=="Ready")].status' "node/$NODE"; }
 
+is_ready_or_off() { ! is_running console || prints True node_readiness; }
+
 the_node_boots() {
   boot_node
-  eventually prints True node_readiness
+  eventually is_ready_or_off
+  is_running console || die "the machine has stopped"
   say "    $(grep '^node:' "$LAB_STATE/run/console.log")"
 }

@@ -1,6 +1,9 @@
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
-use super::{Ceph, Kube, Sidecar, unique, wait_for, wait_until};
+use super::{Ceph, Kube, Owned, Run, Sidecar, unique, wait_for, wait_until};
 
 const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 
@@ -70,6 +73,28 @@ impl<'a> Scene<'a> {
     pub fn sidecar(&self, flags: &str) -> Sidecar {
         let config = self.kube.config_as(&self.id, "system:masters");
         Sidecar::launch(&format!("RBD_SIDECAR_KUBECONFIG={config} --storage-class {} {flags}", self.id))
+    }
+
+    /// The command line of a cluster command, with the scene's namespace as its own and as the state namespace.
+    pub fn line(&self, command: &str) -> String {
+        let config = self.kube.config_as(&self.id, "system:masters");
+        format!(
+            "RBD_SIDECAR_KUBECONFIG={config} RBD_SIDECAR_STATE_NAMESPACE={id} {command} -n {id}",
+            id = self.id
+        )
+    }
+
+    pub fn command(&self, command: &str) -> Run {
+        Run::of(&mut Sidecar::command(&self.line(command)))
+    }
+
+    /// Runs a cluster command until it has taken this step, does something, and kills it.
+    pub fn kill_at(&self, step: &str, command: &str, meanwhile: impl FnOnce()) {
+        let mut command = Sidecar::command(&self.line(&format!("RBD_SIDECAR_TEST_FAULT={step} {command}")));
+        let mut process = Owned(command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(log.any(|line| line.contains("holding for a test")), "it never took the step {step}");
+        meanwhile();
     }
 
     pub fn watcher(&self, flags: &str) -> Sidecar {

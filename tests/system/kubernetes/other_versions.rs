@@ -1,11 +1,13 @@
 //! The oldest and the newest Kubernetes. Only `./dev test --all` runs 1.17 and 1.20.
 
-use super::{expander, provisioner, static_csi};
+use super::{expander, grow, provisioner, static_csi, undelete};
 use crate::harness::*;
 use crate::shim;
 
 fn serves_in_tree_volumes(version: &str) {
-    let kube = Kube::private(version, "");
+    let kube = grow::control_plane(version, "on");
+    grow::grows_a_statefulset_and_restarts_nothing(&kube);
+    undelete::brings_a_claim_back(&kube);
     expander::grows_claims_beside_a_failing_controller_manager(&kube);
     provisioner::provisions_and_deletes_like_the_old_provisioner(&kube);
 
@@ -31,7 +33,8 @@ fn kubernetes_1_20() {
 
 #[test]
 fn kubernetes_1_34() {
-    let kube = Kube::private("1.34.3", "");
+    let kube = grow::control_plane("1.34.3", "on");
+    grow::grows_a_statefulset_and_restarts_nothing(&kube);
     static_csi::grows_static_volumes_and_outlasts_the_csi_resizer(&kube, true);
 
     let csi = static_csi::Csi::new(&kube);

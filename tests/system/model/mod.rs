@@ -132,17 +132,19 @@ impl<'a> World<'a> {
                 self.kill_those_due();
                 self.play(Vec::new());
                 let Some(now) = self.records.trash.get(&id) else { return true };
-                if self.outsider.id_behind(&entry.name).as_ref() == Some(&id) {
+                // A restore that was killed may have given it a new name.
+                let name = self.records.listed.get(&id).unwrap_or(&entry.name).clone();
+                if self.outsider.id_behind(&name).as_ref() == Some(&id) {
                     return true;
                 }
-                if self.records.listed.iter().any(|(other, name)| *other != id && *name == entry.name) {
+                if self.records.listed.iter().any(|(other, its_name)| *other != id && *its_name == name) {
                     self.count("open in the trash with its name taken".into());
                     self.play(vec![(Actor::Outsider, Action::Close { id: id.clone() })]);
                     return true;
                 }
                 if !now.is_settled || self.records.listed.contains_key(&id) {
-                    // The caller of the interrupted delete tries again.
-                    let delete = Action::Delete { name: entry.name.clone(), seconds: 3600 };
+                    // The next delete clears up after the interrupted call.
+                    let delete = Action::Delete { name, seconds: 3600 };
                     self.play(vec![(Actor::Replica(0), delete)]);
                 }
                 false

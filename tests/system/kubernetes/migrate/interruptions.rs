@@ -208,3 +208,17 @@ fn an_image_that_a_workload_names_itself_is_not_renamed() {
     site.migrate("--apply --rename").is(5, &["data left IMAGE_SHARED"]);
     site.assert_in_tree("data", &image);
 }
+
+#[test]
+fn the_image_is_protected_while_it_has_no_volume() {
+    let site = Site::shared();
+    let image = site.provision("data");
+    site.kill_after("remove-finalizers", "--apply");
+    let sidecar = site.watcher(&format!(
+        "--protect-bound --ceph-conf {} --ceph-user kube --state-namespace {}",
+        site.ceph.conf, site.id
+    ));
+    sidecar.await_ready();
+    sidecar.cli(format!("delete {image}")).fails(5, &format!("claim {}/data", site.id));
+    site.migrate("--apply").is(0, &["data moved"]);
+}

@@ -1,0 +1,155 @@
+//! The `grow` command.
+
+use std::io::Write;
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::cluster::{ContextFlag, SelectionFlags};
+use super::flags::{ApiFlags, DEFAULT_MAX_IMAGE_SIZE, OutputFormat, at_least_a_second, object_name};
+use super::output::{self, table};
+use super::{Exit, Failure};
+use crate::kubernetes::api::{ApiConnection, ApiErrorKind, Reader, Writer};
+use crate::kubernetes::grow::{self, Amount, ClaimGrowth, ClaimState, GrowError, GrowOptions, Outcome};
+use crate::kubernetes::volumes::Target;
+use crate::model::Size;
+use crate::model::size::human;
+use crate::telemetry::logs;
+use crate::telemetry::text::printable;
+
+#[derive(Args)]
+pub struct GrowFlags {
+    /// What to enlarge, unless -l selects claims
+    #[arg(value_name = "pvc/NAME | statefulset/NAME", required_unless_present = "selector", conflicts_with_all = ["all_namespaces", "selector"])]
+    target: Option<Target>,
+    /// Such as 20Gi, +5Gi or +20%
+    #[arg(long, short, allow_hyphen_values = true)]
+    size: Amount,
+    #[command(flatten)]
+    selection: SelectionFlags,
+    /// Which of the StatefulSet's templates for claims, if it has several
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    template: Option<String>,
+    /// Leave the StatefulSet and its template as they are
+    #[arg(long)]
+    claims_only: bool,
+    /// Check everything and show the result, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Follow each claim until it has grown, waits for a mount or fails
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = at_least_a_second)]
+    timeout: Duration,
+    /// Refuse larger sizes as mistyped
+    #[arg(long, env = "RBD_SIDECAR_MAX_IMAGE_SIZE", value_name = "SIZE", default_value = DEFAULT_MAX_IMAGE_SIZE)]
+    max_image_size: Size,
+    #[arg(long, short, env = "RBD_SIDECAR_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    output: OutputFormat,
+    #[command(flatten)]
+    api: ApiFlags,
+    #[command(flatten)]
+    context: ContextFlag,
+}
+
+pub async fn run(flags: GrowFlags) -> Result<Exit, Failure> {
+    logs::init(tracing::Level::WARN, logs::Format::Text);
+    if (flags.template.is_some() || flags.claims_only)
+        && !matches!(flags.target, Some(Target::StatefulSet(_)))
+    {
+        return Err(Exit::BadInput.because("--template and --claims-only need statefulset/NAME"));
+    }
+    let connection = ApiConnection::open(&flags.api.client(flags.context.context)).await;
+    let reader = Reader(connection.map_err(|error| Exit::Unavailable.because(error))?.client());
+    let writer = Writer::new(reader.0.clone(), flags.dry_run);
+    let options = GrowOptions {
+        target: flags.target,
+        selection: flags.selection.selection(&reader),
+        amount: flags.size,
+        template: flags.template,
+        claims_only: flags.claims_only,
+        max_size: flags.max_image_size,
+        state_namespace: flags.api.state_namespace,
+        wait: flags.wait,
+        timeout: flags.timeout,
+    };
+    let show = |growth: &ClaimGrowth, state: &ClaimState| {
+        let _ = writeln!(std::io::stderr(), "{}: {}", growth.claim, printable(&describe(state)));
+    };
+    let outcome = grow::run(&reader, &writer, options, show).await.map_err(explain)?;
+    output::Report { text: text(&outcome, flags.dry_run), json: json(&outcome, flags.dry_run) }
+        .print(flags.output)?;
+    if outcome.states.iter().any(|state| matches!(state, ClaimState::Failed(_))) {
+        Ok(Exit::Refused)
+    } else if flags.wait && outcome.states.iter().any(ClaimState::is_under_way) {
+        Err(Exit::Unavailable.because(
+            "not every claim has grown yet; see that something expands them, such as `serve --watch-claims`",
+        ))
+    } else {
+        Ok(Exit::Success)
+    }
+}
+
+fn explain(error: GrowError) -> Failure {
+    let exit = match &error {
+        GrowError::Api(error) if error.kind == ApiErrorKind::Forbidden => Exit::NotAllowed,
+        GrowError::Api(_) | GrowError::TimedOut(_) => Exit::Unavailable,
+        GrowError::NotFound(_) => Exit::NotFound,
+        GrowError::Usage(_) => Exit::BadInput,
+        GrowError::Refused(_)
+        | GrowError::OtherRun(_)
+        | GrowError::Overtaken { .. }
+        | GrowError::StaleReplicas { .. } => Exit::Refused,
+    };
+    exit.because(error)
+}
+
+fn describe(state: &ClaimState) -> String {
+    match state {
+        ClaimState::Failed(why) => format!("failed: {why}"),
+        ClaimState::WaitsForMount => "waits for a mount".into(),
+        ClaimState::GrowingOnNode => "the node grows its file system".into(),
+        other => <&str>::from(other).into(),
+    }
+}
+
+fn text(Outcome { growth, states }: &Outcome, is_dry_run: bool) -> String {
+    let claims = growth
+        .claims
+        .iter()
+        .zip(states)
+        .map(|(claim, state)| [claim.claim.clone(), human(claim.from), human(claim.to), describe(state)]);
+    let template = growth.template.iter().map(|template| {
+        let state = if is_dry_run { "planned" } else { "updated" };
+        [
+            format!("template {} of {}", template.template, template.set),
+            human(template.from),
+            human(template.to),
+            state.into(),
+        ]
+    });
+    let mut text =
+        table([["CLAIM", "FROM", "TO", "STATE"].map(String::from)].into_iter().chain(claims).chain(template));
+    for note in growth
+        .notes
+        .iter()
+        .map(String::as_str)
+        .chain(is_dry_run.then_some("This was a dry run; nothing was changed."))
+    {
+        text += &format!("\n{}\n", printable(note));
+    }
+    text
+}
+
+fn json(Outcome { growth, states }: &Outcome, is_dry_run: bool) -> Value {
+    let claims = growth.claims.iter().zip(states).map(|(claim, state)| {
+        let why = if let ClaimState::Failed(why) = state { Some(why) } else { None };
+        json!({"claim": claim.claim, "from_bytes": claim.from, "to_bytes": claim.to, "state": <&str>::from(state), "why": why})
+    });
+    let template = growth.template.as_ref().map(|template| {
+        json!({"statefulset": template.set, "name": template.template, "from_bytes": template.from, "to_bytes": template.to})
+    });
+    json!({"claims": Value::from_iter(claims), "template": template, "notes": growth.notes, "dry_run": is_dry_run})
+}

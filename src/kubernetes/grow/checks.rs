@@ -1,0 +1,104 @@
+//! Says before the first write whether every claim can grow. No I/O.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::amount::Amount;
+use crate::kubernetes::volumes::{Claim, Class};
+use crate::model::Size;
+use crate::model::size::{human, parse_quantity};
+
+/// What is known of a claim's class.
+pub enum ClassLookup {
+    Found(Box<Class>),
+    Missing,
+    /// We may not read it, and leave it to the API server's dry run.
+    Unknown,
+}
+
+pub fn claim_refusal(claim: &Claim, class: &ClassLookup, to: u64, max_size: Size) -> Option<String> {
+    let why = match class {
+        _ if to == claim.request => return None,
+        _ if to < claim.request => {
+            format!("it asks for {} already, and cannot shrink to {}", human(claim.request), human(to))
+        }
+        _ if to > max_size.bytes() => {
+            format!("{} is above the limit of {max_size}; correct it, or raise --max-image-size", human(to))
+        }
+        _ if !claim.is_bound => "it is not Bound; let it bind, or delete it".into(),
+        _ if claim.class.is_empty() => {
+            "it has no StorageClass; give its volume one (docs/static-csi.md)".into()
+        }
+        ClassLookup::Missing => format!("its StorageClass {} does not exist; create it", claim.class),
+        ClassLookup::Found(class) if !class.allow_volume_expansion => {
+            format!("its StorageClass {} forbids expansion; set allowVolumeExpansion: true on it", class.name)
+        }
+        ClassLookup::Found(_) | ClassLookup::Unknown => return None,
+    };
+    Some(format!("claim {}: {why}", claim.name))
+}
+
+/// A new replica is to get no less than the smallest claim, even if the template had fallen behind.
+pub fn template_size(amount: Amount, present: u64, claims: impl Iterator<Item = u64>) -> u64 {
+    match amount {
+        Amount::To(size) => size,
+        _ => claims.min().unwrap_or(0).max(amount.applied_to(present)),
+    }
+}
+
+/// The API server judges each claim alone, so a quota could stop a run half way. `more` is by class.
+pub fn quota_refusals(quota: &Value, more: &BTreeMap<String, u64>) -> Vec<String> {
+    let of_classes = more
+        .iter()
+        .map(|(class, &bytes)| (format!("{class}.storageclass.storage.k8s.io/requests.storage"), bytes));
+    let total = more.values().fold(0, |sum: u64, &bytes| sum.saturating_add(bytes));
+    let refusal = |(resource, bytes): (String, u64)| {
+        let read = |part: &Value| parse_quantity(part[&resource].as_str()?);
+        let left = read(&quota["spec"]["hard"])?.saturating_sub(read(&quota["status"]["used"]).unwrap_or(0));
+        let name = quota["metadata"]["name"].as_str()?;
+        (bytes > left).then(|| {
+            format!(
+                "ResourceQuota {name} has {} left of {resource}, and the claims need {} more; raise it",
+                human(left),
+                human(bytes)
+            )
+        })
+    };
+    [("requests.storage".into(), total)].into_iter().chain(of_classes).filter_map(refusal).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_quota_counts_the_sum_of_all_claims_and_of_each_class() {
+        let more = BTreeMap::from([("a".into(), 3), ("b".into(), 4)]);
+        for (resource, hard, refusals) in [
+            ("requests.storage", "17", 0),
+            ("requests.storage", "16", 1),
+            ("b.storageclass.storage.k8s.io/requests.storage", "14", 0),
+            ("b.storageclass.storage.k8s.io/requests.storage", "13", 1),
+            ("c.storageclass.storage.k8s.io/requests.storage", "0", 0),
+            ("pods", "0", 0),
+        ] {
+            let quota = json!({"metadata": {"name": "q"}, "spec": {"hard": {resource: hard}}, "status": {"used": {resource: "10"}}});
+            assert_eq!(quota_refusals(&quota, &more).len(), refusals, "{resource} {hard}");
+        }
+    }
+
+    #[test]
+    fn a_template_catches_up_with_its_smallest_claim() {
+        for (amount, claims, expected) in [
+            (Amount::By(5), &[15, 15][..], 15),
+            (Amount::By(5), &[25, 105], 25),
+            (Amount::By(5), &[], 15),
+            (Amount::To(30), &[30], 30),
+        ] {
+            assert_eq!(template_size(amount, 10, claims.iter().copied()), expected);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! Reads what a run is about, checks all of it, and drafts the record. It changes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ResourceQuota};
+use serde_json::Value;
+
+use super::amount::as_written;
+use super::apply::request_patch;
+use super::checks::{ClassLookup, claim_refusal, quota_refusals, template_size};
+use super::record::{ClaimGrowth, Growth, Stage, TemplateGrowth, deletes_claims};
+use super::{GrowError, Grower};
+use crate::kubernetes::api::{
+    ApiError, ApiErrorKind, NamespacedName, Selection, Stored, Whole, manager_of, record_of,
+};
+use crate::kubernetes::volumes::{Claim, Class, Target, Workload, WorkloadOf, split_ordinal};
+use crate::model::size::human;
+
+type Claims = Vec<Arc<Stored<Claim>>>;
+
+impl Grower<'_> {
+    pub(super) async fn draft(&self) -> Result<Growth, GrowError> {
+        let (name, flags) = (self.record_name(), self.flags());
+        let mut growth = Growth {
+            name,
+            flags,
+            stage: Stage::Claims,
+            claims: Vec::new(),
+            template: None,
+            notes: Vec::new(),
+        };
+        let mut refusals = Vec::new();
+        let claims = match &self.options.target {
+            Some(Target::StatefulSet(name)) => {
+                self.draft_set(&self.key_of(name), &mut growth, &mut refusals).await?
+            }
+            Some(Target::Claim(name)) => self.draft_claim(&self.key_of(name), &mut growth).await?,
+            Some(Target::Volume(_)) => {
+                return Err(GrowError::Usage("name the volume's claim, as pvc/NAME".into()));
+            }
+            None => Some(self.claims(&self.options.selection).await?)
+                .filter(|claims| !claims.is_empty())
+                .ok_or_else(|| GrowError::NotFound("a claim with these labels".into()))?,
+        };
+        growth.claims = Vec::from_iter(claims.iter().map(|claim| ClaimGrowth {
+            claim: claim.name.to_string(),
+            uid: claim.uid,
+            from: claim.request,
+            to: self.options.amount.applied_to(claim.request),
+        }));
+        refusals.extend(self.check_claims(&claims).await?);
+        if refusals.is_empty() {
+            refusals.extend(self.rehearse(&claims, growth.template.as_ref()).await?);
+        }
+        if refusals.is_empty() { Ok(growth) } else { Err(GrowError::Refused(refusals)) }
+    }
+
+    pub(super) async fn claims(&self, selection: &Selection) -> Result<Claims, ApiError> {
+        let mut claims = self.reader.collect::<Claim>(selection).await?;
+        claims.retain(|claim| !claim.is_deleting);
+        claims.sort_by(|a, b| split_ordinal(&a.name.0).cmp(&split_ordinal(&b.name.0)));
+        Ok(claims)
+    }
+
+    async fn draft_claim(&self, key: &NamespacedName, growth: &mut Growth) -> Result<Claims, GrowError> {
+        let missing = || GrowError::NotFound(format!("claim {key}"));
+        let whole = self.reader.get::<Whole<PersistentVolumeClaim>>(&key.0).await?.ok_or_else(missing)?;
+        let claim = record_of::<Claim>(&whole.json)?.ok_or_else(missing)?;
+        let size = self.options.amount.applied_to(claim.request);
+        growth.notes.extend(manager_of(&whole.json).map(|_| value_to_follow(&whole.json, "spec", size)));
+        Ok(vec![claim])
+    }
+
+    async fn draft_set(
+        &self,
+        key: &NamespacedName,
+        growth: &mut Growth,
+        refusals: &mut Vec<String>,
+    ) -> Result<Claims, GrowError> {
+        let missing = || GrowError::NotFound(format!("StatefulSet {key}"));
+        let whole = self.reader.get::<Whole<StatefulSet>>(&key.0).await?.ok_or_else(missing)?;
+        let (object, set) =
+            (&whole.json, record_of::<WorkloadOf<StatefulSet>>(&whole.json)?.ok_or_else(missing)?);
+        let (name, from) = self.choose_template(&set.0)?;
+        let mut claims = self.claims(&Selection::within(Some(key.namespace()))).await?;
+        claims.retain(|claim| {
+            set.0.template_of(key.name(), claim.name.name()).is_some_and(|of| of.name == name)
+        });
+
+        let amount = self.options.amount;
+        let to = template_size(amount, from, claims.iter().map(|claim| amount.applied_to(claim.request)));
+        if to != from {
+            growth.notes.push(value_to_follow(
+                object,
+                &format!("spec.volumeClaimTemplates[{name}].spec"),
+                to,
+            ));
+        }
+        if to == from || self.options.claims_only || object["metadata"]["ownerReferences"].get(0).is_some() {
+            growth.notes.extend((to != from).then(|| {
+                format!("The template stays as it is, so until then a new replica gets {}.", human(from))
+            }));
+            return Ok(claims);
+        }
+        let why_not = if to < from {
+            Some(format!("its template asks for {} already", human(from)))
+        } else if to > self.options.max_size.bytes() {
+            Some(format!("{} is above --max-image-size", human(to)))
+        } else if set.0.is_deleting || object["metadata"]["finalizers"].get(0).is_some() {
+            Some("it is being deleted or has a finalizer, so it cannot be re-created".into())
+        } else if set.0.is_rolling_out || self.has_surplus_pods(key, object).await? {
+            Some(
+                "it is in the middle of a rollout or of scaling down, and re-creating it could restart pods"
+                    .into(),
+            )
+        } else {
+            None
+        };
+        refusals
+            .extend(why_not.map(|why| format!("StatefulSet {key}: {why}; --claims-only leaves it alone")));
+        let (set, replaced, deletes_claims) = (key.to_string(), object.clone(), deletes_claims(object));
+        growth.template = Some(TemplateGrowth { set, template: name, from, to, replaced, deletes_claims });
+        Ok(claims)
+    }
+
+    /// Its name and its size.
+    fn choose_template(&self, set: &Workload) -> Result<(String, u64), GrowError> {
+        let mut chosen = set.claim_templates.clone();
+        chosen.retain(|template| self.options.template.as_ref().is_none_or(|name| *name == template.name));
+        let names = Vec::from_iter(set.claim_templates.iter().map(|template| &*template.name));
+        match &chosen[..] {
+            [template] => Ok((template.name.clone(), template.request)),
+            _ if names.is_empty() => Err(GrowError::Usage(
+                "the StatefulSet has no template for claims; name its claim, as pvc/NAME".into(),
+            )),
+            _ => Err(GrowError::Usage(format!(
+                "choose one of the StatefulSet's templates with --template: {}",
+                names.join(", ")
+            ))),
+        }
+    }
+
+    async fn check_claims(&self, claims: &Claims) -> Result<Vec<String>, ApiError> {
+        let mut classes = BTreeMap::new();
+        for name in BTreeSet::from_iter(claims.iter().map(|claim| claim.class.to_string())) {
+            let class = self.look_up_class(&name).await?;
+            classes.insert(name, class);
+        }
+        let (mut refusals, mut more) = (Vec::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
+        for claim in claims {
+            let (class, to) = (claim.class.to_string(), self.options.amount.applied_to(claim.request));
+            refusals.extend(
+                classes.get(&class).and_then(|class| claim_refusal(claim, class, to, self.options.max_size)),
+            );
+            let sum = more.entry(claim.name.namespace()).or_default().entry(class).or_default();
+            *sum = sum.saturating_add(to.saturating_sub(claim.request));
+        }
+        for (namespace, more) in more {
+            let quotas =
+                self.reader.collect::<Whole<ResourceQuota>>(&Selection::within(Some(namespace))).await?;
+            refusals.extend(quotas.iter().flat_map(|quota| quota_refusals(&quota.json, &more)));
+        }
+        Ok(refusals)
+    }
+
+    async fn look_up_class(&self, name: &str) -> Result<ClassLookup, ApiError> {
+        if !NamespacedName::new("a", name).is_valid() {
+            return Ok(ClassLookup::Missing);
+        }
+        match self.reader.get::<Class>(name).await {
+            Err(error) if error.kind == ApiErrorKind::Forbidden => Ok(ClassLookup::Unknown),
+            found => {
+                Ok(found?
+                    .map_or(ClassLookup::Missing, |class| ClassLookup::Found(class.record.clone().into())))
+            }
+        }
+    }
+
+    /// Has the API server judge every write, which covers rights, LimitRanges and webhooks.
+    async fn rehearse(
+        &self,
+        claims: &Claims,
+        template: Option<&TemplateGrowth>,
+    ) -> Result<Vec<String>, ApiError> {
+        let mut answers = Vec::new();
+        for claim in claims {
+            answers.push(
+                self.writer
+                    .rehearse_patch(claim, request_patch(self.options.amount.applied_to(claim.request)))
+                    .await,
+            );
+        }
+        if let Some(template) = template {
+            answers
+                .push(self.writer.rehearse_create::<StatefulSet>(&template.set, &template.manifest()).await);
+            if let Some(set) = record_of::<Whole<StatefulSet>>(&template.replaced)? {
+                answers.push(self.writer.rehearse_delete(&set).await);
+            }
+        }
+        let refusals = answers.into_iter().filter_map(Result::err);
+        refusals.map(|error| if error.is_passing() { Err(error) } else { Ok(error.to_string()) }).collect()
+    }
+}
+
+fn value_to_follow(object: &Value, spec: &str, size: u64) -> String {
+    let setting = format!("{spec}.resources.requests.storage to {}", as_written(size));
+    match (manager_of(object), object["metadata"]["annotations"]["meta.helm.sh/release-name"].as_str()) {
+        (Some(manager), Some(release)) => format!(
+            "{manager} manages it, as release {release}. Set the value behind {setting}, often persistence.size, or the next upgrade may fail."
+        ),
+        (Some(manager), None) => format!("{manager} manages it. There, set {setting}."),
+        (None, _) => format!("In its manifest, set {setting}."),
+    }
+}

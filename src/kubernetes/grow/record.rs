@@ -1,0 +1,87 @@
+//! What a run of `grow` sets out to do. Saved, it lets the next run finish. A stored format.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::amount::as_written;
+use crate::kubernetes::api::as_manifest;
+use crate::kubernetes::volumes::Saveable;
+
+pub const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Growth {
+    /// The same for every run on the same object.
+    pub name: String,
+    /// The flags that were given. Only a run with the same ones resumes it.
+    pub flags: String,
+    pub stage: Stage,
+    pub claims: Vec<ClaimGrowth>,
+    pub template: Option<TemplateGrowth>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    Claims,
+    /// The StatefulSet may have been told to keep its claims.
+    Template,
+    /// The StatefulSet may have been deleted by us.
+    Replacing,
+    Applied,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClaimGrowth {
+    /// `NAMESPACE/NAME`.
+    pub claim: String,
+    pub uid: Uuid,
+    pub from: u64,
+    pub to: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TemplateGrowth {
+    /// `NAMESPACE/NAME`.
+    pub set: String,
+    pub template: String,
+    pub from: u64,
+    pub to: u64,
+    /// The whole StatefulSet.
+    pub replaced: Value,
+    /// Whether it had `whenDeleted: Delete`, which is off while it is replaced.
+    pub deletes_claims: bool,
+}
+
+impl TemplateGrowth {
+    pub fn manifest(&self) -> Value {
+        let mut manifest = as_manifest(&self.replaced);
+        for template in manifest["spec"]["volumeClaimTemplates"].as_array_mut().into_iter().flatten() {
+            if template["metadata"]["name"] == *self.template {
+                template["spec"]["resources"]["requests"]["storage"] = as_written(self.to).into();
+            }
+        }
+        if self.deletes_claims {
+            manifest["spec"][RETENTION]["whenDeleted"] = "Delete".into();
+        }
+        manifest
+    }
+}
+
+pub fn deletes_claims(set: &Value) -> bool {
+    set["spec"][RETENTION]["whenDeleted"] == "Delete"
+}
+
+impl Saveable for Growth {
+    const KIND: &str = "growth";
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Claims | Stage::Applied)
+    }
+}

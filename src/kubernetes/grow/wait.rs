@@ -1,0 +1,124 @@
+//! Follows the claims while something else expands them.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use tokio::time::{Instant, sleep};
+
+use super::Grower;
+use super::record::ClaimGrowth;
+use crate::kubernetes::api::{
+    ApiError, ApiErrorKind, NamespacedName, Selection, Warning, Whole, last_warning,
+};
+use crate::kubernetes::volumes::growth::EVENT_WORDS;
+use crate::kubernetes::volumes::{Claim, Condition, WorkloadOf};
+use crate::model::size::parse_quantity;
+
+const POLL: Duration = Duration::from_millis(500);
+/// A warning may be an old one, or of an attempt that the next makes good.
+const FAILURE_TIME: Duration = Duration::from_secs(10);
+
+/// The names are a promise to users.
+#[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ClaimState {
+    /// In a dry run.
+    Planned,
+    Requested,
+    Growing,
+    GrowingOnNode,
+    WaitsForMount,
+    Grown,
+    Failed(String),
+}
+
+impl ClaimState {
+    pub fn is_under_way(&self) -> bool {
+        matches!(self, Self::Requested | Self::Growing | Self::GrowingOnNode)
+    }
+
+    fn of(claim: &Claim, to: u64, is_mounted: bool, warning: Option<Warning>) -> Self {
+        let has = |condition| claim.progress.conditions.contains(&condition);
+        match warning {
+            _ if claim.progress.capacity >= to => Self::Grown,
+            Some(warning) => Self::Failed(warning.message),
+            None if has(Condition::ControllerResizeError) => {
+                Self::Failed("see its condition ControllerResizeError".into())
+            }
+            None if has(Condition::FileSystemResizePending) && is_mounted => Self::GrowingOnNode,
+            None if has(Condition::FileSystemResizePending) => Self::WaitsForMount,
+            None if has(Condition::Resizing) => Self::Growing,
+            None => Self::Requested,
+        }
+    }
+}
+
+impl Grower<'_> {
+    /// Until no claim has anything left to wait for but a mount, or for `--timeout`.
+    pub(super) async fn wait(
+        &self,
+        claims: &[ClaimGrowth],
+        on_change: impl Fn(&ClaimGrowth, &ClaimState),
+    ) -> Result<Vec<ClaimState>, ApiError> {
+        let (started, mut changed) = (Instant::now(), Instant::now());
+        let mut states = vec![ClaimState::Planned; claims.len()];
+        loop {
+            let is_late = started.elapsed() > self.options.timeout;
+            for (growth, state) in
+                claims.iter().zip(&mut states).filter(|(_, state)| **state != ClaimState::Grown)
+            {
+                match self.state_of(growth).await {
+                    Ok(now) if now != *state => {
+                        on_change(growth, &now);
+                        (*state, changed) = (now, Instant::now());
+                    }
+                    Err(error) if is_late || !error.is_passing() => return Err(error),
+                    _ => {}
+                }
+            }
+            let is_final = |state: &ClaimState| match state {
+                ClaimState::Failed(_) => changed.elapsed() > FAILURE_TIME,
+                state => matches!(state, ClaimState::Grown | ClaimState::WaitsForMount),
+            };
+            if is_late || states.iter().all(is_final) {
+                return Ok(states);
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn state_of(&self, growth: &ClaimGrowth) -> Result<ClaimState, ApiError> {
+        let Some(claim) =
+            self.reader.get::<Claim>(&growth.claim).await?.filter(|claim| claim.uid == growth.uid)
+        else {
+            return Ok(ClaimState::Failed("the claim has been deleted".into()));
+        };
+        let warning = last_warning(self.reader, &claim.subject(), &EVENT_WORDS).await?;
+        if !claim.progress.conditions.contains(&Condition::FileSystemResizePending) {
+            return Ok(ClaimState::of(&claim, growth.to, false, warning));
+        }
+        // The condition may be left from an earlier growth, which the volume has yet to go beyond.
+        if self.volume_capacity(&claim).await?.is_some_and(|capacity| capacity < growth.to) {
+            return Ok(warning.map_or(ClaimState::Requested, |warning| ClaimState::Failed(warning.message)));
+        }
+        Ok(ClaimState::of(&claim, growth.to, self.is_mounted(&claim.name).await?, warning))
+    }
+
+    /// `None` if we may not read PVs.
+    async fn volume_capacity(&self, claim: &Claim) -> Result<Option<u64>, ApiError> {
+        match self.reader.get::<Whole<PersistentVolume>>(&claim.volume).await {
+            Err(error) if error.kind == ApiErrorKind::Forbidden => Ok(None),
+            volume => Ok(volume?
+                .and_then(|volume| parse_quantity(volume.json["spec"]["capacity"]["storage"].as_str()?))),
+        }
+    }
+
+    async fn is_mounted(&self, claim: &NamespacedName) -> Result<bool, ApiError> {
+        let pods =
+            self.reader.collect::<WorkloadOf<Pod>>(&Selection::within(Some(claim.namespace()))).await?;
+        Ok(pods.iter().any(|pod| {
+            pod.0.is_on_a_node
+                && pod.0.has_claim(NamespacedName(pod.identity.key.clone()).name(), claim.name())
+        }))
+    }
+}

@@ -1,0 +1,63 @@
+//! Lists the RBD volumes of every kind, with what Ceph says of each.
+
+use std::collections::HashSet;
+
+use futures::{StreamExt, stream};
+
+use super::Context;
+use super::api::{ApiError, Selection};
+use super::volumes::{AllWorkloads, Claim, Describer, Entry, Volume, split_ordinal};
+
+const CONCURRENCY: usize = 16;
+
+pub struct Inventory {
+    pub entries: Vec<Entry>,
+    /// A claim or another object, and why it could not be read.
+    pub unchecked: Vec<(String, String)>,
+}
+
+/// The selection is one of claims. `progress` is told the number of volumes read, and the total.
+pub async fn run(
+    context: &Context,
+    selection: &Selection,
+    progress: impl Fn(usize, usize),
+) -> Result<Inventory, ApiError> {
+    let (Context { reader, store, locator, .. }, namespace) = (context, selection.namespace.as_deref());
+    let mut volumes = store.volumes.all();
+    volumes.retain(|volume| {
+        namespace.is_none() || volume.claim.as_ref().map(|claim| claim.namespace()) == namespace
+    });
+    if selection.labels.is_some() {
+        let labelled: HashSet<_> =
+            reader.collect::<Claim>(selection).await?.iter().map(|claim| claim.uid).collect();
+        volumes.retain(|volume| volume.claim_uid.is_some_and(|uid| labelled.contains(&uid)));
+    }
+    let workloads = AllWorkloads::read(reader, store.minor_version(), namespace).await;
+    let describer = Describer::new(reader, store, &workloads).await;
+
+    let read = async |volume: &Volume| {
+        let found = locator.inspect(volume, store.class(&volume.class).as_ref(), "volumes").await;
+        let mut entry = describer.volume(volume, found.as_ref().map(|(_, info)| info));
+        // Only ceph-csi's configuration knows the RADOS namespace.
+        entry.image = found.as_ref().ok().map(|(location, _)| location.image.to_string()).or(entry.image);
+        let error = found.err().filter(|error| !error.is_missing_image());
+        (entry, error.map(|error| (volume.subject().to_string(), error.to_string())))
+    };
+    let mut inventory = Inventory { entries: Vec::new(), unchecked: workloads.missed.clone() };
+    inventory
+        .unchecked
+        .extend(store.unreadable().iter().map(|object| (object.key.to_string(), object.to_string())));
+    let mut results = stream::iter(&volumes).map(|volume| read(volume)).buffer_unordered(CONCURRENCY);
+    while let Some((entry, unchecked)) = results.next().await {
+        inventory.entries.push(entry);
+        inventory.unchecked.extend(unchecked);
+        progress(inventory.entries.len(), volumes.len());
+    }
+    inventory.entries.sort_by(|a, b| order(a).cmp(&order(b)));
+    inventory.unchecked.sort();
+    Ok(inventory)
+}
+
+fn order(entry: &Entry) -> impl Ord {
+    (entry.claim.is_none(), entry.claim.as_ref().map(|claim| split_ordinal(&claim.0)), &entry.volume)
+}

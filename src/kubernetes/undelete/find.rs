@@ -1,0 +1,119 @@
+//! Matches the records of deleted claims with what Ceph still has.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::CALLER;
+use super::record::{DeletedClaim, Stage, Trashed};
+use crate::images::{Inspect, ListTrash, Page};
+use crate::kubernetes::Context;
+use crate::kubernetes::api::{ApiError, NamespacedName, record_of};
+use crate::kubernetes::volumes::{Location, Saved, Volume, VolumeError};
+use crate::model::TrashEntry;
+
+pub struct Candidate {
+    pub claim: NamespacedName,
+    pub volume: Volume,
+    pub(super) record: DeletedClaim,
+    pub(super) trashed: Trashed,
+    pub image: Result<(Location, ImageState), VolumeError>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ImageState {
+    InTrash {
+        deleted: Timestamp,
+        expires: Timestamp,
+    },
+    /// Someone has restored it, or the delete did not come about.
+    InPool,
+    Purged,
+}
+
+impl Candidate {
+    pub fn id(&self) -> &str {
+        &self.trashed.image_id
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        self.record.lifetime.stage == Stage::Restoring
+    }
+
+    pub(super) fn is_restored(&self) -> bool {
+        self.record.lifetime.stage == Stage::Restored
+    }
+
+    pub(super) fn is_purged(&self) -> bool {
+        matches!(self.image, Ok((_, ImageState::Purged)))
+    }
+}
+
+/// The latest record of each image whose claim is wanted, in order of claim.
+pub async fn candidates(
+    context: &Context,
+    is_wanted: impl Fn(&NamespacedName) -> bool,
+) -> Result<Vec<Candidate>, ApiError> {
+    let mut records = Saved::<DeletedClaim>::list(&context.reader, &context.state_namespace).await?;
+    // Of two for one image, the later is of a claim that was brought back and deleted again.
+    records.sort_by_key(|saved| {
+        std::cmp::Reverse((saved.0.lifetime.stage != Stage::Restored, saved.0.lifetime.expires))
+    });
+    let (mut found, mut trashes) = (Vec::<Candidate>::new(), HashMap::new());
+    for record in records.iter().map(|saved| &saved.0) {
+        let Some(trashed) = record.trashed.clone().filter(|trashed| is_wanted(&trashed.claim_name())) else {
+            continue;
+        };
+        let Some(volume) = record_of::<Volume>(&trashed.volume)? else { continue };
+        if found.iter().any(|later| (later.id(), &later.volume.pool) == (&trashed.image_id, &volume.pool)) {
+            continue;
+        }
+        let image = find_image(context, &volume, &trashed, &mut trashes).await;
+        found.push(Candidate {
+            claim: trashed.claim_name(),
+            volume: volume.record.clone(),
+            record: record.clone(),
+            trashed,
+            image,
+        });
+    }
+    found.sort_by(|a, b| a.claim.cmp(&b.claim));
+    Ok(found)
+}
+
+/// `trashes` remembers each pool's, by fsid and name.
+async fn find_image(
+    context: &Context,
+    volume: &Volume,
+    Trashed { fsid, image_id, .. }: &Trashed,
+    trashes: &mut HashMap<(String, String), Result<Arc<[TrashEntry]>, VolumeError>>,
+) -> Result<(Location, ImageState), VolumeError> {
+    let mut location = context.locate(volume).await?;
+    location.route.target.fsid = Some(fsid.clone());
+    let (Location { image, route }, locator) = (&location, &context.locator);
+    locator.fsid(route, &image.pool).await?;
+    let place = (fsid.clone(), image.pool.to_string());
+    let trash = match trashes.get(&place) {
+        Some(trash) => trash.clone(),
+        None => {
+            let listing = locator
+                .ask(
+                    route,
+                    CALLER,
+                    ListTrash(Page { pool: image.pool.clone(), after: None, size: usize::MAX }),
+                )
+                .await;
+            trashes.entry(place).or_insert(listing.map(|listing| listing.items.into())).clone()
+        }
+    };
+    let state = match trash?.iter().find(|entry| entry.id == *image_id) {
+        Some(entry) => ImageState::InTrash { deleted: entry.deleted, expires: entry.expires },
+        None => match locator.ask(route, CALLER, Inspect(image.clone())).await {
+            Ok(info) if info.id == *image_id => ImageState::InPool,
+            Err(error) if !error.is_missing_image() => return Err(error),
+            _ => ImageState::Purged,
+        },
+    };
+    Ok((location, state))
+}

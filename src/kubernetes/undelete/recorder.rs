@@ -1,0 +1,200 @@
+//! The server's half of `undelete`: it keeps the records. No failure here stops a delete.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolume;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use uuid::Uuid;
+
+use super::record::{DeletedClaim, Lifetime, Stage, Trashed};
+use crate::images::{Doomed, Witness};
+use crate::kubernetes::Context;
+use crate::kubernetes::api::{ApiError, Stored, Whole};
+use crate::kubernetes::volumes::{Claim, ClassFilter, Saved, Volume, is_released, sharers};
+
+/// How long a delete waits for each of the two: learning whose image it is, and saving that.
+const PATIENCE: Duration = Duration::from_secs(3);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+/// The two parts of a record, and the replicas, may meet.
+const ROUNDS: usize = 4;
+
+pub struct Recorder {
+    context: Arc<Context>,
+    classes: ClassFilter,
+    /// The claims that were recorded since the last sweep.
+    recorded: Mutex<HashSet<Uuid>>,
+}
+
+impl Recorder {
+    pub fn new(context: Arc<Context>, classes: ClassFilter) -> Self {
+        Self { context, classes, recorded: Mutex::default() }
+    }
+
+    pub async fn run(&self) {
+        let record_claims = async {
+            // With no limit, since a watch does not wait, and a claim that is missed is gone.
+            let (mut claims, mut writes) =
+                (std::pin::pin!(self.context.store.claims.all_and_changes()), FuturesUnordered::new());
+            loop {
+                tokio::select! {
+                    Some(claim) = claims.next() => {
+                        if self.is_bound_for_the_trash(&claim) && self.recorded.lock().insert(claim.uid) {
+                            writes.push(self.record_claim(claim));
+                        }
+                    }
+                    Some(()) = writes.next() => {}
+                    else => return,
+                }
+            }
+        };
+        tokio::join!(record_claims, self.sweep_periodically());
+    }
+
+    fn trash_period(&self) -> Duration {
+        self.context.images.policy().trash_period
+    }
+
+    fn is_bound_for_the_trash(&self, claim: &Claim) -> bool {
+        let is_doomed = |volume: &Volume| {
+            volume.is_in_tree() && volume.reclaims_by_deleting && self.classes.serves(&volume.class)
+        };
+        claim.remains.is_some()
+            && !self.trash_period().is_zero()
+            && self
+                .context
+                .store
+                .volumes
+                .get(&claim.volume)
+                .is_some_and(|volume| volume.claim_uid == Some(claim.uid) && is_doomed(&volume))
+    }
+
+    async fn record_claim(&self, claim: Arc<Stored<Claim>>) {
+        let remains = claim.remains.as_ref().and_then(|json| serde_json::from_str(json).ok());
+        let keep = |record: &mut DeletedClaim| record.claim.clone_from(&remains);
+        if let Err(error) = self.amend((claim.uid, &claim.volume), self.trash_period(), keep).await {
+            self.recorded.lock().remove(&claim.uid);
+            tracing::warn!(claim = %claim.name, %error, "cannot record the claim for `undelete`");
+        }
+    }
+
+    async fn record_volume(&self, volume: &Volume, doomed: &Doomed<'_>) -> Result<(), ApiError> {
+        let whole = self.context.reader.get::<Whole<PersistentVolume>>(&volume.name).await?;
+        let (Some(whole), Some(uid)) = (
+            whole.filter(|whole| whole.identity.uid == volume.uid && is_released(&whole.json)),
+            volume.claim_uid,
+        ) else {
+            return Ok(());
+        };
+        let period = Duration::from_secs(doomed.trash_seconds);
+        let keep = |record: &mut DeletedClaim| {
+            record.trashed = Some(Trashed {
+                volume: whole.json.clone(),
+                fsid: doomed.fsid.into(),
+                image_id: doomed.id.into(),
+            });
+            record.lifetime.expires = after(period);
+        };
+        self.amend((uid, &volume.name), period, keep).await
+    }
+
+    async fn amend(
+        &self,
+        (claim_uid, volume_name): (Uuid, &str),
+        period: Duration,
+        change: impl Fn(&mut DeletedClaim),
+    ) -> Result<(), ApiError> {
+        let (Context { reader, writer, state_namespace, .. }, claim_uid) =
+            (&*self.context, claim_uid.to_string());
+        let mut result = Ok(());
+        for _ in 0..ROUNDS {
+            let saved = Saved::<DeletedClaim>::get(reader, state_namespace, &claim_uid).await?;
+            let lifetime = Lifetime {
+                claim_uid: claim_uid.clone(),
+                volume_name: volume_name.into(),
+                expires: after(period),
+                stage: Stage::Deleted,
+            };
+            let mut record = saved
+                .as_ref()
+                .map_or(DeletedClaim { lifetime, claim: None, trashed: None }, |saved| saved.0.clone());
+            change(&mut record);
+            if saved.as_ref().is_some_and(|saved| saved.0 == record) {
+                return Ok(());
+            }
+            result = Saved::put(writer, state_namespace, saved.as_ref(), &record).await;
+            if !result.as_ref().is_err_and(ApiError::is_conflict) {
+                break;
+            }
+        }
+        result
+    }
+
+    /// The one volume that has the image.
+    async fn volume_of(&self, doomed: &Doomed<'_>) -> Option<Volume> {
+        let Context { locator, store, .. } = &*self.context;
+        let namesakes = store.volumes.indexed(doomed.image.name.as_str());
+        let [only] = sharers(locator, store, (Some(doomed.fsid), &doomed.image.pool), &namesakes)
+            .await
+            .try_into()
+            .ok()?;
+        Some(*only.volume)
+    }
+
+    async fn sweep_periodically(&self) {
+        let period = Some(self.trash_period()).filter(|period| !period.is_zero());
+        loop {
+            sleep(period.unwrap_or(SWEEP_INTERVAL).clamp(Duration::from_secs(1), SWEEP_INTERVAL)).await;
+            self.recorded.lock().clear();
+            if let Err(error) = self.sweep().await {
+                tracing::debug!(%error, "cannot drop the expired records of deleted claims");
+            }
+        }
+    }
+
+    async fn sweep(&self) -> Result<(), ApiError> {
+        let Context { reader, writer, store, state_namespace, .. } = &*self.context;
+        for saved in Saved::<Lifetime>::list(reader, state_namespace).await? {
+            let Lifetime { claim_uid, volume_name, expires, stage } = &saved.0;
+            // While the old PV is there, its image has yet to go to the trash.
+            let is_pending = store
+                .volumes
+                .get(volume_name)
+                .is_some_and(|volume| volume.claim_uid == claim_uid.parse().ok());
+            if *expires < Timestamp::now() && *stage != Stage::Restoring && !is_pending {
+                writer.delete(&saved).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Witness for Recorder {
+    fn note<'a>(&'a self, doomed: Doomed<'a>) -> BoxFuture<'a, Option<String>> {
+        let noted = async move {
+            let volume = timeout(PATIENCE, self.volume_of(&doomed)).await.ok()??;
+            let claim = volume.claim.as_ref()?.to_string();
+            if volume.is_in_tree() {
+                match timeout(PATIENCE, self.record_volume(&volume, &doomed)).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => {
+                        tracing::warn!(claim, %error, "cannot record the volume for `undelete`")
+                    }
+                    Err(error) => tracing::warn!(claim, %error, "cannot record the volume for `undelete`"),
+                }
+            }
+            Some(claim)
+        };
+        noted.boxed()
+    }
+}
+
+fn after(period: Duration) -> Timestamp {
+    Timestamp::now().checked_add(period).unwrap_or(Timestamp::MAX)
+}

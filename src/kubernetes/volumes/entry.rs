@@ -1,0 +1,183 @@
+//! A volume in an operator's words, as `volumes` lists it and as the audit's findings name it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::Node;
+use serde::Deserialize;
+
+use super::{AllWorkloads, Claim, Condition, NamedWorkload, Phase, Source, Store, Volume, VolumeError};
+use crate::kubernetes::api::{Identity, NamespacedName, Reader, Record, Selection};
+use crate::model::ImageInfo;
+
+/// Their own workloads, such as pods, are known by the name of the owner.
+const BUILT_IN_OWNERS: [&str; 7] =
+    ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"];
+
+/// What is unknown, or does not apply, is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub claim: Option<NamespacedName>,
+    pub volume: Option<String>,
+    /// Like `statefulset/db`.
+    pub workloads: Vec<String>,
+    pub kind: Option<&'static str>,
+    pub class: Option<String>,
+    pub image: Option<String>,
+    pub requested_bytes: Option<u64>,
+    pub size_bytes: Option<u64>,
+    pub state: Option<State>,
+    /// A node's name, or else an address, for each watcher.
+    pub mapped_on: Option<Vec<String>>,
+    pub snapshots: Option<Vec<String>>,
+}
+
+/// The names are a promise to users.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum State {
+    Bound,
+    Growing,
+    GrowingOnNode,
+    Available,
+    Released,
+    Failed,
+    Pending,
+    ImageMissing,
+    ImageTooSmall,
+    Unchecked,
+}
+
+pub struct Describer<'a> {
+    store: &'a Store,
+    by_namespace: HashMap<&'a str, Vec<&'a NamedWorkload>>,
+    nodes: HashMap<IpAddr, String>,
+}
+
+impl<'a> Describer<'a> {
+    pub async fn new(reader: &Reader, store: &'a Store, workloads: &'a AllWorkloads) -> Self {
+        let mut by_namespace = HashMap::<_, Vec<_>>::new();
+        for named in &workloads.found {
+            by_namespace.entry(named.name.namespace()).or_default().push(named);
+        }
+        // Without the right to list nodes, addresses stand in for their names.
+        let nodes = reader.collect::<Addresses>(&Selection::default()).await.unwrap_or_default();
+        let nodes = nodes
+            .iter()
+            .flat_map(|node| node.0.iter().map(|&address| (address, node.identity.key.to_string())));
+        Self { store, by_namespace, nodes: nodes.collect() }
+    }
+
+    pub fn claim(&self, claim: &Claim) -> Entry {
+        let label = |named: &&NamedWorkload| match &named.workload.controller {
+            Some(owner) if named.kind == "pod" && !BUILT_IN_OWNERS.contains(&&*owner.kind) => {
+                Some(format!("{}/{}", owner.kind.to_lowercase(), owner.name))
+            }
+            Some(owner) if BUILT_IN_OWNERS.contains(&&*owner.kind) && !claim.is_ephemeral => None,
+            _ => Some(format!("{}/{}", named.kind, named.name.name())),
+        };
+        let neighbours = self.by_namespace.get(claim.name.namespace()).into_iter().flatten();
+        let users = neighbours.filter(|named| named.workload.has_claim(named.name.name(), claim.name.name()));
+        Entry {
+            claim: Some(claim.name.clone()),
+            workloads: BTreeSet::from_iter(users.filter_map(label)).into_iter().collect(),
+            class: Some(claim.class.to_string()).filter(|class| !class.is_empty()),
+            requested_bytes: Some(claim.request),
+            ..Entry::default()
+        }
+    }
+
+    pub fn volume(&self, volume: &Volume, image: Result<&ImageInfo, &VolumeError>) -> Entry {
+        let (claim, details) = (self.claim_of(volume), image.ok().map(|info| &info.details));
+        Entry {
+            size_bytes: image.ok().map(|info| info.layout.size),
+            state: Some(state(volume, claim.as_ref(), image.map(|info| info.layout.size))),
+            mapped_on: details
+                .map(|details| details.watchers.iter().map(|watcher| self.host(&watcher.address)).collect()),
+            snapshots: details.map(|details| details.snapshots.clone()),
+            ..self.unread(volume)
+        }
+    }
+
+    /// As much as Kubernetes knows.
+    pub fn unread(&self, volume: &Volume) -> Entry {
+        let kind = match *volume.source {
+            Source::InTree { .. } | Source::Migrated { .. } => "in-tree",
+            Source::StaticCsi { .. } => "static",
+            Source::ManagedCsi { .. } => "csi",
+        };
+        Entry {
+            claim: volume.claim.clone(),
+            volume: Some(volume.name.to_string()),
+            kind: Some(kind),
+            class: Some(volume.class.to_string()).filter(|class| !class.is_empty()),
+            image: Some(volume.image_path()),
+            state: Some(State::Unchecked),
+            ..self.claim_of(volume).map(|claim| self.claim(&claim)).unwrap_or_default()
+        }
+    }
+
+    fn claim_of(&self, volume: &Volume) -> Option<Claim> {
+        self.store
+            .claim_of(volume)
+            .filter(|claim| volume.claim_uid == Some(claim.uid))
+            .map(|claim| claim.record.clone())
+    }
+
+    /// A watcher's address is like `10.0.0.7:0/123456`.
+    fn host(&self, address: &str) -> String {
+        match address.split('/').next().and_then(|socket| socket.parse::<SocketAddr>().ok()) {
+            Some(socket) => self.nodes.get(&socket.ip()).cloned().unwrap_or_else(|| socket.ip().to_string()),
+            None => address.into(),
+        }
+    }
+}
+
+fn state(volume: &Volume, claim: Option<&Claim>, size: Result<u64, &VolumeError>) -> State {
+    let growing = claim.filter(|claim| claim.request > claim.progress.capacity);
+    let is_up_to_the_node = |claim: &Claim| {
+        volume.capacity >= claim.request
+            && claim.progress.conditions.contains(&Condition::FileSystemResizePending)
+    };
+    match (size, growing, volume.phase) {
+        (Err(error), ..) if error.is_missing_image() => State::ImageMissing,
+        (Err(_), ..) => State::Unchecked,
+        (Ok(size), ..) if size < volume.capacity => State::ImageTooSmall,
+        (_, Some(claim), _) if is_up_to_the_node(claim) => State::GrowingOnNode,
+        (_, Some(_), _) => State::Growing,
+        (.., Phase::Bound) => State::Bound,
+        (.., Phase::Available) => State::Available,
+        (.., Phase::Released) => State::Released,
+        (.., Phase::Failed) => State::Failed,
+        (.., Phase::Pending) => State::Pending,
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Addresses(Vec<IpAddr>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeFields {
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    addresses: Vec<NodeAddress>,
+}
+
+#[derive(Deserialize)]
+struct NodeAddress {
+    address: String,
+}
+
+impl Record for Addresses {
+    type Kind = Node;
+    type Fields = NodeFields;
+
+    fn read(_: &Identity, node: NodeFields) -> Option<Self> {
+        Some(Self(node.status.addresses.iter().filter_map(|entry| entry.address.parse().ok()).collect()))
+    }
+}

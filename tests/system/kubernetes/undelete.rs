@@ -1,0 +1,170 @@
+//! `rbd-sidecar undelete`, and the records that the server keeps for it.
+
+use super::provisioner::{FLAG, inherited};
+use crate::harness::*;
+
+fn provisioner(scene: &Scene, period: &str) -> Sidecar {
+    let sidecar = scene.sidecar(&format!("{FLAG} --trash-period {period} --state-namespace {}", scene.id));
+    sidecar.await_log("controllers started");
+    sidecar
+}
+
+fn delete(scene: &Scene, claim: &str) {
+    let volume = scene.await_bound(claim);
+    scene.kube.delete(&scene.claim_path(claim));
+    wait_until("the PV to go", || scene.pv(&volume).is_null());
+}
+
+/// Returns the name of its volume.
+fn provision(scene: &Scene, name: &str) -> String {
+    let mut claim = claim_json(name, &scene.id, "1Gi");
+    claim["metadata"]["labels"] = json!({"app": "db"});
+    claim["metadata"]["annotations"] = json!({"example.com/backup": "daily"});
+    let owner = scene.kube.get(&format!("namespaces/{}", scene.id))["metadata"].clone();
+    claim["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "v1", "kind": "Namespace", "name": owner["name"], "uid": owner["uid"]}]);
+    scene.kube.create(&scene.path("persistentvolumeclaims"), claim);
+    scene.await_bound(name)
+}
+
+fn listed(scene: &Scene, flags: &str) -> Vec<Value> {
+    scene.command(&format!("undelete --list -o json {flags}")).json()["claims"].as_array().unwrap().clone()
+}
+
+/// Also run on the other versions.
+pub fn brings_a_claim_back(kube: &Kube) {
+    let scene = Scene::with(kube, Ceph::shared(), |class| class["mountOptions"] = json!(["discard"]));
+    let (sidecar, name) = (provisioner(&scene, "7d"), format!("{}/data", scene.id));
+    let volume = provision(&scene, "data");
+    scene.patch_pv(&volume, json!({"metadata": {"labels": {"zone": "a"}}}));
+    let (image, mut old_volume, old_claim) =
+        (scene.image_of(&volume), scene.pv(&volume), scene.claim("data"));
+    let data = scene.ceph.fill(&image);
+    delete(&scene, "data");
+
+    scene.await_event(&volume, "VolumeDeleted", &format!("of claim {name} to the trash"));
+    assert_has(sidecar.await_log("outcome=\"trashed\""), format!("claim=\"{name}\""));
+    let trash = Sidecar::start(scene.ceph, "").cli("list kube --trash -o json").json();
+    let entry =
+        trash["trash_entries"].as_array().unwrap().iter().find(|entry| entry["claim"] == name).unwrap();
+    let [found] = &listed(&scene, "-l app=db")[..] else { panic!("not one claim is listed") };
+    assert_eq!(
+        [&found["claim"], &found["id"], &found["expire_time"]],
+        [&entry["claim"], &entry["id"], &entry["expire_time"]]
+    );
+    assert_eq!(listed(&scene, "-l app=web").len(), 0);
+
+    assert_has(scene.command("undelete pvc/data").ok(), format!("Claim {name} is back"));
+    scene.ceph.assert_holds(&image, &data);
+    let (mut new_volume, claim) = (scene.pv(&volume), scene.claim("data"));
+    assert_eq!(new_volume["spec"]["claimRef"].take()["uid"], claim["metadata"]["uid"]);
+    old_volume["spec"]["claimRef"].take();
+    assert_eq!(
+        [&new_volume["spec"], &new_volume["metadata"]["labels"]],
+        [&old_volume["spec"], &old_volume["metadata"]["labels"]]
+    );
+    assert_eq!(
+        [&claim["spec"], &claim["metadata"]["labels"]],
+        [&old_claim["spec"], &old_claim["metadata"]["labels"]]
+    );
+    assert_eq!(
+        json!([
+            claim["status"]["phase"],
+            claim["metadata"]["annotations"]["example.com/backup"],
+            claim["metadata"]["ownerReferences"]
+        ]),
+        json!(["Bound", "daily", null])
+    );
+    assert_has(scene.command("undelete pvc/data").ok(), "already");
+    assert_eq!(listed(&scene, "").len(), 0);
+}
+
+#[test]
+fn a_deleted_claim_comes_back_with_its_data_and_settings() {
+    brings_a_claim_back(Kube::shared());
+}
+
+#[test]
+fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
+    let scene = Scene::new(Kube::shared());
+    let (_sidecar, volume) = (provisioner(&scene, "7d"), provision(&scene, "data"));
+    let image = scene.image_of(&volume);
+    let data = scene.ceph.fill(&image);
+    for step in ["begin", "restore-image", "create-claim", "create-volume", "restore-policy"] {
+        delete(&scene, "data");
+        scene.kill_at(step, "undelete pvc/data", || {});
+        assert_eq!(listed(&scene, "")[0]["state"], "unfinished", "{step}");
+        if step == "create-volume" {
+            assert_eq!(scene.pv(&volume)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+        }
+        scene.command("undelete pvc/data").ok();
+        assert_eq!(scene.claim("data")["status"]["phase"], "Bound");
+        scene.ceph.assert_holds(&image, &data);
+    }
+}
+
+#[test]
+fn a_name_that_is_taken_ambiguous_or_purged_is_refused() {
+    let scene = Scene::new(Kube::shared());
+    let _sidecar = provisioner(&scene, "7d");
+    scene.command("undelete pvc/data").fails(3, "no record");
+    let first = scene.image_of(&provision(&scene, "data"));
+    let (data, id) = (scene.ceph.fill(&first), scene.ceph.info(&first)["id"].as_str().unwrap().to_owned());
+    delete(&scene, "data");
+    let second =
+        scene.ceph.info(&scene.image_of(&provision(&scene, "data")))["id"].as_str().unwrap().to_owned();
+    scene.command("undelete pvc/data").fails(4, "--as");
+    assert!(!scene.ceph.exists(&first));
+
+    delete(&scene, "data");
+    assert_has(scene.command("undelete pvc/data").fails(5, &id), &second);
+    scene.ceph.run(format!("rbd trash rm kube/{second} --force"));
+    scene.command(&format!("undelete pvc/data --id {second}")).fails(3, "purged");
+    scene.command("undelete pvc/data --as old-data").ok();
+    scene.ceph.assert_holds(&scene.image_of(&scene.await_bound("old-data")), &data);
+}
+
+#[test]
+fn a_claim_that_went_unseen_is_made_from_its_volume_and_its_record_expires() {
+    let scene = Scene::new(Kube::shared());
+    let [unseen, expiring] = [(); 2].map(|()| inherited(&scene, |_| {}));
+    scene.kube.delete(&scene.claim_path(&unseen));
+    wait_until("the release", || scene.pv(&unseen)["status"]["phase"] == "Released");
+    let sidecar = provisioner(&scene, "7d");
+    wait_until("the PV to go", || scene.pv(&unseen).is_null());
+    assert_has(scene.command(&format!("undelete pvc/{unseen}")).ok(), "without its labels");
+    scene.assert_untouched(&scene.await_bound(&unseen));
+
+    drop(sidecar);
+    let _sidecar = provisioner(&scene, "3s");
+    let record = scene.path(&format!(
+        "configmaps/deleted-claim-{}",
+        scene.claim(&expiring)["metadata"]["uid"].as_str().unwrap()
+    ));
+    scene.kube.delete(&scene.claim_path(&expiring));
+    wait_until("the record", || !scene.kube.get(&record).is_null());
+    wait_until("the record to expire", || scene.kube.get(&record).is_null());
+    assert_eq!(
+        scene.kube.get(&scene.path("configmaps?labelSelector=rbd-sidecar/record"))["items"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
+}
+
+#[test]
+fn a_delete_needs_no_rights_for_the_record() {
+    let scene = Scene::new(Kube::shared());
+    let resources =
+        ["persistentvolumes", "persistentvolumeclaims", "storageclasses", "events", "endpoints", "secrets"];
+    scene.kube.grant(&scene.id, json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]));
+    let config = scene.kube.config_as(&scene.id, "system:authenticated");
+    let (sidecar, name) = (
+        scene.sidecar(&format!("{FLAG} --trash-period 7d --kubeconfig {config}")),
+        inherited(&scene, |_| {}),
+    );
+    delete(&scene, &name);
+    assert_has(sidecar.await_log("cannot record the volume"), "forbidden");
+    Sidecar::start(scene.ceph, "").cli(format!("restore kube/{name}")).ok();
+}
