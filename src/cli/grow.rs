@@ -81,7 +81,7 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, Failure> {
     let outcome = grow::run(&reader, &writer, options, show).await.map_err(explain)?;
     output::Report { text: text(&outcome, flags.dry_run), json: json(&outcome, flags.dry_run) }
         .print(flags.output)?;
-    if outcome.states.iter().any(|state| matches!(state, ClaimState::Failed(_))) {
+    if outcome.states.iter().any(|state| matches!(state, ClaimState::Failed(_) | ClaimState::Deleted)) {
         Ok(Exit::Refused)
     } else if flags.wait && outcome.states.iter().any(ClaimState::is_under_way) {
         Err(Exit::Unavailable.because(
@@ -95,11 +95,12 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, Failure> {
 fn explain(error: GrowError) -> Failure {
     let exit = match &error {
         GrowError::Api(error) if error.kind == ApiErrorKind::Forbidden => Exit::NotAllowed,
-        GrowError::Api(_) | GrowError::TimedOut(_) => Exit::Unavailable,
+        GrowError::Api(_) | GrowError::TimedOut(_) | GrowError::Concurrent => Exit::Unavailable,
         GrowError::NotFound(_) => Exit::NotFound,
         GrowError::Usage(_) => Exit::BadInput,
         GrowError::Refused(_)
         | GrowError::OtherRun(_)
+        | GrowError::ForeignRecord(_)
         | GrowError::Overtaken { .. }
         | GrowError::StaleReplicas { .. } => Exit::Refused,
     };

@@ -86,7 +86,7 @@ fn explain(error: UndeleteError) -> Failure {
         Volume(error) if error.ceph_reason() == Some(Reason::ImageExists) => Exit::Exists,
         Volume(error) if error.is_bad_secret() => Exit::NotAllowed,
         ClaimNameTaken(_) | VolumeNameTaken(_) => Exit::Exists,
-        Ambiguous(..) | OldVolume(_) | Shared(_) | CreateRefused(_) => Exit::Refused,
+        Ambiguous(..) | NotTheLatest(..) | OldVolume(_) | Shared(_) | CreateRefused(_) => Exit::Refused,
         Api(_) | Volume(_) | NotBound(_) => Exit::Unavailable,
     };
     exit.because(error)

@@ -7,8 +7,8 @@ use super::api::{
     record_of,
 };
 use super::volumes::{
-    Causes, FreshReader, Location, Locator, LocatorOptions, Namesakes, Saved, SavedMove, Sharer, Store,
-    Volume, VolumeError, sharers,
+    Causes, FreshReader, Location, Locator, LocatorOptions, Namesakes, Saved, SavedMove, SavedRecord, Sharer,
+    Store, Volume, VolumeError, sharers,
 };
 use crate::images::{Images, Inspect};
 use crate::model::Reason;
@@ -99,13 +99,11 @@ impl Context {
 
     /// For whatever destroys: the volumes with this image name, proven against the API server.
     pub async fn fresh_namesakes(&self, image_name: &str) -> Result<Namesakes, ApiError> {
+        // In the middle of a move the record stands for the PV. One may begin or end while the PVs are read.
+        let mut moves = self.unfinished_moves().await?;
         let mut namesakes =
             self.fresh.namesakes((&self.reader, &self.writer, &self.store), image_name).await?;
-        // In the middle of a move the record stands for the PV. A server that may not read it cannot know.
-        let moves = match Saved::<SavedMove>::list_unfinished(&self.reader, &self.state_namespace).await {
-            Err(error) if error.kind == ApiErrorKind::Forbidden => Vec::new(),
-            moves => moves?,
-        };
+        moves.extend(self.unfinished_moves().await?);
         for SavedMove { in_tree, csi, replaced, volume, .. } in moves.iter().map(|saved| &saved.0) {
             let is_absent = namesakes.volumes.iter().all(|known| *known.name != **volume);
             if is_absent && [&*in_tree.image_name, &csi.image_name].contains(&image_name) {
@@ -113,6 +111,14 @@ impl Context {
             }
         }
         Ok(namesakes)
+    }
+
+    /// A server that may not read them cannot know of any.
+    async fn unfinished_moves(&self) -> Result<Vec<SavedRecord<SavedMove>>, ApiError> {
+        match Saved::list_unfinished(&self.reader, &self.state_namespace).await {
+            Err(error) if error.kind == ApiErrorKind::Forbidden => Ok(Vec::new()),
+            moves => moves,
+        }
     }
 
     /// Every change to an image passes here. A dry run reads the image instead, so that it shows which

@@ -3,6 +3,9 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
+use backon::BackoffBuilder;
+
+use super::unfinished::PATIENCE;
 use crate::ceph::{Errno, Image, LockOwner, header_object};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
@@ -136,8 +139,15 @@ fn check_answers(context: &JobContext, image: &Image, header: &str, owner: &Lock
     let patience = OWNER_PATIENCE.min(context.settings.ceph_timeout / 2);
     let answered = context.io.ping_watchers(header, patience)?;
     let still_owns = || JobResult::Ok(image.lock_owner()?.is_some_and(|now| now.client == owner.client));
-    if answered.iter().any(|id| owner.client == format!("client.{id}")) || !still_owns()? {
+    if answered.iter().any(|id| owner.client == format!("client.{id}")) {
         return Ok(());
+    }
+    // A client that closes the image ends its watch first, and then releases the lock.
+    for delay in PATIENCE.build() {
+        std::thread::sleep(delay);
+        if !still_owns()? {
+            return Ok(());
+        }
     }
     let message = format!(
         "its lock is held by {} ({}), which does not answer, and going on would blocklist that client; \

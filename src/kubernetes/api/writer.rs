@@ -60,6 +60,22 @@ impl Writer {
         self.send::<K, IgnoredAny>("create", key, request).await.map(drop)
     }
 
+    /// Returns the object as the API server has it, or in a rehearsal would have it. A rehearsal is sent in a dry run too.
+    pub async fn create_record<T: Record>(
+        &self,
+        key: &str,
+        object: &Value,
+        rehearsal: Rehearsal,
+    ) -> Result<Option<Arc<Stored<T>>>, ApiError> {
+        let params = PostParams { dry_run: rehearsal == Rehearsal::Yes, ..PostParams::default() };
+        let request = requests_for::<T::Kind>(key).0.create(&params, object.to_string().into_bytes());
+        let created: Option<Object<T>> = match rehearsal {
+            Rehearsal::Yes => Some(self.exchange::<T::Kind, _>("create", key, request).await?),
+            Rehearsal::No => self.send::<T::Kind, _>("create", key, request).await?,
+        };
+        created.map_or(Ok(None), |created| created.content.into_record())
+    }
+
     pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
         match self.create::<Namespace>(name, &serde_json::json!({"metadata": {"name": name}})).await {
             // Whoever may not create it may still be allowed to work in it.

@@ -33,10 +33,10 @@ pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
             unreadable.to_string(),
         );
     }
-    let moving = moves::check_all(context, state_namespace, &mut report).await.unwrap_or_else(|error| {
+    let moving = moves::check_all(context, state_namespace, &mut report).await;
+    if let Err(error) = &moving {
         report.unchecked_for(Kind::UnfinishedMove, format!("namespace/{state_namespace}"), error);
-        Vec::new()
-    });
+    }
     let workloads = AllWorkloads::read(reader, store.minor_version(), None).await;
     let describer = &Describer::new(reader, store, &workloads).await;
     workloads::check_all(store, &workloads, &mut report);
@@ -74,7 +74,13 @@ pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
     }
     let inline = workloads.found.iter().flat_map(|named| named.workload.inline_images());
     let pools = pools.into_iter().map(|((_, pool), route)| (route, pool));
-    orphans::check_all(context, pools, &HashSet::from_iter(inline.chain(moving)), &mut report).await;
+    let doubt = moving
+        .as_ref()
+        .err()
+        .map(ToString::to_string)
+        .or(workloads.missed.first().map(|(_, why)| why.clone()));
+    let in_use = HashSet::from_iter(inline.chain(moving.unwrap_or_default()));
+    orphans::check_all(context, pools, (&in_use, doubt), &mut report).await;
     report.sort();
     report
 }

@@ -1,8 +1,9 @@
-//! What `migrate` has begun and not finished.
+//! What `migrate` and `undelete` have begun and not finished.
 
 use super::{Kind, Report};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::ApiError;
+use crate::kubernetes::volumes::saved_claims::DeletedClaim;
 use crate::kubernetes::volumes::{Driver, Entry, Saved, SavedClass, SavedMove};
 
 /// Returns the `POOL/IMAGE` of each image that may have no PV for now.
@@ -34,5 +35,7 @@ pub async fn check_all(
             );
         }
     }
+    let undeleting = Saved::<DeletedClaim>::list_unfinished(&context.reader, namespace).await?;
+    images.extend(undeleting.iter().filter_map(|saved| Some(saved.0.trashed.as_ref()?.image_path())));
     Ok(images)
 }

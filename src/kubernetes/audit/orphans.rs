@@ -16,11 +16,11 @@ const PROVISIONED_PREFIXES: [&str; 3] = ["kubernetes-dynamic-pvc-", "pvc-", "csi
 /// How much earlier than a claim its image can seem to have been made.
 const CLOCK_SKEW_SECONDS: i64 = 60;
 
-/// `in_use` has the `POOL/IMAGE` of images that something other than a PV refers to.
+/// `in_use` has the `POOL/IMAGE` of images that something other than a PV refers to, and `doubt` says why there may be more.
 pub async fn check_all(
     context: &Context,
     pools: impl Iterator<Item = (Route, Pool)>,
-    in_use: &HashSet<String>,
+    (in_use, doubt): (&HashSet<String>, Option<String>),
     report: &mut Report,
 ) {
     let mut suspects = list_provisioned(context, pools, report).await;
@@ -40,10 +40,12 @@ pub async fn check_all(
             Ok(later) => judge(later, &image, info.as_ref().ok().and_then(|info| info.details.created)),
             Err(error) => Verdict::Doubtful(error.to_string()),
         };
-        match verdict {
-            Verdict::InUse => {}
-            Verdict::Doubtful(why) => report.unchecked_for(Kind::OrphanImage, object, why),
-            Verdict::Orphan => {
+        match (verdict, doubt.clone()) {
+            (Verdict::InUse, _) => {}
+            (Verdict::Doubtful(why), _) | (Verdict::Orphan, Some(why)) => {
+                report.unchecked_for(Kind::OrphanImage, object, why)
+            }
+            (Verdict::Orphan, None) => {
                 let (image, size_bytes) = (Some(image.to_string()), info.ok().map(|info| info.layout.size));
                 let about = Entry { image, size_bytes, ..Entry::default() };
                 report.add_about(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use serde_json::{Value, json};
@@ -34,43 +35,24 @@ impl Grower<'_> {
     pub(super) async fn apply(&self, growth: &mut Growth) -> Result<(), GrowError> {
         if growth.stage == Stage::Claims {
             for claim in &growth.claims {
-                self.persist(
-                    async || Ok(self.grow_claim(claim).await.map(Some)?),
-                    || "the API server".into(),
-                )
-                .await?;
+                let patience = ExponentialBuilder::new()
+                    .with_min_delay(POLL)
+                    .without_max_times()
+                    .with_total_delay(Some(self.options.timeout));
+                (|| self.grow_claim(claim)).retry(patience).when(ApiError::is_passing).await?;
                 hold_at("claim-edited");
             }
         }
         if let Some(mut template) = growth.template.clone().filter(|_| growth.stage != Stage::Applied) {
             let replaced = self.replace_set(growth, &mut template).await;
-            if replaced.is_err() {
+            if replaced.as_ref().is_err_and(|error| !matches!(error, GrowError::Concurrent)) {
                 self.put_policy_back(growth, &template).await;
             }
             replaced?;
             growth.notes.extend(self.late_claims(&template).await?);
         }
         growth.stage = Stage::Applied;
-        Ok(self.save(growth).await?)
-    }
-
-    /// Repeats `attempt` until it gives a value, through conflicts and outages, for `--timeout` at most.
-    async fn persist(
-        &self,
-        mut attempt: impl AsyncFnMut() -> Result<Option<()>, GrowError>,
-        awaited: impl Fn() -> String,
-    ) -> Result<(), GrowError> {
-        let started = Instant::now();
-        loop {
-            let is_late = started.elapsed() > self.options.timeout;
-            match attempt().await {
-                Ok(Some(())) => return Ok(()),
-                Ok(None) if is_late => return Err(GrowError::TimedOut(awaited())),
-                Ok(None) => {}
-                Err(GrowError::Api(error)) if error.is_passing() && !is_late => sleep(POLL).await,
-                Err(error) => return Err(error),
-            }
-        }
+        self.save(growth).await
     }
 
     async fn grow_claim(&self, ClaimGrowth { claim, uid, to, .. }: &ClaimGrowth) -> Result<(), ApiError> {
@@ -83,18 +65,37 @@ impl Grower<'_> {
     }
 
     async fn replace_set(&self, growth: &mut Growth, template: &mut TemplateGrowth) -> Result<(), GrowError> {
-        let awaited = parking_lot::Mutex::new(String::new());
-        let attempt = async || {
-            let look = self.look(growth.stage, template).await?;
-            let step = next_step(&look.observed);
-            self.take(step, &look, growth, template).await?;
-            if let Step::Wait(what) = step {
-                *awaited.lock() = format!("StatefulSet {}: {what}", template.set);
+        let (mut last_step, mut since) = (None, Instant::now());
+        loop {
+            let is_late = since.elapsed() > self.options.timeout;
+            let attempt = async {
+                let look = self.look(growth.stage, template).await?;
+                let step = next_step(&look.observed);
+                self.take(step, &look, growth, template).await.map(|()| step)
+            };
+            match attempt.await {
+                // Each step has the whole time, so that a long wait before the delete does not cut off the create.
+                Ok(step) if last_step.replace(step) != Some(step) => {
+                    hold_at(step.into());
+                    since = Instant::now();
+                }
+                Ok(Step::Wait(what)) if is_late => {
+                    return Err(GrowError::TimedOut(format!("StatefulSet {}: {what}", template.set)));
+                }
+                Ok(_) if is_late => {
+                    return Err(GrowError::TimedOut(format!(
+                        "StatefulSet {} to stop changing",
+                        template.set
+                    )));
+                }
+                Ok(_) => {}
+                Err(GrowError::Api(error)) if error.is_passing() && !is_late => sleep(POLL).await,
+                Err(error) => return Err(error),
             }
-            hold_at(step.into());
-            Ok((step == Step::Finish).then_some(()))
-        };
-        self.persist(attempt, || awaited.lock().clone()).await
+            if last_step == Some(Step::Finish) {
+                return Ok(());
+            }
+        }
     }
 
     async fn look(&self, stage: Stage, template: &TemplateGrowth) -> Result<Look, ApiError> {
@@ -149,7 +150,7 @@ impl Grower<'_> {
                 let saved = TemplateGrowth { replaced: set.json.clone(), deletes_claims, ..template.clone() };
                 // The set may have been changed, and must still be fit to create.
                 if step == Step::Announce {
-                    writer.rehearse_create::<StatefulSet>(&saved.set, &saved.manifest()).await?;
+                    self.rehearse_set(&saved).await?;
                 }
                 let stage = match step {
                     Step::Announce => Stage::Replacing,
@@ -179,7 +180,18 @@ impl Grower<'_> {
             (Step::Create, _) => writer.create::<StatefulSet>(&template.set, &template.manifest()).await?,
             (Step::Wait(_), _) => sleep(POLL).await,
             (Step::Abandon(how), _) => {
-                self.forget().await?;
+                // The record stays, so that the same command does not add its share to the claims again.
+                let note = format!(
+                    "Someone else has {how} the StatefulSet; its template needs --size {}.",
+                    Amount::To(template.to)
+                );
+                self.save(&Growth {
+                    stage: Stage::Applied,
+                    template: None,
+                    notes: vec![note],
+                    ..growth.clone()
+                })
+                .await?;
                 return Err(GrowError::Overtaken {
                     set: template.set.clone(),
                     how,
@@ -234,6 +246,11 @@ impl Grower<'_> {
     }
 }
 
+/// A finalizer would keep the old set from going, and an owner would make its own new one.
+fn is_unattached(set: &Value) -> bool {
+    ["finalizers", "ownerReferences"].iter().all(|list| set["metadata"][list].get(0).is_none())
+}
+
 fn when_deleted(policy: &str) -> Value {
     json!({"spec": {RETENTION: {"whenDeleted": policy}}})
 }
@@ -260,6 +277,10 @@ fn slot_of(set: &Value, stage: Stage, template: &TemplateGrowth) -> Result<Slot,
             keeps_pods: metadata["finalizers"].as_array().into_iter().flatten().any(|name| name == "orphan"),
         }
     } else {
-        Slot::Original { is_saved, deletes_claims: deletes_claims(set), is_settled: !workload.is_rolling_out }
+        Slot::Original {
+            is_saved,
+            deletes_claims: deletes_claims(set),
+            is_settled: !workload.is_rolling_out && is_unattached(set),
+        }
     })
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ResourceQuota};
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::amount::as_written;
 use super::apply::request_patch;
@@ -13,7 +14,7 @@ use super::checks::{ClassLookup, claim_refusal, quota_refusals, template_size};
 use super::record::{ClaimGrowth, Growth, Stage, TemplateGrowth, deletes_claims};
 use super::{GrowError, Grower};
 use crate::kubernetes::api::{
-    ApiError, ApiErrorKind, NamespacedName, Selection, Stored, Whole, manager_of, record_of,
+    ApiError, ApiErrorKind, NamespacedName, Rehearsal, Selection, Stored, Whole, manager_of, record_of,
 };
 use crate::kubernetes::volumes::{Claim, Class, Target, Workload, WorkloadOf, split_ordinal};
 use crate::model::size::human;
@@ -53,6 +54,9 @@ impl Grower<'_> {
         refusals.extend(self.check_claims(&claims).await?);
         if refusals.is_empty() {
             refusals.extend(self.rehearse(&claims, growth.template.as_ref()).await?);
+        }
+        if let (Some(template), true) = (&growth.template, refusals.is_empty()) {
+            self.rehearse_set(template).await?;
         }
         if refusals.is_empty() { Ok(growth) } else { Err(GrowError::Refused(refusals)) }
     }
@@ -192,15 +196,35 @@ impl Grower<'_> {
                     .await,
             );
         }
-        if let Some(template) = template {
-            answers
-                .push(self.writer.rehearse_create::<StatefulSet>(&template.set, &template.manifest()).await);
-            if let Some(set) = record_of::<Whole<StatefulSet>>(&template.replaced)? {
-                answers.push(self.writer.rehearse_delete(&set).await);
-            }
+        if let Some(template) = template
+            && let Some(set) = record_of::<Whole<StatefulSet>>(&template.replaced)?
+        {
+            answers.push(self.writer.rehearse_delete(&set).await);
         }
         let refusals = answers.into_iter().filter_map(Result::err);
         refusals.map(|error| if error.is_passing() { Err(error) } else { Ok(error.to_string()) }).collect()
+    }
+
+    /// Under a free name, since only then does the API server show what its webhooks make of the set.
+    pub(super) async fn rehearse_set(&self, template: &TemplateGrowth) -> Result<(), GrowError> {
+        let mut manifest = template.manifest();
+        manifest["metadata"]["name"] = format!("grow-{}", Uuid::new_v4().simple()).into();
+        let why = match self
+            .writer
+            .create_record::<Whole<StatefulSet>>(&template.set, &manifest, Rehearsal::Yes)
+            .await
+        {
+            Ok(Some(admitted)) if admitted.json["spec"]["template"] == manifest["spec"]["template"] => {
+                return Ok(());
+            }
+            Ok(_) => "an admission webhook would change its pods' template, which restarts them".into(),
+            Err(error) if error.is_passing() => return Err(error.into()),
+            Err(error) => error.to_string(),
+        };
+        Err(GrowError::Refused(vec![format!(
+            "StatefulSet {}: {why}; --claims-only leaves it alone",
+            template.set
+        )]))
     }
 }
 

@@ -13,7 +13,10 @@ mod wait;
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 pub use self::amount::Amount;
+use self::record::Stage;
 pub use self::record::{ClaimGrowth, Growth};
 pub use self::wait::ClaimState;
 use super::api::{ApiError, ApiErrorKind, NamespacedName, Reader, Selection, Writer};
@@ -42,10 +45,16 @@ pub enum GrowError {
     NotFound(String),
     #[error("{0}")]
     Usage(String),
-    #[error("nothing was changed. {}", .0.join(". "))]
+    #[error("refused: {}", .0.join(". "))]
     Refused(Vec<String>),
     #[error("an earlier run is unfinished; first run it again, with {0}")]
     OtherRun(String),
+    #[error("another run is at work on the same object; let it finish")]
+    Concurrent,
+    #[error(
+        "the record of an earlier run is about other objects, so it is not followed; look at ConfigMap {0}"
+    )]
+    ForeignRecord(String),
     #[error("gave up waiting for {0}; run the same command again to finish")]
     TimedOut(String),
     #[error(
@@ -70,6 +79,8 @@ struct Grower<'a> {
     reader: &'a Reader,
     writer: &'a Writer,
     options: GrowOptions,
+    /// As this run last read or wrote it. Each write names that version, which keeps two runs apart.
+    saved: Mutex<Option<SavedRecord<Growth>>>,
 }
 
 pub async fn run(
@@ -78,16 +89,16 @@ pub async fn run(
     options: GrowOptions,
     on_change: impl Fn(&ClaimGrowth, &ClaimState),
 ) -> Result<Outcome, GrowError> {
-    let grower = Grower { reader, writer, options };
-    let saved = grower.saved().await?.map(|saved| saved.0.clone());
-    let (mut growth, is_resumed) = match saved {
-        Some(saved)
-            if saved.flags == grower.flags()
-                && (grower.options.amount.is_relative() || !saved.is_finished()) =>
-        {
+    let grower = Grower { reader, writer, options, saved: Mutex::default() };
+    let is_relative = grower.options.amount.is_relative();
+    let (mut growth, is_resumed) = match grower.read_record().await? {
+        Some(saved) if saved.flags == grower.flags() && (is_relative || !saved.is_finished()) => {
             (saved, true)
         }
-        Some(saved) if !saved.is_finished() => return Err(GrowError::OtherRun(saved.flags)),
+        // Some claims may have grown, and a share of their new sizes is not what was meant.
+        Some(saved) if !saved.is_finished() || is_relative && saved.stage == Stage::Claims => {
+            return Err(GrowError::OtherRun(saved.flags));
+        }
         _ => (grower.draft().await?, false),
     };
     let mut states = vec![ClaimState::Planned; growth.claims.len()];
@@ -103,10 +114,12 @@ pub async fn run(
             states = grower.wait(&growth.claims, on_change).await?;
         }
         // Whoever repeats a command that did not succeed means the same growth, and not another on top of it.
-        if !grower.options.wait
-            || states.iter().all(|state| matches!(state, ClaimState::Grown | ClaimState::WaitsForMount))
+        if (!grower.options.wait || states.iter().all(ClaimState::is_settled))
+            && let Err(error) = grower.forget().await
         {
-            grower.forget().await?;
+            growth.notes.push(format!(
+                "Its record stays, so the same command will only repeat this result: {error}."
+            ));
         }
     }
     if is_resumed {
@@ -140,24 +153,58 @@ impl Grower<'_> {
         )
     }
 
-    async fn saved(&self) -> Result<Option<SavedRecord<Growth>>, ApiError> {
-        match Saved::get(self.reader, &self.options.state_namespace, &self.record_name()).await {
-            // A run that needs a record fails when it saves it, before any change.
-            Err(error) if error.kind == ApiErrorKind::Forbidden => Ok(None),
-            saved => saved,
+    async fn read_record(&self) -> Result<Option<Growth>, GrowError> {
+        let saved =
+            match Saved::<Growth>::get(self.reader, &self.options.state_namespace, &self.record_name()).await
+            {
+                // A run that needs a record fails when it saves it, before any change.
+                Err(error) if error.kind == ApiErrorKind::Forbidden => None,
+                saved => saved?,
+            };
+        if let Some(foreign) = saved.as_ref().filter(|saved| !self.is_about_the_target(&saved.0)) {
+            return Err(GrowError::ForeignRecord(foreign.identity.key.to_string()));
         }
+        self.saved.lock().clone_from(&saved);
+        Ok(saved.map(|saved| saved.0.clone()))
+    }
+
+    /// A sidecar may write in the state namespace, and must not gain the rights of whoever runs this.
+    fn is_about_the_target(&self, growth: &Growth) -> bool {
+        let is_in_scope = |key: &str| {
+            self.options
+                .selection
+                .namespace
+                .as_ref()
+                .is_none_or(|namespace| key.starts_with(&format!("{namespace}/")))
+        };
+        let is_the_set = growth.template.as_ref().is_none_or(|template| {
+            matches!(&self.options.target, Some(Target::StatefulSet(name))
+                if *self.key_of(name).0 == *template.set && template.replaced["metadata"]["name"] == **name)
+        });
+        growth.name == self.record_name()
+            && is_the_set
+            && growth.claims.iter().all(|claim| is_in_scope(&claim.claim))
     }
 
     /// Setting claims to a given size can simply be repeated, so it needs no rights to the state namespace.
-    async fn save(&self, growth: &Growth) -> Result<(), ApiError> {
-        if growth.template.is_none() && !self.options.amount.is_relative() {
+    async fn save(&self, growth: &Growth) -> Result<(), GrowError> {
+        let known = self.saved.lock().clone();
+        if known.is_none() && growth.template.is_none() && !self.options.amount.is_relative() {
             return Ok(());
         }
-        Saved::put(self.writer, &self.options.state_namespace, self.saved().await?.as_ref(), growth).await
+        match Saved::put(self.writer, &self.options.state_namespace, known.as_ref(), growth).await {
+            Ok(saved) => *self.saved.lock() = saved,
+            Err(error) if error.is_conflict() || known.is_some() && error.kind == ApiErrorKind::NotFound => {
+                return Err(GrowError::Concurrent);
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
     }
 
     async fn forget(&self) -> Result<(), ApiError> {
-        match self.saved().await? {
+        let known = self.saved.lock().take();
+        match known {
             Some(saved) => self.writer.delete(&saved).await,
             None => Ok(()),
         }

@@ -59,7 +59,7 @@ pub fn next_step(&Observed { stage, set, owns_claims, has_surplus_pods }: &Obser
         Slot::Original { is_saved: false, .. } => Step::Save,
         Slot::Original { deletes_claims: true, .. } => Step::KeepClaims,
         Slot::Original { is_settled, .. } if !is_settled || has_surplus_pods => {
-            Step::Wait("its rollout or scaling to end")
+            Step::Wait("its rollout or scaling to end, and any finalizer or owner to go")
         }
         Slot::Original { .. } if owns_claims => Step::Disown,
         Slot::Original { .. } if is_announced => Step::Delete,

@@ -29,12 +29,17 @@ pub enum ClaimState {
     GrowingOnNode,
     WaitsForMount,
     Grown,
+    Deleted,
     Failed(String),
 }
 
 impl ClaimState {
     pub fn is_under_way(&self) -> bool {
         matches!(self, Self::Requested | Self::Growing | Self::GrowingOnNode)
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self, Self::Grown | Self::WaitsForMount | Self::Deleted)
     }
 
     fn of(claim: &Claim, to: u64, is_mounted: bool, warning: Option<Warning>) -> Self {
@@ -78,7 +83,7 @@ impl Grower<'_> {
             }
             let is_final = |state: &ClaimState| match state {
                 ClaimState::Failed(_) => changed.elapsed() > FAILURE_TIME,
-                state => matches!(state, ClaimState::Grown | ClaimState::WaitsForMount),
+                state => state.is_settled(),
             };
             if is_late || states.iter().all(is_final) {
                 return Ok(states);
@@ -91,7 +96,7 @@ impl Grower<'_> {
         let Some(claim) =
             self.reader.get::<Claim>(&growth.claim).await?.filter(|claim| claim.uid == growth.uid)
         else {
-            return Ok(ClaimState::Failed("the claim has been deleted".into()));
+            return Ok(ClaimState::Deleted);
         };
         let warning = last_warning(self.reader, &claim.subject(), &EVENT_WORDS).await?;
         if !claim.progress.conditions.contains(&Condition::FileSystemResizePending) {

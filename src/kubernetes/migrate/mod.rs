@@ -135,6 +135,6 @@ impl Migration<'_> {
     async fn save<T: Saveable>(&self, record: &T) -> Result<(), ApiError> {
         let namespace = &self.context.state_namespace;
         let replaced = Saved::<T>::get(&self.context.reader, namespace, record.name()).await?;
-        Saved::put(&self.context.writer, namespace, replaced.as_ref(), record).await
+        Saved::put(&self.context.writer, namespace, replaced.as_ref(), record).await.map(drop)
     }
 }

@@ -145,7 +145,7 @@ impl Migration<'_> {
 
 /// Joins the items that share a pod, directly or through others. Groups keep the order of their first items.
 pub fn group_by_pods<T>(items: impl IntoIterator<Item = (T, Vec<Uuid>)>) -> Vec<Vec<T>> {
-    let (mut groups, mut group_of): (Vec<(Vec<T>, Vec<Uuid>)>, BTreeMap<Uuid, usize>) = Default::default();
+    let (mut groups, mut group_of) = (Vec::<(Vec<T>, Vec<Uuid>)>::new(), BTreeMap::<Uuid, usize>::new());
     for (item, mut pods) in items {
         let mut joined: Vec<usize> = pods.iter().filter_map(|pod| group_of.get(pod).copied()).collect();
         joined.sort_unstable();

@@ -8,14 +8,15 @@ use tokio::time::{Instant, sleep};
 
 use super::find::Candidate;
 use super::plan::{ClaimSlot, Observed, Obstacle, Step, VolumeSlot, next_step};
-use super::record::{DeletedClaim, POLICY, Stage};
 use super::{CALLER, UndeleteError};
 use crate::fault::hold_at;
 use crate::images::Restore;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Precondition, Whole};
+use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Stage};
 use crate::kubernetes::volumes::{Claim, Location, Saved, VolumeError};
 
+const POLICY: &str = "persistentVolumeReclaimPolicy";
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Restoration<'a> {
@@ -143,6 +144,6 @@ impl Restoration<'_> {
             (self.context, self.candidate.record.clone());
         let saved = Saved::<DeletedClaim>::get(reader, state_namespace, &record.lifetime.claim_uid).await?;
         record.lifetime.stage = stage;
-        Saved::put(writer, state_namespace, saved.as_ref(), &record).await
+        Saved::put(writer, state_namespace, saved.as_ref(), &record).await.map(drop)
     }
 }

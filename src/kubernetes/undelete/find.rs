@@ -6,12 +6,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::CALLER;
-use super::record::{DeletedClaim, Stage, Trashed};
 use crate::images::{Inspect, ListTrash, Page};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, record_of};
+use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Stage, Trashed};
 use crate::kubernetes::volumes::{Location, Saved, Volume, VolumeError};
 use crate::model::TrashEntry;
+
+/// By fsid and pool.
+type Trashes = HashMap<(String, String), Result<Arc<[TrashEntry]>, VolumeError>>;
 
 pub struct Candidate {
     pub claim: NamespacedName,
@@ -55,10 +58,10 @@ pub async fn candidates(
     context: &Context,
     is_wanted: impl Fn(&NamespacedName) -> bool,
 ) -> Result<Vec<Candidate>, ApiError> {
-    let mut records = Saved::<DeletedClaim>::list(&context.reader, &context.state_namespace).await?;
+    let mut records = Saved::<DeletedClaim>::list_readable(&context.reader, &context.state_namespace).await?;
     // Of two for one image, the later is of a claim that was brought back and deleted again.
     records.sort_by_key(|saved| {
-        std::cmp::Reverse((saved.0.lifetime.stage != Stage::Restored, saved.0.lifetime.expires))
+        std::cmp::Reverse((saved.0.lifetime.stage != Stage::Restored, saved.0.lifetime.recorded))
     });
     let (mut found, mut trashes) = (Vec::<Candidate>::new(), HashMap::new());
     for record in records.iter().map(|saved| &saved.0) {
@@ -82,12 +85,11 @@ pub async fn candidates(
     Ok(found)
 }
 
-/// `trashes` remembers each pool's, by fsid and name.
 async fn find_image(
     context: &Context,
     volume: &Volume,
     Trashed { fsid, image_id, .. }: &Trashed,
-    trashes: &mut HashMap<(String, String), Result<Arc<[TrashEntry]>, VolumeError>>,
+    trashes: &mut Trashes,
 ) -> Result<(Location, ImageState), VolumeError> {
     let mut location = context.locate(volume).await?;
     location.route.target.fsid = Some(fsid.clone());

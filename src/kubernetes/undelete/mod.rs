@@ -7,7 +7,6 @@ mod apply;
 mod find;
 mod labels;
 mod plan;
-mod record;
 mod recorder;
 
 use std::time::Duration;
@@ -18,8 +17,9 @@ pub use self::labels::Labels;
 pub use self::recorder::Recorder;
 use super::Context;
 use super::api::{ApiError, NamespacedName};
-use super::volumes::VolumeError;
 use super::volumes::growth::WITHOUT_IN_TREE;
+use super::volumes::saved_claims::{Lifetime, Stage};
+use super::volumes::{Saved, VolumeError};
 
 const CALLER: &str = "undelete";
 
@@ -48,6 +48,10 @@ pub enum UndeleteError {
     Purged(NamespacedName),
     #[error("claim {} was deleted more than once; choose an image with --id: {}", .0, .1.join(", "))]
     Ambiguous(NamespacedName, Vec<String>),
+    #[error(
+        "claim {0} was deleted again later, and that image is not in the trash; for the earlier one, give --id {1}"
+    )]
+    NotTheLatest(NamespacedName, String),
     #[error(
         "another claim is called {0} now; delete that one, or bring this one back under another name with --as"
     )]
@@ -148,13 +152,34 @@ async fn choose(context: &Context, options: &UndeleteOptions) -> Result<Candidat
     let best = candidates.iter().map(rank).min().ok_or_else(|| no_record(context, options))?;
     candidates.retain(|candidate| rank(candidate) == best);
     match (<[Candidate; 1]>::try_from(candidates), best) {
+        (Ok([only]), (true, ..)) if only.is_unfinished() => {
+            // Nothing else would ever drop an unfinished record.
+            let (reader, uid) = (&context.reader, &only.record.lifetime.claim_uid);
+            if let Some(saved) = Saved::<Lifetime>::get(reader, &context.state_namespace, uid).await? {
+                context.writer.delete(&saved).await?;
+            }
+            Err(UndeleteError::Purged(options.claim.clone()))
+        }
         (_, (true, ..)) => Err(UndeleteError::Purged(options.claim.clone())),
+        (Ok([only]), (_, false, true))
+            if options.id.is_none() && was_deleted_again(context, &only.record.lifetime).await? =>
+        {
+            Err(UndeleteError::NotTheLatest(options.claim.clone(), only.id().into()))
+        }
         (Ok([only]), _) => Ok(only),
         (Err(several), _) => Err(UndeleteError::Ambiguous(
             options.claim.clone(),
             several.iter().map(|one| one.id().into()).collect(),
         )),
     }
+}
+
+/// Whoever names only the claim means its latest data.
+async fn was_deleted_again(context: &Context, chosen: &Lifetime) -> Result<bool, ApiError> {
+    let records = Saved::<Lifetime>::list_readable(&context.reader, &context.state_namespace).await?;
+    let is_later =
+        |other: &Lifetime| other.claim_name == chosen.claim_name && other.recorded > chosen.recorded;
+    Ok(records.iter().any(|saved| is_later(&saved.0) && saved.0.stage != Stage::Restored))
 }
 
 fn no_record(context: &Context, options: &UndeleteOptions) -> UndeleteError {

@@ -1,6 +1,6 @@
 //! The server's half of `undelete`: it keeps the records. No failure here stops a delete.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +13,16 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::record::{DeletedClaim, Lifetime, Stage, Trashed};
 use crate::images::{Doomed, Witness};
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{ApiError, Stored, Whole};
+use crate::kubernetes::api::{ApiError, NamespacedName, Stored, Whole};
+use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Lifetime, Stage, Trashed};
 use crate::kubernetes::volumes::{Claim, ClassFilter, Saved, Volume, is_released, sharers};
 
 /// How long a delete waits for each of the two: learning whose image it is, and saving that.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Few, so that the claims of a whole namespace do not hold up the deletes and their part of the record.
+const CLAIMS_AT_ONCE: usize = 4;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// The two parts of a record, and the replicas, may meet.
 const ROUNDS: usize = 4;
@@ -39,14 +41,20 @@ impl Recorder {
 
     pub async fn run(&self) {
         let record_claims = async {
-            // With no limit, since a watch does not wait, and a claim that is missed is gone.
+            // The queue has no limit, since a watch does not wait, and a claim that is missed is gone.
+            let mut queue = VecDeque::new();
             let (mut claims, mut writes) =
                 (std::pin::pin!(self.context.store.claims.all_and_changes()), FuturesUnordered::new());
             loop {
+                while writes.len() < CLAIMS_AT_ONCE
+                    && let Some(claim) = queue.pop_front()
+                {
+                    writes.push(self.record_claim(claim));
+                }
                 tokio::select! {
                     Some(claim) = claims.next() => {
                         if self.is_bound_for_the_trash(&claim) && self.recorded.lock().insert(claim.uid) {
-                            writes.push(self.record_claim(claim));
+                            queue.push_back(claim);
                         }
                     }
                     Some(()) = writes.next() => {}
@@ -78,18 +86,20 @@ impl Recorder {
     async fn record_claim(&self, claim: Arc<Stored<Claim>>) {
         let remains = claim.remains.as_ref().and_then(|json| serde_json::from_str(json).ok());
         let keep = |record: &mut DeletedClaim| record.claim.clone_from(&remains);
-        if let Err(error) = self.amend((claim.uid, &claim.volume), self.trash_period(), keep).await {
-            self.recorded.lock().remove(&claim.uid);
+        if let Err(error) =
+            self.amend((&claim.name, claim.uid, &claim.volume), self.trash_period(), keep).await
+        {
+            if error.is_passing() {
+                self.recorded.lock().remove(&claim.uid);
+            }
             tracing::warn!(claim = %claim.name, %error, "cannot record the claim for `undelete`");
         }
     }
 
     async fn record_volume(&self, volume: &Volume, doomed: &Doomed<'_>) -> Result<(), ApiError> {
         let whole = self.context.reader.get::<Whole<PersistentVolume>>(&volume.name).await?;
-        let (Some(whole), Some(uid)) = (
-            whole.filter(|whole| whole.identity.uid == volume.uid && is_released(&whole.json)),
-            volume.claim_uid,
-        ) else {
+        let whole = whole.filter(|whole| whole.identity.uid == volume.uid && is_released(&whole.json));
+        let (Some(whole), Some(claim), Some(uid)) = (whole, &volume.claim, volume.claim_uid) else {
             return Ok(());
         };
         let period = Duration::from_secs(doomed.trash_seconds);
@@ -101,12 +111,12 @@ impl Recorder {
             });
             record.lifetime.expires = after(period);
         };
-        self.amend((uid, &volume.name), period, keep).await
+        self.amend((claim, uid, &volume.name), period, keep).await
     }
 
     async fn amend(
         &self,
-        (claim_uid, volume_name): (Uuid, &str),
+        (claim, claim_uid, volume_name): (&NamespacedName, Uuid, &str),
         period: Duration,
         change: impl Fn(&mut DeletedClaim),
     ) -> Result<(), ApiError> {
@@ -116,6 +126,8 @@ impl Recorder {
         for _ in 0..ROUNDS {
             let saved = Saved::<DeletedClaim>::get(reader, state_namespace, &claim_uid).await?;
             let lifetime = Lifetime {
+                claim_name: claim.to_string(),
+                recorded: Timestamp::now(),
                 claim_uid: claim_uid.clone(),
                 volume_name: volume_name.into(),
                 expires: after(period),
@@ -128,7 +140,7 @@ impl Recorder {
             if saved.as_ref().is_some_and(|saved| saved.0 == record) {
                 return Ok(());
             }
-            result = Saved::put(writer, state_namespace, saved.as_ref(), &record).await;
+            result = Saved::put(writer, state_namespace, saved.as_ref(), &record).await.map(drop);
             if !result.as_ref().is_err_and(ApiError::is_conflict) {
                 break;
             }
@@ -160,8 +172,8 @@ impl Recorder {
 
     async fn sweep(&self) -> Result<(), ApiError> {
         let Context { reader, writer, store, state_namespace, .. } = &*self.context;
-        for saved in Saved::<Lifetime>::list(reader, state_namespace).await? {
-            let Lifetime { claim_uid, volume_name, expires, stage } = &saved.0;
+        for saved in Saved::<Lifetime>::list_readable(reader, state_namespace).await? {
+            let Lifetime { claim_uid, volume_name, expires, stage, .. } = &saved.0;
             // While the old PV is there, its image has yet to go to the trash.
             let is_pending = store
                 .volumes
@@ -178,7 +190,8 @@ impl Recorder {
 impl Witness for Recorder {
     fn note<'a>(&'a self, doomed: Doomed<'a>) -> BoxFuture<'a, Option<String>> {
         let noted = async move {
-            let volume = timeout(PATIENCE, self.volume_of(&doomed)).await.ok()??;
+            let found = timeout(PATIENCE, self.volume_of(&doomed)).await;
+            let volume = found.inspect_err(|error| tracing::warn!(image = %doomed.image, %error, "cannot record the volume for `undelete`")).ok()??;
             let claim = volume.claim.as_ref()?.to_string();
             if volume.is_in_tree() {
                 match timeout(PATIENCE, self.record_volume(&volume, &doomed)).await {

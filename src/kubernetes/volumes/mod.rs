@@ -18,6 +18,7 @@ mod memo;
 #[cfg(test)]
 mod record_tests;
 mod saved;
+pub mod saved_claims;
 mod saved_moves;
 mod sharing;
 mod store;

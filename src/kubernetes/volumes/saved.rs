@@ -10,7 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::kubernetes::api::{
-    ApiError, ApiErrorKind, Identity, NamespacedName, Precondition, Reader, Record, Selection, Stored, Writer,
+    ApiError, ApiErrorKind, Content, Identity, NamespacedName, Object, Precondition, Reader, Record,
+    Rehearsal, Selection, Stored, Update, Writer,
 };
 
 const KIND_LABEL: &str = "rbd-sidecar/record";
@@ -37,6 +38,20 @@ impl<T: Saveable> Saved<T> {
         reader.collect(&Self::selection(namespace, "")).await
     }
 
+    /// For records that have nothing to do with each other, so that one odd record holds up only itself.
+    pub async fn list_readable(reader: &Reader, namespace: &str) -> Result<Vec<SavedRecord<T>>, ApiError> {
+        let mut records = Vec::new();
+        let keep = |update| match update {
+            Update::Listed(Object { content: Content::Read(record), .. }) => records.push(record),
+            Update::Listed(Object { content: Content::Unreadable(error), .. }) => {
+                tracing::warn!(%error, "skipping a record")
+            }
+            _ => {}
+        };
+        reader.list(&Self::selection(namespace, ""), keep).await?;
+        Ok(records)
+    }
+
     pub async fn list_unfinished(reader: &Reader, namespace: &str) -> Result<Vec<SavedRecord<T>>, ApiError> {
         reader.collect(&Self::selection(namespace, &format!(",{STATE_LABEL}=unfinished"))).await
     }
@@ -56,13 +71,13 @@ impl<T: Saveable> Saved<T> {
         reader.get(&Self::key(namespace, name).0).await
     }
 
-    /// Fails with a conflict unless the ConfigMap is still as in `replaced`.
+    /// Fails with a conflict unless the ConfigMap is still as in `replaced`. Returns it as it now is.
     pub async fn put(
         writer: &Writer,
         namespace: &str,
         replaced: Option<&SavedRecord<T>>,
         record: &T,
-    ) -> Result<(), ApiError> {
+    ) -> Result<Option<SavedRecord<T>>, ApiError> {
         let key = Self::key(namespace, record.name());
         let state = if record.is_finished() { "finished" } else { "unfinished" };
         let object = json!({
@@ -70,11 +85,11 @@ impl<T: Saveable> Saved<T> {
             "data": {ENTRY: json!(record).to_string()},
         });
         match replaced {
-            Some(replaced) => writer.patch(replaced, Precondition::Unchanged, object).await.map(drop),
-            None => match writer.create::<ConfigMap>(&key.0, &object).await {
+            Some(replaced) => writer.patch(replaced, Precondition::Unchanged, object).await.map(Some),
+            None => match writer.create_record(&key.0, &object, Rehearsal::No).await {
                 Err(error) if error.kind == ApiErrorKind::NotFound => {
                     writer.ensure_namespace(namespace).await?;
-                    writer.create::<ConfigMap>(&key.0, &object).await
+                    writer.create_record(&key.0, &object, Rehearsal::No).await
                 }
                 created => created,
             },

@@ -88,12 +88,18 @@ impl<'a> Scene<'a> {
         Run::of(&mut Sidecar::command(&self.line(command)))
     }
 
-    /// Runs a cluster command until it has taken this step, does something, and kills it.
-    pub fn kill_at(&self, step: &str, command: &str, meanwhile: impl FnOnce()) {
+    /// A cluster command that has just taken this step. It goes on when its standard input is closed.
+    pub fn start_until(&self, step: &str, command: &str) -> Owned {
         let mut command = Sidecar::command(&self.line(&format!("RBD_SIDECAR_TEST_FAULT={step} {command}")));
-        let mut process = Owned(command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
-        let mut log = BufReader::new(process.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut process = Owned(command.spawn().unwrap());
+        let mut log = BufReader::new(process.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
         assert!(log.any(|line| line.contains("holding for a test")), "it never took the step {step}");
+        process
+    }
+
+    pub fn kill_at(&self, step: &str, command: &str, meanwhile: impl FnOnce()) {
+        let _process = self.start_until(step, command);
         meanwhile();
     }
 

@@ -173,7 +173,7 @@ fn a_run_that_is_killed_at_any_step_is_finished_and_adds_its_share_once() {
         "applied",
     ] {
         db.kill_at(step, "grow statefulset/db --size +100%", || {});
-        if step == "delete" {
+        if ["claim-edited", "delete"].contains(&step) {
             db.command("grow statefulset/db --size +1Gi").fails(5, "with --size +100%");
         }
         assert_has(db.command("grow statefulset/db --size +100%").ok(), "continues an earlier run");
@@ -205,10 +205,25 @@ fn what_others_do_to_the_set_meanwhile_stands() {
     theirs["spec"]["replicas"] = 4.into();
     let uid = db.kube.create(&db.sets(), theirs)["metadata"]["uid"].clone();
     db.command("grow sts/db --size +1Gi").fails(5, "someone else has re-created");
+    assert_has(db.command("grow sts/db --size +1Gi").ok(), "its template needs --size 3Gi");
     assert_eq!(
         (db.sizes().as_str(), &db.set()["metadata"]["uid"], db.has_record()),
         ("2Gi 3Gi 3Gi 3Gi", &uid, false)
     );
+}
+
+#[test]
+fn a_run_that_another_has_overtaken_leaves_the_only_copy_alone() {
+    let db = Database::new(shared(), |_| {});
+    let (uids, grow) = (db.uids(), "grow sts/db --size +1Gi");
+    db.await_admission();
+    let mut slow = db.start_until("keep-claims", grow);
+    db.kill_at("delete", grow, || wait_until("the set to go", || db.set().is_null()));
+    slow.0.stdin.take();
+    assert_eq!(slow.0.wait().unwrap().code(), Some(7));
+    db.command(grow).ok();
+    db.await_settled(2);
+    assert_eq!((db.sizes().as_str(), db.uids()), ("2Gi 2Gi 2Gi 2Gi", uids));
 }
 
 #[test]
@@ -239,6 +254,12 @@ fn nothing_is_changed_unless_all_of_it_can_be() {
     refuses("sts/db --size 100Ti", 5, "--max-image-size");
     db.command("grow pvc/data-db-2 --size +2Gi").ok();
     refuses("sts/db --size 2Gi", 5, "data-db-2: it asks for 3 GiB already");
+
+    let webhook = Gateway::to(db.kube, |uri| match parameter(uri, "dryRun") {
+        Some(_) => Treatment::Replace("\"image\":\"a\"", "\"image\":\"mirror/a\""),
+        None => Treatment::Pass,
+    });
+    refuses(&format!("sts/db --size 3Gi --kubeconfig {}", webhook.config), 5, "webhook would change");
 
     let quota = db.path("resourcequotas");
     db.kube

@@ -86,7 +86,8 @@ fn a_deleted_claim_comes_back_with_its_data_and_settings() {
 
 #[test]
 fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
-    let scene = Scene::new(Kube::shared());
+    let kube = Kube::private(Kube::DEFAULT, "");
+    let scene = Scene::new(&kube);
     let (_sidecar, volume) = (provisioner(&scene, "7d"), provision(&scene, "data"));
     let image = scene.image_of(&volume);
     let data = scene.ceph.fill(&image);
@@ -94,6 +95,12 @@ fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
         delete(&scene, "data");
         scene.kill_at(step, "undelete pvc/data", || {});
         assert_eq!(listed(&scene, "")[0]["state"], "unfinished", "{step}");
+        if step == "restore-image" {
+            let audit = Run::of(&mut Sidecar::command(
+                &scene.line("audit").replace(&format!("-n {}", scene.id), "--ceph-timeout 1s"),
+            ));
+            assert!(audit.stdout.contains("Findings") && !audit.stdout.contains(&image), "{audit:?}");
+        }
         if step == "create-volume" {
             assert_eq!(scene.pv(&volume)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
         }
@@ -120,7 +127,8 @@ fn a_name_that_is_taken_ambiguous_or_purged_is_refused() {
     assert_has(scene.command("undelete pvc/data").fails(5, &id), &second);
     scene.ceph.run(format!("rbd trash rm kube/{second} --force"));
     scene.command(&format!("undelete pvc/data --id {second}")).fails(3, "purged");
-    scene.command("undelete pvc/data --as old-data").ok();
+    scene.command("undelete pvc/data --as old-data").fails(5, "deleted again later");
+    scene.command(&format!("undelete pvc/data --as old-data --id {id}")).ok();
     scene.ceph.assert_holds(&scene.image_of(&scene.await_bound("old-data")), &data);
 }
 
@@ -167,4 +175,22 @@ fn a_delete_needs_no_rights_for_the_record() {
     delete(&scene, &name);
     assert_has(sidecar.await_log("cannot record the volume"), "forbidden");
     Sidecar::start(scene.ceph, "").cli(format!("restore kube/{name}")).ok();
+}
+
+#[test]
+fn every_claim_of_a_burst_that_outruns_the_request_rate_is_recorded() {
+    let scene = Scene::new(Kube::shared());
+    let (sidecar, names) =
+        (provisioner(&scene, "7d"), Vec::from_iter((0..60).map(|number| format!("data-{number}"))));
+    for name in &names {
+        scene.kube.create(&scene.path("persistentvolumeclaims"), claim_json(name, &scene.id, "1Mi"));
+    }
+    let volumes = Vec::from_iter(names.iter().map(|name| scene.await_bound(name)));
+    drop(sidecar);
+    let flags = format!("{FLAG} --trash-period 7d --state-namespace {} --kube-api-qps 20", scene.id);
+    let sidecar = scene.sidecar(&flags);
+    sidecar.await_log("controllers started");
+    scene.kube.delete(&scene.path("persistentvolumeclaims"));
+    volumes.iter().for_each(|volume| wait_until("the PV to go", || scene.pv(volume).is_null()));
+    assert_eq!(listed(&scene, "").len(), names.len());
 }

@@ -4,10 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::Saveable;
 use crate::kubernetes::api::{NamespacedName, as_manifest, remove};
-use crate::kubernetes::volumes::Saveable;
-
-pub const POLICY: &str = "persistentVolumeReclaimPolicy";
 
 /// The starts of annotations that tell of the old binding, or of work on the old objects.
 const OUTDATED_ON_CLAIMS: [&str; 4] = [
@@ -31,8 +29,11 @@ pub struct DeletedClaim {
 /// The part of the record that says when it may go.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Lifetime {
+    /// `NAMESPACE/NAME`.
+    pub claim_name: String,
     pub claim_uid: String,
     pub volume_name: String,
+    pub recorded: Timestamp,
     pub expires: Timestamp,
     pub stage: Stage,
 }
@@ -54,6 +55,12 @@ pub struct Trashed {
 }
 
 impl Trashed {
+    /// `POOL/IMAGE`.
+    pub fn image_path(&self) -> String {
+        let text = |field: &str| self.volume["spec"]["rbd"][field].as_str().unwrap_or_default();
+        format!("{}/{}", text("pool"), text("image"))
+    }
+
     pub fn claim_name(&self) -> NamespacedName {
         let text = |field: &str| self.volume["spec"]["claimRef"][field].as_str().unwrap_or_default();
         NamespacedName::new(text("namespace"), text("name"))
@@ -66,7 +73,7 @@ impl Trashed {
         volume["metadata"]["annotations"] = without(&volume["metadata"]["annotations"], &OUTDATED_ON_VOLUMES);
         volume["spec"]["claimRef"] =
             json!({"namespace": claim.namespace(), "name": claim.name(), "uid": claim_uid});
-        volume["spec"][POLICY] = "Retain".into();
+        volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
         volume
     }
 
