@@ -48,7 +48,7 @@ impl Controllers {
         bound_guard.connect(context.clone());
         // Every replica records, since the shim may call one that does not lead.
         let recorder = Arc::new(Recorder::new(context.clone(), config.classes.clone()));
-        self.images.set_witness(recorder.clone());
+        self.images.set_trash_observer(recorder.clone());
         // A burst of claims must not delay the Lease's renewal.
         let mut candidate =
             config.election.as_ref().map(|election| election.candidate(connection.priority_client()));

@@ -9,7 +9,7 @@ use super::cluster::{ClusterFlags, progress_bar};
 use super::flags::{DEFAULT_MAX_IMAGE_SIZE, OutputFormat};
 use super::output::{self, table};
 use super::volumes::with_fields_of;
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::kubernetes::audit::{self, Finding, Kind, Report};
 use crate::model::Size;
 
@@ -28,12 +28,12 @@ pub struct AuditFlags {
     cluster: ClusterFlags,
 }
 
-pub async fn run(flags: AuditFlags) -> Result<Exit, Failure> {
+pub async fn run(flags: AuditFlags) -> Result<Exit, CommandError> {
     let progress = progress_bar("Checking volumes");
     let context = flags.cluster.connect(false, Some(flags.max_image_size)).await?;
     let mut report = audit::run(&context, progress).await;
     report.ignore(&flags.ignore);
-    output::Report { text: text(&report), json: json(&report) }.print(flags.output)?;
+    output::Printout { text: text(&report), json: json(&report) }.print(flags.output)?;
     Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {
         (false, _) => Exit::Findings,
         (true, false) => Exit::Unchecked,

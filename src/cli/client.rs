@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use tonic::{Code, Status};
 
 use super::flags::{OutputFormat, at_least_a_second, duration};
-use super::{Exit, Failure, HELP, output};
+use super::{CommandError, Exit, HELP, output};
 use crate::client::{self, Client, DEFAULT_ENDPOINT, Tls, with_timeout};
 use crate::model::{ImageId, ImageRef, Key, Monitors, Pool, PoolName, Size, User, size};
 use crate::v1;
@@ -141,7 +141,7 @@ pub struct Options {
 const OTHER_CLUSTER: &str = "A cluster in place of the server's own";
 
 impl Options {
-    fn cluster(&self) -> Result<Option<v1::Cluster>, Failure> {
+    fn cluster(&self) -> Result<Option<v1::Cluster>, CommandError> {
         let Some((monitors, key_file)) = self.monitors.as_ref().zip(self.key_file.as_deref()) else {
             return Ok(None);
         };
@@ -156,7 +156,7 @@ impl Options {
         }))
     }
 
-    async fn connect(&self) -> Result<Client, Failure> {
+    async fn connect(&self) -> Result<Client, CommandError> {
         let tls = match (&self.tls_ca, &self.tls_cert, &self.tls_key) {
             (Some(ca), Some(cert), Some(key)) => Some(Tls::from_pem(
                 &read("--tls-ca", ca)?,
@@ -173,12 +173,12 @@ impl Options {
 }
 
 /// The error leaves out the path, where people sometimes paste the key itself.
-fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Failure> {
+fn read(flag: &str, path: &Path) -> Result<Vec<u8>, CommandError> {
     std::fs::read(path)
         .map_err(|error| Exit::BadInput.because(format!("cannot read the file given as {flag}: {error}")))
 }
 
-pub async fn run(command: Command) -> Result<Exit, Failure> {
+pub async fn run(command: Command) -> Result<Exit, CommandError> {
     let options = match &command {
         Command::Create { target, .. }
         | Command::Info(target)
@@ -198,7 +198,7 @@ async fn call(
     mut client: Client,
     cluster: Option<v1::Cluster>,
     timeout: Duration,
-) -> tonic::Result<output::Report> {
+) -> tonic::Result<output::Printout> {
     let int64 = |bytes: u64| i64::try_from(bytes).unwrap_or(i64::MAX);
     Ok(match command {
         Command::Create { target, size, features, object_size, data_pool } => {
@@ -278,7 +278,7 @@ fn text(value: Option<&impl ToString>) -> String {
     value.map(ToString::to_string).unwrap_or_default()
 }
 
-fn failure(status: &Status, endpoint: &str) -> Failure {
+fn failure(status: &Status, endpoint: &str) -> CommandError {
     let exit = match status.code() {
         Code::InvalidArgument => Exit::BadInput,
         Code::NotFound => Exit::NotFound,

@@ -8,7 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::images::{ImageSettings, Images, Policy};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{Reader, Selection};
@@ -63,7 +63,11 @@ impl ClusterFlags {
     }
 
     /// Unless it `may_write`, neither Ceph nor Kubernetes can be changed through the context.
-    pub async fn connect(self, may_write: bool, max_image_size: Option<Size>) -> Result<Context, Failure> {
+    pub async fn connect(
+        self,
+        may_write: bool,
+        max_image_size: Option<Size>,
+    ) -> Result<Context, CommandError> {
         let max_image_size = max_image_size
             .map_or_else(|| DEFAULT_MAX_IMAGE_SIZE.parse(), Ok)
             .map_err(|error| Exit::Failed.because(error))?;

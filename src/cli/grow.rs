@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use super::cluster::{ContextFlag, SelectionFlags};
 use super::flags::{ApiFlags, DEFAULT_MAX_IMAGE_SIZE, OutputFormat, at_least_a_second, object_name};
 use super::output::{self, table};
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::kubernetes::api::{ApiConnection, ApiErrorKind, Reader, Writer};
-use crate::kubernetes::grow::{self, Amount, ClaimGrowth, ClaimState, GrowError, GrowOptions, Outcome};
-use crate::kubernetes::volumes::Target;
+use crate::kubernetes::grow::{self, Amount, ClaimGrowth, GrowError, GrowOptions, GrowthState, Outcome};
+use crate::kubernetes::volumes::NamedObject;
 use crate::model::Size;
 use crate::model::size::human;
 use crate::telemetry::logs;
@@ -22,7 +22,7 @@ use crate::telemetry::text::printable;
 pub struct GrowFlags {
     /// What to enlarge, unless -l selects claims
     #[arg(value_name = "pvc/NAME | statefulset/NAME", required_unless_present = "selector", conflicts_with_all = ["all_namespaces", "selector"])]
-    target: Option<Target>,
+    target: Option<NamedObject>,
     /// Such as 20Gi, +5Gi or +20%
     #[arg(long, short, allow_hyphen_values = true)]
     size: Amount,
@@ -54,10 +54,10 @@ pub struct GrowFlags {
     context: ContextFlag,
 }
 
-pub async fn run(flags: GrowFlags) -> Result<Exit, Failure> {
+pub async fn run(flags: GrowFlags) -> Result<Exit, CommandError> {
     logs::init(tracing::Level::WARN, logs::Format::Text);
     if (flags.template.is_some() || flags.claims_only)
-        && !matches!(flags.target, Some(Target::StatefulSet(_)))
+        && !matches!(flags.target, Some(NamedObject::StatefulSet(_)))
     {
         return Err(Exit::BadInput.because("--template and --claims-only need statefulset/NAME"));
     }
@@ -75,15 +75,15 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, Failure> {
         wait: flags.wait,
         timeout: flags.timeout,
     };
-    let show = |growth: &ClaimGrowth, state: &ClaimState| {
+    let show = |growth: &ClaimGrowth, state: &GrowthState| {
         let _ = writeln!(std::io::stderr(), "{}: {}", growth.claim, printable(&describe(state)));
     };
     let outcome = grow::run(&reader, &writer, options, show).await.map_err(explain)?;
-    output::Report { text: text(&outcome, flags.dry_run), json: json(&outcome, flags.dry_run) }
+    output::Printout { text: text(&outcome, flags.dry_run), json: json(&outcome, flags.dry_run) }
         .print(flags.output)?;
-    if outcome.states.iter().any(|state| matches!(state, ClaimState::Failed(_) | ClaimState::Deleted)) {
+    if outcome.states.iter().any(|state| matches!(state, GrowthState::Failed(_) | GrowthState::Deleted)) {
         Ok(Exit::Refused)
-    } else if flags.wait && outcome.states.iter().any(ClaimState::is_under_way) {
+    } else if flags.wait && outcome.states.iter().any(GrowthState::is_under_way) {
         Err(Exit::Unavailable.because(
             "not every claim has grown yet; see that something expands them, such as `serve --watch-claims`",
         ))
@@ -92,7 +92,7 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, Failure> {
     }
 }
 
-fn explain(error: GrowError) -> Failure {
+fn explain(error: GrowError) -> CommandError {
     let exit = match &error {
         GrowError::Api(error) if error.kind == ApiErrorKind::Forbidden => Exit::NotAllowed,
         GrowError::Api(_) | GrowError::TimedOut(_) | GrowError::Concurrent => Exit::Unavailable,
@@ -107,11 +107,11 @@ fn explain(error: GrowError) -> Failure {
     exit.because(error)
 }
 
-fn describe(state: &ClaimState) -> String {
+fn describe(state: &GrowthState) -> String {
     match state {
-        ClaimState::Failed(why) => format!("failed: {why}"),
-        ClaimState::WaitsForMount => "waits for a mount".into(),
-        ClaimState::GrowingOnNode => "the node grows its file system".into(),
+        GrowthState::Failed(why) => format!("failed: {why}"),
+        GrowthState::WaitsForMount => "waits for a mount".into(),
+        GrowthState::GrowingOnNode => "the node grows its file system".into(),
         other => <&str>::from(other).into(),
     }
 }
@@ -146,7 +146,7 @@ fn text(Outcome { growth, states }: &Outcome, is_dry_run: bool) -> String {
 
 fn json(Outcome { growth, states }: &Outcome, is_dry_run: bool) -> Value {
     let claims = growth.claims.iter().zip(states).map(|(claim, state)| {
-        let why = if let ClaimState::Failed(why) = state { Some(why) } else { None };
+        let why = if let GrowthState::Failed(why) = state { Some(why) } else { None };
         json!({"claim": claim.claim, "from_bytes": claim.from, "to_bytes": claim.to, "state": <&str>::from(state), "why": why})
     });
     let template = growth.template.as_ref().map(|template| {

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use super::cluster::{ClusterFlags, SelectionFlags, progress_bar};
 use super::flags::{OutputFormat, at_least_a_second};
 use super::output::{self, or_dash, table};
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::kubernetes::migrate::{
     self, MigrateError, MigrateOptions, MigrationReport, Permissions, Scope, State, Verdict, VolumeEntry,
 };
-use crate::kubernetes::volumes::{Driver, Target};
+use crate::kubernetes::volumes::{Driver, NamedObject};
 use crate::telemetry::logs;
 use crate::telemetry::text::printable;
 
@@ -24,7 +24,7 @@ use crate::telemetry::text::printable;
 pub struct MigrateFlags {
     /// What to move [default: every in-tree volume of the namespace]
     #[arg(value_name = "pvc/NAME | pv/NAME | statefulset/NAME", conflicts_with = "all_namespaces")]
-    targets: Vec<Target>,
+    targets: Vec<NamedObject>,
     #[command(flatten)]
     selection: SelectionFlags,
     /// Only volumes of this class
@@ -72,7 +72,7 @@ pub struct MigrateFlags {
     cluster: ClusterFlags,
 }
 
-pub async fn run(flags: MigrateFlags) -> Result<Exit, Failure> {
+pub async fn run(flags: MigrateFlags) -> Result<Exit, CommandError> {
     logs::init(flags.log_level, logs::Format::Text);
     if !flags.cluster.has_csi_config_map() {
         return Err(Exit::BadInput.because("name ceph-csi's ConfigMap with --csi-config-map NAMESPACE/NAME"));
@@ -105,7 +105,7 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, Failure> {
         report = migrate::run(&context, options, interrupted.clone(), &progress) => report.map_err(explain)?,
     };
     drop(progress);
-    output::Report { text: text(&report), json: json(&report) }.print(flags.output)?;
+    output::Printout { text: text(&report), json: json(&report) }.print(flags.output)?;
     let has = |state| verdicts(&report).any(|verdict| verdict.state == state);
     Ok(match (has(State::Unfinished), has(State::Left)) {
         (true, _) => Exit::Unavailable,
@@ -115,7 +115,7 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, Failure> {
 }
 
 /// The first signal only cancels `interrupted`.
-async fn second_signal(interrupted: &CancellationToken) -> Failure {
+async fn second_signal(interrupted: &CancellationToken) -> CommandError {
     let (mut interrupt, mut terminate) =
         match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
             (Ok(interrupt), Ok(terminate)) => (interrupt, terminate),
@@ -136,7 +136,7 @@ async fn second_signal(interrupted: &CancellationToken) -> Failure {
     }
 }
 
-fn explain(error: MigrateError) -> Failure {
+fn explain(error: MigrateError) -> CommandError {
     let exit = match error {
         MigrateError::NotFound(..) | MigrateError::NothingToMove(_) => Exit::NotFound,
         MigrateError::CsiClassMissing(_) | MigrateError::CsiClass(_) => Exit::BadInput,

@@ -76,14 +76,14 @@ enum Exit {
     Unchecked = 9,
 }
 
-struct Failure {
+struct CommandError {
     exit: Exit,
     message: String,
 }
 
 impl Exit {
-    fn because(self, message: impl ToString) -> Failure {
-        Failure { exit: self, message: message.to_string() }
+    fn because(self, message: impl ToString) -> CommandError {
+        CommandError { exit: self, message: message.to_string() }
     }
 }
 

@@ -5,18 +5,18 @@ use std::io::{ErrorKind, Write};
 use serde_json::{Value, json};
 
 use super::flags::OutputFormat;
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::model::{ImageRef, size};
 use crate::telemetry::text::{printable, printable_json};
 use crate::v1;
 
-pub struct Report {
+pub struct Printout {
     pub text: String,
     pub json: Value,
 }
 
-impl Report {
-    pub fn print(&self, format: OutputFormat) -> Result<(), Failure> {
+impl Printout {
+    pub fn print(&self, format: OutputFormat) -> Result<(), CommandError> {
         let mut out = std::io::stdout().lock();
         let written = match format {
             OutputFormat::Text => write!(out, "{}", self.text),
@@ -56,7 +56,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
     rows.iter().map(line).collect()
 }
 
-pub fn created(name: &ImageRef, reply: v1::CreateImageResponse) -> Report {
+pub fn created(name: &ImageRef, reply: v1::CreateImageResponse) -> Printout {
     let image = reply.image.unwrap_or_default();
     let size = human(image.size_bytes);
     let text = if reply.created {
@@ -64,10 +64,10 @@ pub fn created(name: &ImageRef, reply: v1::CreateImageResponse) -> Report {
     } else {
         format!("{name} is already there, {size}\n")
     };
-    Report { text, json: json!({"image": image_json(&image), "created": reply.created}) }
+    Printout { text, json: json!({"image": image_json(&image), "created": reply.created}) }
 }
 
-pub fn described(name: &ImageRef, reply: v1::GetImageResponse) -> Report {
+pub fn described(name: &ImageRef, reply: v1::GetImageResponse) -> Printout {
     let image = reply.image.unwrap_or_default();
     let watchers =
         image.watchers.iter().map(|watcher| format!("{} (client.{})", watcher.address, watcher.client_id));
@@ -92,10 +92,10 @@ pub fn described(name: &ImageRef, reply: v1::GetImageResponse) -> Report {
         table(rows.map(|(label, value)| {
             [format!("{label}:"), if value.is_empty() { "none".into() } else { value }]
         }));
-    Report { text, json: json!({"image": detailed_json(&image)}) }
+    Printout { text, json: json!({"image": detailed_json(&image)}) }
 }
 
-pub fn resized(name: &ImageRef, reply: v1::ResizeImageResponse) -> Report {
+pub fn resized(name: &ImageRef, reply: v1::ResizeImageResponse) -> Printout {
     let image = reply.image.unwrap_or_default();
     let (before, after) = (human(reply.previous_size_bytes), human(image.size_bytes));
     let text = if before == after {
@@ -103,13 +103,13 @@ pub fn resized(name: &ImageRef, reply: v1::ResizeImageResponse) -> Report {
     } else {
         format!("Resized {name} from {before} to {after}\n")
     };
-    Report {
+    Printout {
         text,
         json: json!({"image": image_json(&image), "previous_size_bytes": reply.previous_size_bytes}),
     }
 }
 
-pub fn deleted(name: &ImageRef, reply: v1::DeleteImageResponse) -> Report {
+pub fn deleted(name: &ImageRef, reply: v1::DeleteImageResponse) -> Printout {
     let (outcome, text) = match (reply.outcome(), &reply.trash_entry) {
         (v1::DeleteOutcome::AlreadyMissing, _) => ("already_missing", format!("{name} does not exist\n")),
         (_, Some(entry)) => {
@@ -124,32 +124,32 @@ pub fn deleted(name: &ImageRef, reply: v1::DeleteImageResponse) -> Report {
         }
         (_, None) => ("removed", format!("Removed {name}\n")),
     };
-    Report {
+    Printout {
         text,
         json: json!({"outcome": outcome, "trash_entry": reply.trash_entry.as_ref().map(trash_json)}),
     }
 }
 
-pub fn restored(name: &ImageRef, reply: v1::RestoreImageResponse) -> Report {
+pub fn restored(name: &ImageRef, reply: v1::RestoreImageResponse) -> Printout {
     let image = reply.image.unwrap_or_default();
     let text = if reply.restored {
         format!("Restored {name}, {}\n", human(image.size_bytes))
     } else {
         format!("{name} is not in the trash but in place\n")
     };
-    Report { text, json: json!({"image": detailed_json(&image), "restored": reply.restored}) }
+    Printout { text, json: json!({"image": detailed_json(&image), "restored": reply.restored}) }
 }
 
-pub fn images(listing: v1::ListImagesResponse) -> Report {
+pub fn images(listing: v1::ListImagesResponse) -> Printout {
     let entries: Vec<_> =
         listing.images.iter().map(|image| json!({"name": image.name, "id": image.id})).collect();
-    Report {
+    Printout {
         text: table(listing.images.into_iter().map(|image| [image.name])),
         json: json!({"images": entries}),
     }
 }
 
-pub fn trash(listing: v1::ListImagesResponse) -> Report {
+pub fn trash(listing: v1::ListImagesResponse) -> Printout {
     let rows = listing.trash_entries.iter().map(|entry| {
         let [deleted, expires] =
             [entry.delete_time, entry.expire_time].map(|at| time(at).unwrap_or_default());
@@ -164,7 +164,7 @@ pub fn trash(listing: v1::ListImagesResponse) -> Report {
     });
     let heading = ["NAME", "ID", "DELETED", "EXPIRES", "PURGEABLE", "CLAIM"].map(String::from);
     let entries: Vec<_> = listing.trash_entries.iter().map(trash_json).collect();
-    Report { text: table([heading].into_iter().chain(rows)), json: json!({"trash_entries": entries}) }
+    Printout { text: table([heading].into_iter().chain(rows)), json: json!({"trash_entries": entries}) }
 }
 
 fn image_json(image: &v1::Image) -> Value {

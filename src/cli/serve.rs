@@ -2,7 +2,7 @@
 
 use super::flags::KubernetesFlags;
 use super::serve_flags::{ControllerFlags, ListenFlags, ServeFlags};
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::app::{self, ControllerConfig, ServerConfig};
 use crate::grpc::{Tls, TlsFiles};
 use crate::images::{ImageSettings, Policy};
@@ -11,7 +11,7 @@ use crate::kubernetes::volumes::ClassFilter;
 use crate::model::Address;
 use crate::telemetry;
 
-pub async fn run(flags: ServeFlags) -> Result<Exit, Failure> {
+pub async fn run(flags: ServeFlags) -> Result<Exit, CommandError> {
     telemetry::logs::init(flags.log_level, flags.log_format);
     let config = ServerConfig {
         images: image_settings(&flags)?,
@@ -33,7 +33,9 @@ pub async fn run(flags: ServeFlags) -> Result<Exit, Failure> {
     Ok(Exit::Success)
 }
 
-fn image_settings(ServeFlags { ceph, safety, limits, .. }: &ServeFlags) -> Result<ImageSettings, Failure> {
+fn image_settings(
+    ServeFlags { ceph, safety, limits, .. }: &ServeFlags,
+) -> Result<ImageSettings, CommandError> {
     let own_cluster = ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?;
     let policy = Policy {
         read_only: safety.read_only,
@@ -62,7 +64,7 @@ fn controllers(
     flags: ControllerFlags,
     kubernetes: KubernetesFlags,
     read_only: bool,
-) -> Result<Option<ControllerConfig>, Failure> {
+) -> Result<Option<ControllerConfig>, CommandError> {
     if !flags.watch_claims && flags.provisioner.is_none() {
         // Someone who passes --dry-run alone may believe that it covers gRPC.
         if flags.dry_run || flags.leader_elect || flags.protect_bound || !flags.storage_class.is_empty() {
@@ -90,7 +92,7 @@ fn controllers(
     }))
 }
 
-fn load_tls(flags: &ListenFlags) -> Result<Option<Tls>, Failure> {
+fn load_tls(flags: &ListenFlags) -> Result<Option<Tls>, CommandError> {
     let (Some(certificate), Some(key), Some(client_ca)) =
         (flags.tls_cert.clone(), flags.tls_key.clone(), flags.tls_client_ca.clone())
     else {

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::{OutputFormat, at_least_a_second, object_name};
-use super::output::{Report, or_dash, table};
-use super::{Exit, Failure};
+use super::output::{Printout, or_dash, table};
+use super::{CommandError, Exit};
 use crate::kubernetes::api::{ApiErrorKind, NamespacedName};
 use crate::kubernetes::undelete::{
-    self, Candidate, ImageState, Labels, UndeleteError, UndeleteOptions, Undeleted,
+    self, Labels, Restorable, UndeleteError, UndeleteOptions, Undeleted, Whereabouts,
 };
-use crate::kubernetes::volumes::Target;
+use crate::kubernetes::volumes::NamedObject;
 use crate::model::size::human;
 use crate::model::{ImageId, Reason};
 use crate::telemetry::logs;
@@ -21,7 +21,7 @@ use crate::telemetry::logs;
 #[derive(Args)]
 pub struct UndeleteFlags {
     #[arg(value_name = "pvc/NAME", required_unless_present = "list", conflicts_with_all = ["all_namespaces", "selector"])]
-    target: Option<Target>,
+    target: Option<NamedObject>,
     /// Show what can be brought back, and until when
     #[arg(long)]
     list: bool,
@@ -42,10 +42,10 @@ pub struct UndeleteFlags {
     cluster: ClusterFlags,
 }
 
-pub async fn run(flags: UndeleteFlags) -> Result<Exit, Failure> {
+pub async fn run(flags: UndeleteFlags) -> Result<Exit, CommandError> {
     logs::init(tracing::Level::WARN, logs::Format::Text);
     let name = match flags.target {
-        Some(Target::Claim(name)) => Some(name),
+        Some(NamedObject::Claim(name)) => Some(name),
         Some(_) => return Err(Exit::BadInput.because("name a claim, as pvc/NAME")),
         None => None,
     };
@@ -77,7 +77,7 @@ pub async fn run(flags: UndeleteFlags) -> Result<Exit, Failure> {
     }
 }
 
-fn explain(error: UndeleteError) -> Failure {
+fn explain(error: UndeleteError) -> CommandError {
     use UndeleteError::*;
     let exit = match &error {
         Api(error) if error.kind == ApiErrorKind::Forbidden => Exit::NotAllowed,
@@ -92,17 +92,17 @@ fn explain(error: UndeleteError) -> Failure {
     exit.because(error)
 }
 
-fn undeleted(Undeleted { claim, volume, image, notes }: Undeleted) -> Report {
+fn undeleted(Undeleted { claim, volume, image, notes }: Undeleted) -> Printout {
     let lines = [format!("Claim {claim} is back, with volume {volume} and image {image}")]
         .into_iter()
         .chain(notes.clone());
-    Report {
+    Printout {
         text: table(lines.map(|line| [line])),
         json: json!({"claim": claim.to_string(), "volume": volume, "image": image, "notes": notes}),
     }
 }
 
-fn listing(found: &[Candidate]) -> Report {
+fn listing(found: &[Restorable]) -> Printout {
     let (mut rows, mut entries) =
         (vec![["CLAIM", "SIZE", "ID", "DELETED", "UNTIL", "STATE"].map(String::from)], Vec::new());
     for candidate in found {
@@ -110,7 +110,7 @@ fn listing(found: &[Candidate]) -> Report {
         let (state, times, why) = match &candidate.image {
             Err(error) => ("unchecked", None, Some(error.to_string())),
             Ok(_) if candidate.is_unfinished() => ("unfinished", None, None),
-            Ok((_, ImageState::InTrash { deleted, expires })) => {
+            Ok((_, Whereabouts::InTrash { deleted, expires })) => {
                 ("in-trash", Some([deleted, expires].map(ToString::to_string)), None)
             }
             Ok(_) => ("in-pool", None, None),
@@ -129,5 +129,5 @@ fn listing(found: &[Candidate]) -> Report {
     } else {
         table(rows)
     };
-    Report { text, json: json!({"claims": Value::from(entries)}) }
+    Printout { text, json: json!({"claims": Value::from(entries)}) }
 }

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::cluster::{ClusterFlags, SelectionFlags, progress_bar};
 use super::flags::OutputFormat;
 use super::output::{self, or_dash, table};
-use super::{Exit, Failure};
+use super::{CommandError, Exit};
 use crate::kubernetes::inventory::{self, Inventory};
-use crate::kubernetes::volumes::Entry;
+use crate::kubernetes::volumes::VolumeSummary;
 use crate::model::size::human;
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ enum Format {
     Json,
 }
 
-pub async fn run(flags: VolumesFlags) -> Result<Exit, Failure> {
+pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
     let progress = progress_bar("Reading volumes");
     let context = flags.cluster.connect(false, None).await?;
     let selection = flags.selection.selection(&context.reader);
@@ -51,7 +51,7 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, Failure> {
         "volumes": Value::from_iter(entries.iter().map(|entry| with_fields_of(entry, "kind", json!({})))),
         "unchecked": Value::from_iter(unchecked.iter().map(|(object, why)| json!({"object": object, "why": why}))),
     });
-    output::Report { text, json }.print(if flags.output == Format::Json {
+    output::Printout { text, json }.print(if flags.output == Format::Json {
         OutputFormat::Json
     } else {
         OutputFormat::Text
@@ -59,12 +59,12 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, Failure> {
     Ok(if unchecked.is_empty() { Exit::Success } else { Exit::Unchecked })
 }
 
-fn rows(entries: &[Entry], is_wide: bool) -> String {
+fn rows(entries: &[VolumeSummary], is_wide: bool) -> String {
     fn cell(value: Option<impl ToString>) -> String {
         or_dash(value.map(|value| value.to_string()).unwrap_or_default())
     }
     let list = |names: &Option<Vec<String>>| cell(names.as_ref().map(|names| names.join(",")));
-    let row = |entry: &Entry| {
+    let row = |entry: &VolumeSummary| {
         [
             cell(entry.claim.as_ref()),
             or_dash(entry.workloads.join(",")),
@@ -97,7 +97,7 @@ fn rows(entries: &[Entry], is_wide: bool) -> String {
 }
 
 /// A finding has a `kind` of its own, so the caller names the volume's.
-pub fn with_fields_of(entry: &Entry, kind_field: &str, mut object: Value) -> Value {
+pub fn with_fields_of(entry: &VolumeSummary, kind_field: &str, mut object: Value) -> Value {
     for (name, value) in [
         ("claim", json!(entry.claim.as_ref().map(ToString::to_string))),
         ("workloads", json!(entry.workloads)),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::errors::{JobResult, refuse};
-use super::{Doomed, Guard, ImageSettings, Witness};
+use super::{Guard, ImageSettings, ImageToTrash, TrashObserver};
 use crate::ceph::{Errno, IoCtx, Rados};
 use crate::model::{Error, ImageInfo, ImageRef, Pool, Reason};
 
@@ -17,7 +17,7 @@ pub struct JobContext<'a> {
     pub io: &'a IoCtx<'a>,
     pub settings: &'a ImageSettings,
     pub guard: Option<&'a dyn Guard>,
-    pub witness: Option<&'a dyn Witness>,
+    pub trash_observer: Option<&'a dyn TrashObserver>,
     /// Cancelled when the caller has stopped waiting.
     pub abandoned: &'a CancellationToken,
     pub history: &'a History,
@@ -60,8 +60,8 @@ impl JobContext<'_> {
     }
 
     /// Returns the image's claim, if that is known.
-    pub fn tell_witness(&self, image: &ImageRef, id: &str, trash_seconds: u64) -> Option<String> {
-        let noted = self.witness?.note(Doomed { fsid: self.fsid, image, id, trash_seconds });
+    pub fn tell_trash_observer(&self, image: &ImageRef, id: &str, trash_seconds: u64) -> Option<String> {
+        let noted = self.trash_observer?.note(ImageToTrash { fsid: self.fsid, image, id, trash_seconds });
         tokio::runtime::Handle::current().block_on(self.abandoned.run_until_cancelled(noted)).flatten()
     }
 

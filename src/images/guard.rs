@@ -9,12 +9,12 @@ pub trait Guard: Send + Sync {
 }
 
 /// Takes note of an image that is about to go to the trash. It cannot stop that.
-pub trait Witness: Send + Sync {
+pub trait TrashObserver: Send + Sync {
     /// Returns the `NAMESPACE/NAME` of the claim whose image it is, if that is known.
-    fn note<'a>(&'a self, doomed: Doomed<'a>) -> BoxFuture<'a, Option<String>>;
+    fn note<'a>(&'a self, trashing: ImageToTrash<'a>) -> BoxFuture<'a, Option<String>>;
 }
 
-pub struct Doomed<'a> {
+pub struct ImageToTrash<'a> {
     pub fsid: &'a str,
     pub image: &'a ImageRef,
     pub id: &'a str,

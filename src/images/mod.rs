@@ -30,7 +30,7 @@ use tokio_util::task::TaskTracker;
 
 pub use connect::{OwnCluster, resolve};
 use connections::Connections;
-pub use guard::{Doomed, Guard, Witness};
+pub use guard::{Guard, ImageToTrash, TrashObserver};
 pub use job::{Job, Operation};
 pub use jobs::{
     Create, Delete, Deleted, Examine, Examined, Identify, Inspect, JournalEntry, JournalState, KnownImage,
@@ -91,7 +91,7 @@ pub struct Images {
     turns: turns::Turns,
     admission: Semaphore,
     purges: purger::Pending,
-    witness: OnceLock<Arc<dyn Witness>>,
+    trash_observer: OnceLock<Arc<dyn TrashObserver>>,
     /// Jobs, which outlive callers that give up.
     tasks: TaskTracker,
 }
@@ -106,14 +106,14 @@ impl Images {
             turns: Default::default(),
             admission: Semaphore::new(MAX_CALLS),
             purges: Default::default(),
-            witness: OnceLock::new(),
+            trash_observer: OnceLock::new(),
             tasks: TaskTracker::new(),
         })
     }
 
     /// For the deletes of every door, from now on.
-    pub fn set_witness(&self, witness: Arc<dyn Witness>) {
-        self.witness.get_or_init(|| witness);
+    pub fn set_trash_observer(&self, trash_observer: Arc<dyn TrashObserver>) {
+        self.trash_observer.get_or_init(|| trash_observer);
     }
 
     pub fn policy(&self) -> &Policy {

@@ -205,7 +205,7 @@ impl<J: Job> Running<J> {
             io,
             settings: &self.images.settings,
             guard: self.call.guard.as_deref(),
-            witness: self.images.witness.get().map(|witness| &**witness),
+            trash_observer: self.images.trash_observer.get().map(|trash_observer| &**trash_observer),
             abandoned: &self.abandoned,
             history: &self.history,
         };

@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::failure::{EINVAL, Failure, USAGE};
+use super::error::{EINVAL, ShimError, USAGE};
 use crate::model::{Features, size};
 
 pub const SCOPE: &str =
@@ -161,7 +161,7 @@ pub enum Parsed {
     Help(String),
 }
 
-pub fn parse(words: Vec<OsString>) -> Result<Parsed, Failure> {
+pub fn parse(words: Vec<OsString>) -> Result<Parsed, ShimError> {
     check_place_options(&words)?;
     let error = match Arguments::try_parse_from(words) {
         Ok(arguments) => return Ok(Parsed::Run(Box::new(arguments))),
@@ -183,14 +183,14 @@ pub fn parse(words: Vec<OsString>) -> Result<Parsed, Failure> {
         }
         _ => error.to_string().trim_start_matches("error: ").trim_end().to_owned(),
     };
-    Err(Failure::new(USAGE, message))
+    Err(ShimError::new(USAGE, message))
 }
 
 /// Refuses two spellings in which clap would find a pool or an image, and `rbd` would not.
-fn check_place_options(words: &[OsString]) -> Result<(), Failure> {
+fn check_place_options(words: &[OsString]) -> Result<(), ShimError> {
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     if words.iter().any(|word| word.starts_with("-p=")) {
-        return Err(Failure::new(
+        return Err(ShimError::new(
             USAGE,
             "write -p POOL or --pool=POOL; to rbd, the = of -p= is part of the name",
         ));
@@ -200,15 +200,18 @@ fn check_place_options(words: &[OsString]) -> Result<(), Failure> {
         .filter_map(|word| if word.starts_with("-p") { Some("--pool") } else { word.split('=').next() });
     for option in ["--pool", "--namespace", "--image"] {
         if names.clone().filter(|&name| name == option).count() > 1 {
-            return Err(Failure::new(USAGE, format!("{option} is given more than once, counting CEPH_ARGS")));
+            return Err(ShimError::new(
+                USAGE,
+                format!("{option} is given more than once, counting CEPH_ARGS"),
+            ));
         }
     }
     Ok(())
 }
 
 impl SizeOption {
-    pub fn bytes(&self) -> Result<i64, Failure> {
-        let bytes = self.size.ok_or_else(|| Failure::new(EINVAL, "must specify --size <M/G/T>"))?;
+    pub fn bytes(&self) -> Result<i64, ShimError> {
+        let bytes = self.size.ok_or_else(|| ShimError::new(EINVAL, "must specify --size <M/G/T>"))?;
         Ok(bytes.try_into().unwrap_or(i64::MAX))
     }
 }

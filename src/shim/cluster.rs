@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::arguments::ClusterOptions;
 use super::conf::{Configuration, is_absent};
-use super::failure::{EINVAL, Failure};
+use super::error::{EINVAL, ShimError};
 use super::variable;
 use crate::model::{CephConf, Error, Key, User};
 use crate::v1;
@@ -16,7 +16,7 @@ const DEFAULT_KEYRINGS: &str =
 pub fn choose(
     options: &ClusterOptions,
     configuration: &Configuration,
-) -> Result<Option<v1::Cluster>, Failure> {
+) -> Result<Option<v1::Cluster>, ShimError> {
     let conf = &configuration.conf;
     let given = options.monitors.as_deref().map(str::parse).transpose()?;
     if let Some(monitors) = conf.monitors(given)? {
@@ -28,7 +28,7 @@ pub fn choose(
     }
     match sign_of_another_cluster(options, configuration)? {
         None => Ok(None),
-        Some(sign) => Err(Failure::new(
+        Some(sign) => Err(ShimError::new(
             EINVAL,
             format!(
                 "no monitors are named, and the sidecar's own cluster is not assumed because of {sign}; \

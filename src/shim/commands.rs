@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::arguments::{Arguments, Command, ImageSpec};
 use super::conf::Configuration;
-use super::failure::{EEXIST, EINVAL, ENOTCONN, Failure};
+use super::error::{EEXIST, EINVAL, ENOTCONN, ShimError};
 use super::sidecar::{TIMEOUT, connect};
 use super::target::Targets;
 use super::{cluster, layout, output};
@@ -15,7 +15,7 @@ const REMOVE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Returns what to print. The sidecar lets every call be repeated, but `rbd` fails on a repeat, and
 /// scripts rely on that.
-pub async fn run(arguments: Arguments) -> Result<String, Failure> {
+pub async fn run(arguments: Arguments) -> Result<String, ShimError> {
     let configuration = Configuration::find(&arguments.cluster)?;
     let cluster = cluster::choose(&arguments.cluster, &configuration)?;
     let targets = Targets { options: &arguments.pool, conf: &configuration.conf, cluster: cluster.clone() };
@@ -34,13 +34,14 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
             if created {
                 Ok(String::new())
             } else {
-                Err(Failure::errno(EEXIST, "create error: the image already exists"))
+                Err(ShimError::errno(EEXIST, "create error: the image already exists"))
             }
         }
         Command::Info { image, format } | Command::Status { image, format } => {
             let request = v1::GetImageRequest { image: reference(image).await?, cluster };
             let image = connect().await?.get_image(with_timeout(request, TIMEOUT)).await?.into_inner().image;
-            let image = image.ok_or_else(|| Failure::new(ENOTCONN, "rbd-sidecar answered with no image"))?;
+            let image =
+                image.ok_or_else(|| ShimError::new(ENOTCONN, "rbd-sidecar answered with no image"))?;
             let describe =
                 if matches!(arguments.command, Command::Info { .. }) { output::info } else { output::status };
             Ok(describe(&image, format))
@@ -51,7 +52,7 @@ pub async fn run(arguments: Arguments) -> Result<String, Failure> {
                 v1::ResizeImageRequest { image, size_bytes, cluster, allow_shrink, ..Default::default() };
             let reply = connect().await?.resize_image(with_timeout(request, TIMEOUT)).await?.into_inner();
             if reply.image.is_some_and(|image| image.size_bytes == reply.previous_size_bytes) {
-                return Err(Failure::new(EINVAL, "new size is equal to original size"));
+                return Err(ShimError::new(EINVAL, "new size is equal to original size"));
             }
             Ok(String::new())
         }

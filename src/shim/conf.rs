@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use super::arguments::ClusterOptions;
-use super::failure::{EINVAL, Failure};
+use super::error::{EINVAL, ShimError};
 use super::variable;
 use crate::model::{CephConf, Identity};
 
@@ -19,7 +19,7 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    pub fn find(options: &ClusterOptions) -> Result<Self, Failure> {
+    pub fn find(options: &ClusterOptions) -> Result<Self, ShimError> {
         let mut identity = Identity {
             cluster: options.cluster_name.clone().unwrap_or_else(|| DEFAULT_CLUSTER.into()),
             user: options.id.as_deref().unwrap_or("admin").parse()?,
@@ -42,7 +42,7 @@ impl Configuration {
         }
         if named.is_some_and(|list| !list.is_empty()) {
             let cause = unreadable.unwrap_or_else(|| format!("{files}: no such file"));
-            return Err(Failure::new(EINVAL, format!("cannot read the Ceph configuration {cause}")));
+            return Err(ShimError::new(EINVAL, format!("cannot read the Ceph configuration {cause}")));
         }
         Ok(Self { conf: CephConf::empty(identity), unreadable })
     }

@@ -1,16 +1,16 @@
 //! The layout of a new image: from the command line, else from ceph.conf, else as librbd has it.
 
 use super::arguments::LayoutOptions;
-use super::failure::{EDOM, EINVAL, Failure};
+use super::error::{EDOM, EINVAL, ShimError};
 use crate::model::{CephConf, Error, Features, ObjectSize};
 use crate::v1;
 
 const DEFAULT_FEATURES: &str = "layering,exclusive-lock,object-map,fast-diff,deep-flatten";
 
 /// A request that lacks only the image, its size and its cluster.
-pub fn request(options: &LayoutOptions, conf: &CephConf) -> Result<v1::CreateImageRequest, Failure> {
+pub fn request(options: &LayoutOptions, conf: &CephConf) -> Result<v1::CreateImageRequest, ShimError> {
     if let Some(format) = options.image_format.filter(|&format| format != 2) {
-        return Err(Failure::new(
+        return Err(ShimError::new(
             EINVAL,
             format!("--image-format {format} is not supported by rbd-shim; use 2"),
         ));
@@ -21,7 +21,7 @@ pub fn request(options: &LayoutOptions, conf: &CephConf) -> Result<v1::CreateIma
         options.image_feature.clone()
     };
     let object_size = match options.object_size.or(options.order.map(bytes_of_order)) {
-        Some(bytes) => ObjectSize::new(bytes).map_err(|error| Failure::new(EDOM, error))?,
+        Some(bytes) => ObjectSize::new(bytes).map_err(|error| ShimError::new(EDOM, error))?,
         None => conf.get("rbd_default_order", object_size)?.unwrap_or(ObjectSize::DEFAULT),
     };
     let data_pool = match &options.data_pool {

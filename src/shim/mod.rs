@@ -4,7 +4,7 @@ mod arguments;
 mod cluster;
 mod commands;
 mod conf;
-mod failure;
+mod error;
 mod layout;
 mod output;
 mod sidecar;
@@ -13,14 +13,14 @@ mod target;
 use std::io::Write;
 use std::process::ExitCode;
 
-use failure::Failure;
+use error::ShimError;
 
 use crate::model::hide_keys;
 
 /// Runs the program.
 pub fn main() -> ExitCode {
     // Kubernetes 1.14 to 1.19 parse both streams as one, so success leaves standard error empty.
-    let printed = run().and_then(|text| std::io::stdout().write_all(text.as_bytes()).map_err(Failure::io));
+    let printed = run().and_then(|text| std::io::stdout().write_all(text.as_bytes()).map_err(ShimError::io));
     match printed {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -36,14 +36,14 @@ fn variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
-fn run() -> Result<String, Failure> {
+fn run() -> Result<String, ShimError> {
     let (mut words, defaults) = (std::env::args_os(), variable("CEPH_ARGS").unwrap_or_default());
     let words = words.next().into_iter().chain(defaults.split_whitespace().map(Into::into)).chain(words);
     match arguments::parse(words.collect())? {
         arguments::Parsed::Help(text) => Ok(text),
         arguments::Parsed::Run(arguments) => {
             let runtime =
-                tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::io)?;
+                tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(ShimError::io)?;
             runtime.block_on(commands::run(*arguments))
         }
     }

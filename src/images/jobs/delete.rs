@@ -147,7 +147,8 @@ impl Delete {
     fn delete_whole(&self, context: &JobContext, lease: &Lease, info: &ImageInfo) -> JobResult<Deleted> {
         let seconds = self.trash_seconds(context);
         // Before the guard, whose word must be the last.
-        let claim = (seconds > 0).then(|| context.tell_witness(&self.image, &info.id, seconds)).flatten();
+        let claim =
+            (seconds > 0).then(|| context.tell_trash_observer(&self.image, &info.id, seconds)).flatten();
         self.approve(context, lease)?;
         check_own_name(context, self.name(), &info.id)?;
         // librbd would keep the entry of an interrupted move, whose period may be over.

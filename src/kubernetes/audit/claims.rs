@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Kind, Report};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::last_warning;
-use crate::kubernetes::volumes::{AllWorkloads, Describer, Entry, Store, split_ordinal};
+use crate::kubernetes::volumes::{AllWorkloads, Describer, Store, VolumeSummary, split_ordinal};
 use crate::model::size::human;
 
 pub async fn check_pending(context: &Context, describer: &Describer<'_>, report: &mut Report) {
@@ -54,11 +54,11 @@ pub fn check_templates(store: &Store, workloads: &AllWorkloads, report: &mut Rep
                 human(template.request),
                 human(size)
             );
-            let about = Entry {
+            let about = VolumeSummary {
                 workloads: vec![format!("{}/{}", set.kind, set.name.name())],
                 class: template.class.clone(),
                 requested_bytes: Some(template.request),
-                ..Entry::default()
+                ..VolumeSummary::default()
             };
             report.add_about(Kind::TemplateTooSmall, &set.object(), detail, about);
         }

@@ -15,8 +15,8 @@ pub use self::report::{Finding, Kind, Report};
 use super::Context;
 use super::api::last_warning;
 use super::volumes::{
-    AllWorkloads, Class, Describer, Entry, Location, Login, Route, Source, Volume, VolumeError, growth,
-    kubelet_objection,
+    AllWorkloads, Class, Describer, Location, Login, Route, Source, Volume, VolumeError, VolumeSummary,
+    growth, kubelet_objection,
 };
 use crate::images::Inspect;
 use crate::model::Pool;
@@ -60,7 +60,7 @@ pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
     }
     for class in store.classes.all().iter().filter(|class| class.is_in_tree_rbd()) {
         let object = format!("storageclass/{}", class.name);
-        let about = Entry { class: Some(class.name.clone()), ..Entry::default() };
+        let about = VolumeSummary { class: Some(class.name.clone()), ..VolumeSummary::default() };
         report.add_about(
             Kind::BlocksUpgrade,
             &object,
@@ -139,7 +139,7 @@ async fn check_as_kubelet(context: &Context, volume: &Volume, report: &mut Repor
     }
 }
 
-fn blocks_upgrade(volume: &Volume, about: Entry, report: &mut Report) {
+fn blocks_upgrade(volume: &Volume, about: VolumeSummary, report: &mut Report) {
     let detail = format!("spec.rbd, image {}", volume.image_path());
     report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about);
 }

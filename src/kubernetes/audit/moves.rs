@@ -4,7 +4,7 @@ use super::{Kind, Report};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::ApiError;
 use crate::kubernetes::volumes::saved_claims::DeletedClaim;
-use crate::kubernetes::volumes::{Driver, Entry, Saved, SavedClass, SavedMove};
+use crate::kubernetes::volumes::{Driver, Saved, SavedClass, SavedMove, VolumeSummary};
 
 /// Returns the `POOL/IMAGE` of each image that may have no PV for now.
 pub async fn check_all(
@@ -21,7 +21,7 @@ pub async fn check_all(
                 .map(|form| format!("{}/{}", record.image.pool, form.image_name));
             let detail = format!("image {}, {}", paths[0], goal(record.to));
             let (volume, image) = (Some(record.volume.clone()), Some(paths[0].clone()));
-            let about = Entry { claim: record.claim(), volume, image, ..Entry::default() };
+            let about = VolumeSummary { claim: record.claim(), volume, image, ..VolumeSummary::default() };
             report.add_about(Kind::UnfinishedMove, &format!("pv/{}", record.volume), detail, about);
             images.extend(paths);
         }

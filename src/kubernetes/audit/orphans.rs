@@ -8,7 +8,7 @@ use super::{CALLER, Kind, Report};
 use crate::images::{Inspect, List, Page};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Selection};
-use crate::kubernetes::volumes::{Entry, Location, Route, Store};
+use crate::kubernetes::volumes::{Location, Route, Store, VolumeSummary};
 use crate::model::{ImageRef, Pool};
 
 /// Followed by a UUID: Kubernetes' and the old provisioner's, the latter's with -use-pv-name, and ceph-csi's.
@@ -47,7 +47,7 @@ pub async fn check_all(
             }
             (Verdict::Orphan, None) => {
                 let (image, size_bytes) = (Some(image.to_string()), info.ok().map(|info| info.layout.size));
-                let about = Entry { image, size_bytes, ..Entry::default() };
+                let about = VolumeSummary { image, size_bytes, ..VolumeSummary::default() };
                 report.add_about(
                     Kind::OrphanImage,
                     &object,

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use strum::{Display, EnumIter, EnumString, VariantNames};
 
 use crate::kubernetes::api::NamespacedName;
-use crate::kubernetes::volumes::{Entry, VolumeError};
+use crate::kubernetes::volumes::{VolumeError, VolumeSummary};
 
 /// The gravest first. The names are a promise to users.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, VariantNames)]
@@ -76,7 +76,7 @@ pub struct Finding {
     pub object: String,
     pub detail: String,
     /// The volume, claim or image that it is about, if any.
-    pub about: Entry,
+    pub about: VolumeSummary,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -99,10 +99,10 @@ pub struct Report {
 
 impl Report {
     pub(super) fn add(&mut self, kind: Kind, object: &str, detail: String) {
-        self.add_about(kind, object, detail, Entry::default());
+        self.add_about(kind, object, detail, VolumeSummary::default());
     }
 
-    pub(super) fn add_about(&mut self, kind: Kind, object: &str, detail: String, about: Entry) {
+    pub(super) fn add_about(&mut self, kind: Kind, object: &str, detail: String, about: VolumeSummary) {
         self.findings.push(Finding { kind, object: object.into(), detail, about });
     }
 

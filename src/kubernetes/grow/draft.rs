@@ -16,7 +16,7 @@ use super::{GrowError, Grower};
 use crate::kubernetes::api::{
     ApiError, ApiErrorKind, NamespacedName, Rehearsal, Selection, Stored, Whole, manager_of, record_of,
 };
-use crate::kubernetes::volumes::{Claim, Class, Target, Workload, WorkloadOf, split_ordinal};
+use crate::kubernetes::volumes::{Claim, Class, NamedObject, Workload, WorkloadOf, split_ordinal};
 use crate::model::size::human;
 
 type Claims = Vec<Arc<Stored<Claim>>>;
@@ -34,11 +34,11 @@ impl Grower<'_> {
         };
         let mut refusals = Vec::new();
         let claims = match &self.options.target {
-            Some(Target::StatefulSet(name)) => {
+            Some(NamedObject::StatefulSet(name)) => {
                 self.draft_set(&self.key_of(name), &mut growth, &mut refusals).await?
             }
-            Some(Target::Claim(name)) => self.draft_claim(&self.key_of(name), &mut growth).await?,
-            Some(Target::Volume(_)) => {
+            Some(NamedObject::Claim(name)) => self.draft_claim(&self.key_of(name), &mut growth).await?,
+            Some(NamedObject::Volume(_)) => {
                 return Err(GrowError::Usage("name the volume's claim, as pvc/NAME".into()));
             }
             None => Some(self.claims(&self.options.selection).await?)

@@ -18,15 +18,15 @@ use parking_lot::Mutex;
 pub use self::amount::Amount;
 use self::record::Stage;
 pub use self::record::{ClaimGrowth, Growth};
-pub use self::wait::ClaimState;
+pub use self::wait::GrowthState;
 use super::api::{ApiError, ApiErrorKind, NamespacedName, Reader, Selection, Writer};
-use super::volumes::{Saveable, Saved, SavedRecord, Target, stable_hash};
+use super::volumes::{NamedObject, Saveable, Saved, SavedRecord, stable_hash};
 use crate::fault::hold_at;
 use crate::model::Size;
 
 pub struct GrowOptions {
     /// `None` for the claims that the selection's labels give.
-    pub target: Option<Target>,
+    pub target: Option<NamedObject>,
     pub selection: Selection,
     pub amount: Amount,
     pub template: Option<String>,
@@ -71,7 +71,7 @@ pub enum GrowError {
 pub struct Outcome {
     pub growth: Growth,
     /// One for each claim.
-    pub states: Vec<ClaimState>,
+    pub states: Vec<GrowthState>,
 }
 
 /// One run.
@@ -87,7 +87,7 @@ pub async fn run(
     reader: &Reader,
     writer: &Writer,
     options: GrowOptions,
-    on_change: impl Fn(&ClaimGrowth, &ClaimState),
+    on_change: impl Fn(&ClaimGrowth, &GrowthState),
 ) -> Result<Outcome, GrowError> {
     let grower = Grower { reader, writer, options, saved: Mutex::default() };
     let is_relative = grower.options.amount.is_relative();
@@ -101,7 +101,7 @@ pub async fn run(
         }
         _ => (grower.draft().await?, false),
     };
-    let mut states = vec![ClaimState::Planned; growth.claims.len()];
+    let mut states = vec![GrowthState::Planned; growth.claims.len()];
     if !writer.is_dry_run() {
         if !is_resumed {
             grower.save(&growth).await?;
@@ -109,12 +109,12 @@ pub async fn run(
         }
         grower.apply(&mut growth).await?;
         hold_at("applied");
-        states.fill(ClaimState::Requested);
+        states.fill(GrowthState::Requested);
         if grower.options.wait {
             states = grower.wait(&growth.claims, on_change).await?;
         }
         // Whoever repeats a command that did not succeed means the same growth, and not another on top of it.
-        if (!grower.options.wait || states.iter().all(ClaimState::is_settled))
+        if (!grower.options.wait || states.iter().all(GrowthState::is_settled))
             && let Err(error) = grower.forget().await
         {
             growth.notes.push(format!(
@@ -178,7 +178,7 @@ impl Grower<'_> {
                 .is_none_or(|namespace| key.starts_with(&format!("{namespace}/")))
         };
         let is_the_set = growth.template.as_ref().is_none_or(|template| {
-            matches!(&self.options.target, Some(Target::StatefulSet(name))
+            matches!(&self.options.target, Some(NamedObject::StatefulSet(name))
                 if *self.key_of(name).0 == *template.set && template.replaced["metadata"]["name"] == **name)
         });
         growth.name == self.record_name()

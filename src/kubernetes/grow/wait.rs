@@ -21,7 +21,7 @@ const FAILURE_TIME: Duration = Duration::from_secs(10);
 /// The names are a promise to users.
 #[derive(Debug, Clone, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
-pub enum ClaimState {
+pub enum GrowthState {
     /// In a dry run.
     Planned,
     Requested,
@@ -33,7 +33,7 @@ pub enum ClaimState {
     Failed(String),
 }
 
-impl ClaimState {
+impl GrowthState {
     pub fn is_under_way(&self) -> bool {
         matches!(self, Self::Requested | Self::Growing | Self::GrowingOnNode)
     }
@@ -63,14 +63,14 @@ impl Grower<'_> {
     pub(super) async fn wait(
         &self,
         claims: &[ClaimGrowth],
-        on_change: impl Fn(&ClaimGrowth, &ClaimState),
-    ) -> Result<Vec<ClaimState>, ApiError> {
+        on_change: impl Fn(&ClaimGrowth, &GrowthState),
+    ) -> Result<Vec<GrowthState>, ApiError> {
         let (started, mut changed) = (Instant::now(), Instant::now());
-        let mut states = vec![ClaimState::Planned; claims.len()];
+        let mut states = vec![GrowthState::Planned; claims.len()];
         loop {
             let is_late = started.elapsed() > self.options.timeout;
             for (growth, state) in
-                claims.iter().zip(&mut states).filter(|(_, state)| **state != ClaimState::Grown)
+                claims.iter().zip(&mut states).filter(|(_, state)| **state != GrowthState::Grown)
             {
                 match self.state_of(growth).await {
                     Ok(now) if now != *state => {
@@ -81,8 +81,8 @@ impl Grower<'_> {
                     _ => {}
                 }
             }
-            let is_final = |state: &ClaimState| match state {
-                ClaimState::Failed(_) => changed.elapsed() > FAILURE_TIME,
+            let is_final = |state: &GrowthState| match state {
+                GrowthState::Failed(_) => changed.elapsed() > FAILURE_TIME,
                 state => state.is_settled(),
             };
             if is_late || states.iter().all(is_final) {
@@ -92,21 +92,21 @@ impl Grower<'_> {
         }
     }
 
-    async fn state_of(&self, growth: &ClaimGrowth) -> Result<ClaimState, ApiError> {
+    async fn state_of(&self, growth: &ClaimGrowth) -> Result<GrowthState, ApiError> {
         let Some(claim) =
             self.reader.get::<Claim>(&growth.claim).await?.filter(|claim| claim.uid == growth.uid)
         else {
-            return Ok(ClaimState::Deleted);
+            return Ok(GrowthState::Deleted);
         };
         let warning = last_warning(self.reader, &claim.subject(), &EVENT_WORDS).await?;
         if !claim.progress.conditions.contains(&Condition::FileSystemResizePending) {
-            return Ok(ClaimState::of(&claim, growth.to, false, warning));
+            return Ok(GrowthState::of(&claim, growth.to, false, warning));
         }
         // The condition may be left from an earlier growth, which the volume has yet to go beyond.
         if self.volume_capacity(&claim).await?.is_some_and(|capacity| capacity < growth.to) {
-            return Ok(warning.map_or(ClaimState::Requested, |warning| ClaimState::Failed(warning.message)));
+            return Ok(warning.map_or(GrowthState::Requested, |warning| GrowthState::Failed(warning.message)));
         }
-        Ok(ClaimState::of(&claim, growth.to, self.is_mounted(&claim.name).await?, warning))
+        Ok(GrowthState::of(&claim, growth.to, self.is_mounted(&claim.name).await?, warning))
     }
 
     /// `None` if we may not read PVs.

@@ -6,12 +6,12 @@ use futures::{StreamExt, stream};
 
 use super::Context;
 use super::api::{ApiError, Selection};
-use super::volumes::{AllWorkloads, Claim, Describer, Entry, Volume, split_ordinal};
+use super::volumes::{AllWorkloads, Claim, Describer, Volume, VolumeSummary, split_ordinal};
 
 const CONCURRENCY: usize = 16;
 
 pub struct Inventory {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<VolumeSummary>,
     /// A claim or another object, and why it could not be read.
     pub unchecked: Vec<(String, String)>,
 }
@@ -58,6 +58,6 @@ pub async fn run(
     Ok(inventory)
 }
 
-fn order(entry: &Entry) -> impl Ord {
+fn order(entry: &VolumeSummary) -> impl Ord {
     (entry.claim.is_none(), entry.claim.as_ref().map(|claim| split_ordinal(&claim.0)), &entry.volume)
 }

@@ -40,7 +40,7 @@ pub use self::report::{MigrationReport, State, Verdict, VolumeEntry};
 pub use self::select::Scope;
 use super::Context;
 use super::api::ApiError;
-use super::volumes::{AllWorkloads, Driver, Saveable, Saved, Target};
+use super::volumes::{AllWorkloads, Driver, NamedObject, Saveable, Saved};
 
 pub struct MigrateOptions {
     pub scope: Scope,
@@ -71,9 +71,9 @@ pub enum MigrateError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error("{0} does not exist in namespace {1}")]
-    NotFound(Target, String),
+    NotFound(NamedObject, String),
     #[error("{0} has no volume that is in-tree, or that `migrate` has moved")]
-    NothingToMove(Target),
+    NothingToMove(NamedObject),
     #[error("--csi-class: StorageClass {0:?} does not exist")]
     CsiClassMissing(String),
     #[error("--csi-class: {0}")]

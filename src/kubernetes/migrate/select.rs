@@ -8,12 +8,12 @@ use uuid::Uuid;
 use super::report::VolumeEntry;
 use super::{MigrateError, Migration};
 use crate::kubernetes::api::{NamespacedName, Selection};
-use crate::kubernetes::volumes::{Claim, Driver, Saved, SavedMove, Target, WorkloadOf};
+use crate::kubernetes::volumes::{Claim, Driver, NamedObject, Saved, SavedMove, WorkloadOf};
 
 #[derive(Debug, Clone)]
 pub struct Scope {
     /// Empty for every volume of the namespace.
-    pub targets: Vec<Target>,
+    pub targets: Vec<NamedObject>,
     /// `None` for all, and then also for the volumes that have no claim.
     pub namespace: Option<String>,
     /// Of the claims.
@@ -121,15 +121,15 @@ impl Migration<'_> {
         Ok(selected)
     }
 
-    async fn volumes_of(&self, target: &Target, namespace: &str) -> Result<Vec<String>, MigrateError> {
+    async fn volumes_of(&self, target: &NamedObject, namespace: &str) -> Result<Vec<String>, MigrateError> {
         let claims = &self.context.store.claims;
         let missing = || MigrateError::NotFound(target.clone(), namespace.into());
         Ok(match target {
-            Target::Volume(name) => vec![name.clone()],
-            Target::Claim(name) => vec![
+            NamedObject::Volume(name) => vec![name.clone()],
+            NamedObject::Claim(name) => vec![
                 claims.get(&NamespacedName::new(namespace, name).0).ok_or_else(missing)?.volume.to_string(),
             ],
-            Target::StatefulSet(name) => {
+            NamedObject::StatefulSet(name) => {
                 let key = NamespacedName::new(namespace, name);
                 let set =
                     self.context.reader.get::<WorkloadOf<StatefulSet>>(&key.0).await?.ok_or_else(missing)?;

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::find::Candidate;
+use super::find::Restorable;
 use super::plan::{ClaimSlot, Observed, Obstacle, Step, VolumeSlot, next_step};
 use super::{CALLER, UndeleteError};
 use crate::fault::hold_at;
@@ -21,7 +21,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 pub struct Restoration<'a> {
     pub context: &'a Context,
-    pub candidate: &'a Candidate,
+    pub candidate: &'a Restorable,
     pub location: &'a Location,
     /// The name that the claim is to have.
     pub claim: &'a NamespacedName,
@@ -48,7 +48,7 @@ impl Restoration<'_> {
     }
 
     async fn step(&mut self) -> Result<Step, UndeleteError> {
-        let (Context { reader, writer, .. }, Candidate { volume: old, trashed, record, .. }) =
+        let (Context { reader, writer, .. }, Restorable { volume: old, trashed, record, .. }) =
             (self.context, self.candidate);
         let claim = reader.get::<Claim>(&self.claim.0).await?;
         let volume = reader.get::<Whole<PersistentVolume>>(&old.name).await?;

@@ -9,23 +9,23 @@ use super::CALLER;
 use crate::images::{Inspect, ListTrash, Page};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, record_of};
-use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Stage, Trashed};
+use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Stage, TrashedVolume};
 use crate::kubernetes::volumes::{Location, Saved, Volume, VolumeError};
 use crate::model::TrashEntry;
 
 /// By fsid and pool.
 type Trashes = HashMap<(String, String), Result<Arc<[TrashEntry]>, VolumeError>>;
 
-pub struct Candidate {
+pub struct Restorable {
     pub claim: NamespacedName,
     pub volume: Volume,
     pub(super) record: DeletedClaim,
-    pub(super) trashed: Trashed,
-    pub image: Result<(Location, ImageState), VolumeError>,
+    pub(super) trashed: TrashedVolume,
+    pub image: Result<(Location, Whereabouts), VolumeError>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum ImageState {
+pub enum Whereabouts {
     InTrash {
         deleted: Timestamp,
         expires: Timestamp,
@@ -35,7 +35,7 @@ pub enum ImageState {
     Purged,
 }
 
-impl Candidate {
+impl Restorable {
     pub fn id(&self) -> &str {
         &self.trashed.image_id
     }
@@ -49,7 +49,7 @@ impl Candidate {
     }
 
     pub(super) fn is_purged(&self) -> bool {
-        matches!(self.image, Ok((_, ImageState::Purged)))
+        matches!(self.image, Ok((_, Whereabouts::Purged)))
     }
 }
 
@@ -57,13 +57,13 @@ impl Candidate {
 pub async fn candidates(
     context: &Context,
     is_wanted: impl Fn(&NamespacedName) -> bool,
-) -> Result<Vec<Candidate>, ApiError> {
+) -> Result<Vec<Restorable>, ApiError> {
     let mut records = Saved::<DeletedClaim>::list_readable(&context.reader, &context.state_namespace).await?;
     // Of two for one image, the later is of a claim that was brought back and deleted again.
     records.sort_by_key(|saved| {
         std::cmp::Reverse((saved.0.lifetime.stage != Stage::Restored, saved.0.lifetime.recorded))
     });
-    let (mut found, mut trashes) = (Vec::<Candidate>::new(), HashMap::new());
+    let (mut found, mut trashes) = (Vec::<Restorable>::new(), HashMap::new());
     for record in records.iter().map(|saved| &saved.0) {
         let Some(trashed) = record.trashed.clone().filter(|trashed| is_wanted(&trashed.claim_name())) else {
             continue;
@@ -73,7 +73,7 @@ pub async fn candidates(
             continue;
         }
         let image = find_image(context, &volume, &trashed, &mut trashes).await;
-        found.push(Candidate {
+        found.push(Restorable {
             claim: trashed.claim_name(),
             volume: volume.record.clone(),
             record: record.clone(),
@@ -88,9 +88,9 @@ pub async fn candidates(
 async fn find_image(
     context: &Context,
     volume: &Volume,
-    Trashed { fsid, image_id, .. }: &Trashed,
+    TrashedVolume { fsid, image_id, .. }: &TrashedVolume,
     trashes: &mut Trashes,
-) -> Result<(Location, ImageState), VolumeError> {
+) -> Result<(Location, Whereabouts), VolumeError> {
     let mut location = context.locate(volume).await?;
     location.route.target.fsid = Some(fsid.clone());
     let (Location { image, route }, locator) = (&location, &context.locator);
@@ -110,11 +110,11 @@ async fn find_image(
         }
     };
     let state = match trash?.iter().find(|entry| entry.id == *image_id) {
-        Some(entry) => ImageState::InTrash { deleted: entry.deleted, expires: entry.expires },
+        Some(entry) => Whereabouts::InTrash { deleted: entry.deleted, expires: entry.expires },
         None => match locator.ask(route, CALLER, Inspect(image.clone())).await {
-            Ok(info) if info.id == *image_id => ImageState::InPool,
+            Ok(info) if info.id == *image_id => Whereabouts::InPool,
             Err(error) if !error.is_missing_image() => return Err(error),
-            _ => ImageState::Purged,
+            _ => Whereabouts::Purged,
         },
     };
     Ok((location, state))

@@ -12,7 +12,7 @@ mod recorder;
 use std::time::Duration;
 
 use self::apply::Restoration;
-pub use self::find::{Candidate, ImageState};
+pub use self::find::{Restorable, Whereabouts};
 pub use self::labels::Labels;
 pub use self::recorder::Recorder;
 use super::Context;
@@ -83,7 +83,7 @@ pub async fn list(
     namespace: Option<&str>,
     name: Option<&str>,
     labels: &Labels,
-) -> Result<Vec<Candidate>, ApiError> {
+) -> Result<Vec<Restorable>, ApiError> {
     let is_wanted = |claim: &NamespacedName| {
         namespace.is_none_or(|it| it == claim.namespace()) && name.is_none_or(|it| it == claim.name())
     };
@@ -121,7 +121,7 @@ pub async fn run(context: &Context, options: UndeleteOptions) -> Result<Undelete
     if let Some(other) = context.sharers(&location, &volume).await.first() {
         return Err(UndeleteError::Shared(other.to_string()));
     }
-    let (is_begun, is_in_trash) = (candidate.is_unfinished(), state != ImageState::InPool);
+    let (is_begun, is_in_trash) = (candidate.is_unfinished(), state != Whereabouts::InPool);
     Restoration { context, candidate: &candidate, location: &location, claim: &claim, is_begun, is_in_trash }
         .run(options.timeout)
         .await?;
@@ -143,15 +143,15 @@ pub async fn run(context: &Context, options: UndeleteOptions) -> Result<Undelete
     })
 }
 
-async fn choose(context: &Context, options: &UndeleteOptions) -> Result<Candidate, UndeleteError> {
+async fn choose(context: &Context, options: &UndeleteOptions) -> Result<Restorable, UndeleteError> {
     let mut candidates = find::candidates(context, |claim| *claim == options.claim).await?;
     candidates.retain(|candidate| options.id.as_ref().is_none_or(|id| id == candidate.id()));
     // What was begun comes first. What is back already counts only if there is nothing else.
     let rank =
-        |candidate: &Candidate| (candidate.is_purged(), candidate.is_restored(), !candidate.is_unfinished());
+        |candidate: &Restorable| (candidate.is_purged(), candidate.is_restored(), !candidate.is_unfinished());
     let best = candidates.iter().map(rank).min().ok_or_else(|| no_record(context, options))?;
     candidates.retain(|candidate| rank(candidate) == best);
-    match (<[Candidate; 1]>::try_from(candidates), best) {
+    match (<[Restorable; 1]>::try_from(candidates), best) {
         (Ok([only]), (true, ..)) if only.is_unfinished() => {
             // Nothing else would ever drop an unfinished record.
             let (reader, uid) = (&context.reader, &only.record.lifetime.claim_uid);

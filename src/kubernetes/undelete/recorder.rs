@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use crate::images::{Doomed, Witness};
+use crate::images::{ImageToTrash, TrashObserver};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Stored, Whole};
-use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Lifetime, Stage, Trashed};
+use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Lifetime, Stage, TrashedVolume};
 use crate::kubernetes::volumes::{Claim, ClassFilter, Saved, Volume, is_released, sharers};
 
 /// How long a delete waits for each of the two: learning whose image it is, and saving that.
@@ -96,18 +96,18 @@ impl Recorder {
         }
     }
 
-    async fn record_volume(&self, volume: &Volume, doomed: &Doomed<'_>) -> Result<(), ApiError> {
+    async fn record_volume(&self, volume: &Volume, trashing: &ImageToTrash<'_>) -> Result<(), ApiError> {
         let whole = self.context.reader.get::<Whole<PersistentVolume>>(&volume.name).await?;
         let whole = whole.filter(|whole| whole.identity.uid == volume.uid && is_released(&whole.json));
         let (Some(whole), Some(claim), Some(uid)) = (whole, &volume.claim, volume.claim_uid) else {
             return Ok(());
         };
-        let period = Duration::from_secs(doomed.trash_seconds);
+        let period = Duration::from_secs(trashing.trash_seconds);
         let keep = |record: &mut DeletedClaim| {
-            record.trashed = Some(Trashed {
+            record.trashed = Some(TrashedVolume {
                 volume: whole.json.clone(),
-                fsid: doomed.fsid.into(),
-                image_id: doomed.id.into(),
+                fsid: trashing.fsid.into(),
+                image_id: trashing.id.into(),
             });
             record.lifetime.expires = after(period);
         };
@@ -149,10 +149,10 @@ impl Recorder {
     }
 
     /// The one volume that has the image.
-    async fn volume_of(&self, doomed: &Doomed<'_>) -> Option<Volume> {
+    async fn volume_of(&self, trashing: &ImageToTrash<'_>) -> Option<Volume> {
         let Context { locator, store, .. } = &*self.context;
-        let namesakes = store.volumes.indexed(doomed.image.name.as_str());
-        let [only] = sharers(locator, store, (Some(doomed.fsid), &doomed.image.pool), &namesakes)
+        let namesakes = store.volumes.indexed(trashing.image.name.as_str());
+        let [only] = sharers(locator, store, (Some(trashing.fsid), &trashing.image.pool), &namesakes)
             .await
             .try_into()
             .ok()?;
@@ -187,14 +187,14 @@ impl Recorder {
     }
 }
 
-impl Witness for Recorder {
-    fn note<'a>(&'a self, doomed: Doomed<'a>) -> BoxFuture<'a, Option<String>> {
+impl TrashObserver for Recorder {
+    fn note<'a>(&'a self, trashing: ImageToTrash<'a>) -> BoxFuture<'a, Option<String>> {
         let noted = async move {
-            let found = timeout(PATIENCE, self.volume_of(&doomed)).await;
-            let volume = found.inspect_err(|error| tracing::warn!(image = %doomed.image, %error, "cannot record the volume for `undelete`")).ok()??;
+            let found = timeout(PATIENCE, self.volume_of(&trashing)).await;
+            let volume = found.inspect_err(|error| tracing::warn!(image = %trashing.image, %error, "cannot record the volume for `undelete`")).ok()??;
             let claim = volume.claim.as_ref()?.to_string();
             if volume.is_in_tree() {
-                match timeout(PATIENCE, self.record_volume(&volume, &doomed)).await {
+                match timeout(PATIENCE, self.record_volume(&volume, &trashing)).await {
                     Ok(Ok(())) => {}
                     Ok(Err(error)) => {
                         tracing::warn!(claim, %error, "cannot record the volume for `undelete`")

@@ -23,7 +23,7 @@ pub struct DeletedClaim {
     pub lifetime: Lifetime,
     /// Its labels, annotations and spec. Its owner wrote them, so they never decide what the PV points at.
     pub claim: Option<Value>,
-    pub trashed: Option<Trashed>,
+    pub trashed: Option<TrashedVolume>,
 }
 
 /// The part of the record that says when it may go.
@@ -47,14 +47,14 @@ pub enum Stage {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trashed {
+pub struct TrashedVolume {
     /// The whole PV.
     pub volume: Value,
     pub fsid: String,
     pub image_id: String,
 }
 
-impl Trashed {
+impl TrashedVolume {
     /// `POOL/IMAGE`.
     pub fn image_path(&self) -> String {
         let text = |field: &str| self.volume["spec"]["rbd"][field].as_str().unwrap_or_default();

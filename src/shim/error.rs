@@ -4,7 +4,7 @@ use crate::client;
 use crate::model::{Error, Reason};
 
 /// `rbd` exits with the errno of what went wrong, and with 1 for a command line that it cannot parse.
-pub struct Failure {
+pub struct ShimError {
     pub code: u8,
     pub message: String,
 }
@@ -16,7 +16,7 @@ pub const EDOM: u8 = 33;
 pub const ENOTCONN: u8 = 107;
 const EIO: u8 = 5;
 
-impl Failure {
+impl ShimError {
     pub fn new(code: u8, message: impl ToString) -> Self {
         Self { code, message: message.to_string() }
     }
@@ -32,13 +32,13 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for ShimError {
     fn from(error: Error) -> Self {
         Self::new(errno(error.reason), error)
     }
 }
 
-impl From<Status> for Failure {
+impl From<Status> for ShimError {
     fn from(status: Status) -> Self {
         match client::reason(&status) {
             Some(reason) => Self::errno(reason.parse().map_or(EIO, errno), status.message()),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::kubernetes::api::NamespacedName;
 
 #[derive(Debug, Clone, PartialEq, strum::Display)]
-pub enum Target {
+pub enum NamedObject {
     #[strum(to_string = "pvc/{0}")]
     Claim(String),
     #[strum(to_string = "pv/{0}")]
@@ -14,7 +14,7 @@ pub enum Target {
     StatefulSet(String),
 }
 
-impl FromStr for Target {
+impl FromStr for NamedObject {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -57,7 +57,10 @@ mod tests {
             ("pvc/team/data", None),
             ("deploy/web", None),
         ] {
-            assert_eq!(text.parse::<Target>().ok().map(|target| target.to_string()).as_deref(), expected);
+            assert_eq!(
+                text.parse::<NamedObject>().ok().map(|target| target.to_string()).as_deref(),
+                expected
+            );
         }
     }
 }

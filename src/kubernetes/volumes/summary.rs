@@ -16,7 +16,7 @@ const BUILT_IN_OWNERS: [&str; 7] =
 
 /// What is unknown, or does not apply, is `None`.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub struct VolumeSummary {
     pub claim: Option<NamespacedName>,
     pub volume: Option<String>,
     /// Like `statefulset/db`.
@@ -26,7 +26,7 @@ pub struct Entry {
     pub image: Option<String>,
     pub requested_bytes: Option<u64>,
     pub size_bytes: Option<u64>,
-    pub state: Option<State>,
+    pub state: Option<VolumeState>,
     /// A node's name, or else an address, for each watcher.
     pub mapped_on: Option<Vec<String>>,
     pub snapshots: Option<Vec<String>>,
@@ -35,7 +35,7 @@ pub struct Entry {
 /// The names are a promise to users.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
-pub enum State {
+pub enum VolumeState {
     Bound,
     Growing,
     GrowingOnNode,
@@ -68,7 +68,7 @@ impl<'a> Describer<'a> {
         Self { store, by_namespace, nodes: nodes.collect() }
     }
 
-    pub fn claim(&self, claim: &Claim) -> Entry {
+    pub fn claim(&self, claim: &Claim) -> VolumeSummary {
         let label = |named: &&NamedWorkload| match &named.workload.controller {
             Some(owner) if named.kind == "pod" && !BUILT_IN_OWNERS.contains(&&*owner.kind) => {
                 Some(format!("{}/{}", owner.kind.to_lowercase(), owner.name))
@@ -78,18 +78,18 @@ impl<'a> Describer<'a> {
         };
         let neighbours = self.by_namespace.get(claim.name.namespace()).into_iter().flatten();
         let users = neighbours.filter(|named| named.workload.has_claim(named.name.name(), claim.name.name()));
-        Entry {
+        VolumeSummary {
             claim: Some(claim.name.clone()),
             workloads: BTreeSet::from_iter(users.filter_map(label)).into_iter().collect(),
             class: Some(claim.class.to_string()).filter(|class| !class.is_empty()),
             requested_bytes: Some(claim.request),
-            ..Entry::default()
+            ..VolumeSummary::default()
         }
     }
 
-    pub fn volume(&self, volume: &Volume, image: Result<&ImageInfo, &VolumeError>) -> Entry {
+    pub fn volume(&self, volume: &Volume, image: Result<&ImageInfo, &VolumeError>) -> VolumeSummary {
         let (claim, details) = (self.claim_of(volume), image.ok().map(|info| &info.details));
-        Entry {
+        VolumeSummary {
             size_bytes: image.ok().map(|info| info.layout.size),
             state: Some(state(volume, claim.as_ref(), image.map(|info| info.layout.size))),
             mapped_on: details
@@ -100,19 +100,19 @@ impl<'a> Describer<'a> {
     }
 
     /// As much as Kubernetes knows.
-    pub fn unread(&self, volume: &Volume) -> Entry {
+    pub fn unread(&self, volume: &Volume) -> VolumeSummary {
         let kind = match *volume.source {
             Source::InTree { .. } | Source::Migrated { .. } => "in-tree",
             Source::StaticCsi { .. } => "static",
             Source::ManagedCsi { .. } => "csi",
         };
-        Entry {
+        VolumeSummary {
             claim: volume.claim.clone(),
             volume: Some(volume.name.to_string()),
             kind: Some(kind),
             class: Some(volume.class.to_string()).filter(|class| !class.is_empty()),
             image: Some(volume.image_path()),
-            state: Some(State::Unchecked),
+            state: Some(VolumeState::Unchecked),
             ..self.claim_of(volume).map(|claim| self.claim(&claim)).unwrap_or_default()
         }
     }
@@ -133,23 +133,23 @@ impl<'a> Describer<'a> {
     }
 }
 
-fn state(volume: &Volume, claim: Option<&Claim>, size: Result<u64, &VolumeError>) -> State {
+fn state(volume: &Volume, claim: Option<&Claim>, size: Result<u64, &VolumeError>) -> VolumeState {
     let growing = claim.filter(|claim| claim.request > claim.progress.capacity);
     let is_up_to_the_node = |claim: &Claim| {
         volume.capacity >= claim.request
             && claim.progress.conditions.contains(&Condition::FileSystemResizePending)
     };
     match (size, growing, volume.phase) {
-        (Err(error), ..) if error.is_missing_image() => State::ImageMissing,
-        (Err(_), ..) => State::Unchecked,
-        (Ok(size), ..) if size < volume.capacity => State::ImageTooSmall,
-        (_, Some(claim), _) if is_up_to_the_node(claim) => State::GrowingOnNode,
-        (_, Some(_), _) => State::Growing,
-        (.., Phase::Bound) => State::Bound,
-        (.., Phase::Available) => State::Available,
-        (.., Phase::Released) => State::Released,
-        (.., Phase::Failed) => State::Failed,
-        (.., Phase::Pending) => State::Pending,
+        (Err(error), ..) if error.is_missing_image() => VolumeState::ImageMissing,
+        (Err(_), ..) => VolumeState::Unchecked,
+        (Ok(size), ..) if size < volume.capacity => VolumeState::ImageTooSmall,
+        (_, Some(claim), _) if is_up_to_the_node(claim) => VolumeState::GrowingOnNode,
+        (_, Some(_), _) => VolumeState::Growing,
+        (.., Phase::Bound) => VolumeState::Bound,
+        (.., Phase::Available) => VolumeState::Available,
+        (.., Phase::Released) => VolumeState::Released,
+        (.., Phase::Failed) => VolumeState::Failed,
+        (.., Phase::Pending) => VolumeState::Pending,
     }
 }
 
