@@ -349,3 +349,17 @@ fn restore_and_purge_check_the_data_pool() {
     Sidecar::start(ceph, "").cli(format!("restore {}", subject.image)).ok();
     subject.assert_in_pool();
 }
+
+#[test]
+fn an_owner_that_has_just_closed_the_image_is_not_taken_for_dead() {
+    let ceph = Ceph::shared();
+    let (image, mut sidecar) =
+        (ceph.image("layering,exclusive-lock"), Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=pinging"));
+    let mut writer = ceph.open(&image);
+    writer.write();
+    let call = sidecar.background(format!("resize {image} --size 2Gi"));
+    sidecar.await_hold();
+    writer.close();
+    sidecar.release_hold();
+    call.join().unwrap().ok();
+}

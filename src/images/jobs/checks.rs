@@ -3,9 +3,6 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
-use backon::BackoffBuilder;
-
-use super::unfinished::PATIENCE;
 use crate::ceph::{Errno, Image, LockOwner, header_object};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
@@ -122,13 +119,13 @@ pub fn check_lock_owner(context: &JobContext, image: &Image, info: &ImageInfo) -
     let predecessor =
         sidecars.split(' ').find(|client| owner.as_ref().is_some_and(|owner| owner.client == *client));
     if let (Some(owner), None) = (&owner, predecessor) {
-        check_answers(context, image, &header, owner)?;
+        check_answers(context, &info.id, owner)?;
     }
     let sidecars = format!("client.{} {}", context.rados.client_id(), predecessor.unwrap_or_default());
     Ok(context.io.set_attribute(&header, SIDECARS_ATTRIBUTE, Some(sidecars.trim_end()))?)
 }
 
-fn check_answers(context: &JobContext, image: &Image, header: &str, owner: &LockOwner) -> JobResult<()> {
+fn check_answers(context: &JobContext, id: &str, owner: &LockOwner) -> JobResult<()> {
     if !owner.cookie.starts_with("auto ") {
         let message = format!("{} holds the lock {:?} on it; see `rbd lock ls`", owner.address, owner.cookie);
         return refuse(Reason::ImageInUse, message);
@@ -137,17 +134,14 @@ fn check_answers(context: &JobContext, image: &Image, header: &str, owner: &Lock
         return Ok(());
     }
     let patience = OWNER_PATIENCE.min(context.settings.ceph_timeout / 2);
-    let answered = context.io.ping_watchers(header, patience)?;
-    let still_owns = || JobResult::Ok(image.lock_owner()?.is_some_and(|now| now.client == owner.client));
-    if answered.iter().any(|id| owner.client == format!("client.{id}")) {
+    crate::fault::hold_at("pinging");
+    let answered = context.io.ping_watchers(&header_object(id), patience)?;
+    // A handle knows only the owner that there was when it was opened.
+    let present_owner = || Image::open_read_only_by_id(context.io, id)?.lock_owner();
+    if answered.iter().any(|id| owner.client == format!("client.{id}"))
+        || present_owner()?.is_none_or(|now| now.client != owner.client)
+    {
         return Ok(());
-    }
-    // A client that closes the image ends its watch first, and then releases the lock.
-    for delay in PATIENCE.build() {
-        std::thread::sleep(delay);
-        if !still_owns()? {
-            return Ok(());
-        }
     }
     let message = format!(
         "its lock is held by {} ({}), which does not answer, and going on would blocklist that client; \

@@ -21,7 +21,7 @@ use crate::images::errors::{JobResult, refuse};
 use crate::model::Reason;
 
 /// About a second, for a client that takes no lease and is in the middle of a change.
-pub const PATIENCE: ExponentialBuilder =
+const PATIENCE: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(10)).with_max_times(7);
 
 /// What holds a name.
