@@ -58,6 +58,7 @@ pub struct Slot {
     settings: Arc<ImageSettings>,
     clients: Arc<Semaphore>,
     attempt: Mutex<Option<Attempt>>,
+    separate: tokio::sync::Mutex<()>,
     last_used: Mutex<Instant>,
     fsid: Mutex<Option<String>>,
     calls: AtomicUsize,
@@ -72,6 +73,12 @@ impl Slot {
             current.get_or_insert_with(|| self.start_connecting()).clone()
         };
         attempt.await
+    }
+
+    /// A connection for one use. They are made one at a time, so that they cannot crowd out the warm ones.
+    pub async fn separate_connection(self: &Arc<Self>) -> Result<Handle> {
+        let _turn = self.separate.lock().await;
+        self.start_connecting().await
     }
 
     fn start_connecting(self: &Arc<Self>) -> Attempt {
@@ -186,6 +193,7 @@ impl Connections {
             settings: self.settings.clone(),
             clients: self.clients.clone(),
             attempt: Mutex::default(),
+            separate: Default::default(),
             last_used: Mutex::new(Instant::now()),
             fsid: Mutex::default(),
             calls: AtomicUsize::new(0),

@@ -128,13 +128,14 @@ impl Images {
         Ok(deleted)
     }
 
-    /// The cluster's `rbd_default_pool`. The monitors keep a connection's options current.
+    /// The cluster's `rbd_default_pool`. A connection keeps the value that it was first given, so this makes a new one.
     pub async fn default_pool(&self, call: Call) -> Result<String> {
         let admission = self.connections.admit(&call.target.credentials)?;
         let limit = call.timeout.unwrap_or(self.settings.default_timeout);
-        let connection = tokio::time::timeout(limit, admission.connection()).await.map_err(|_| {
-            Error::new(Reason::DeadlineExceeded, "the deadline passed while connecting to Ceph")
-        })??;
+        let connection =
+            tokio::time::timeout(limit, admission.separate_connection()).await.map_err(|_| {
+                Error::new(Reason::DeadlineExceeded, "the deadline passed while connecting to Ceph")
+            })??;
         connection.rados.config().get("rbd_default_pool").map_err(errors::explain)
     }
 

@@ -214,6 +214,8 @@ pub fn serves_a_controller_manager(version: &str) {
         scene.await_grown(claim, "2Gi", 2 * GIB);
         kube.delete(&scene.claim_path(claim));
         wait_until("the PVs to go", || scene.pv(&volume).is_null() && scene.pv(&forgotten).is_null());
+        assert!(!scene.ceph.exists(&image));
+        assert_has(sidecar.log(), "outcome=\"trashed\"");
         // Only a sidecar that watches the cluster knows whose image the shim deletes.
         let undelete = Run::of(&mut Sidecar::command(&format!(
             "undelete pvc/{claim} -n {} --kubeconfig {}",
@@ -225,8 +227,6 @@ pub fn serves_a_controller_manager(version: &str) {
             undelete.ok();
             assert_eq!((scene.await_bound(claim), scene.ceph.size(&image)), (volume, 2 * GIB));
         }
-        assert!(!scene.ceph.exists(&image));
-        assert_has(sidecar.log(), "outcome=\"trashed\"");
     }
     assert!(!scene.ceph.exists(&format!("kube/{forgotten}")));
     Sidecar::start(scene.ceph, "").cli(format!("restore kube/{forgotten}")).ok();

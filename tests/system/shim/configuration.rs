@@ -253,9 +253,7 @@ fn it_acts_in_the_pool_and_namespace_that_rbd_would_or_refuses() {
     ceph.run("ceph config set client rbd_default_pool data");
     assert_eq!(found(&desk.rbd("info a --format json")), Some(ceph.info("data/a")["id"].clone()));
     desk.write("ceph.conf", &base);
-    wait_until("the sidecar to hear of it", || {
-        found(&desk.shim(&sidecar, "info a --format json")) == Some(ceph.info("data/a")["id"].clone())
-    });
+    assert_eq!(found(&desk.shim(&sidecar, "info a --format json")), Some(ceph.info("data/a")["id"].clone()));
     desk.shim(&sidecar, "rm a").ok();
     assert_eq!((ceph.exists("rbd/a"), ceph.exists("data/a")), (true, false));
 }
