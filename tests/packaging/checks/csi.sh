@@ -168,7 +168,7 @@ END
 
 # All but the pool's own lists, which stay when they are empty, and what those list.
 pool_contents() {
-  local list lists=(rbd_directory rbd_trash rbd_children csi.volumes.default csi.snaps.default)
+  local list lists=(rbd_directory rbd_trash rbd_children rbd_task csi.volumes.default csi.snaps.default)
   rados -p kube ls | sed -E "/^(rbd_info$(printf '|%s' "${lists[@]}"))$/d"
   for list in "${lists[@]}"; do keys_of "$list"; done
 }
