@@ -3,6 +3,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -20,6 +21,8 @@ pub enum Reply {
     Text(String),
     /// This text, and then nothing.
     Stalled(String),
+    /// This reply, after a second.
+    Late(Box<Reply>),
     Error(u16),
     /// With or without `Retry-After`.
     Throttled(Option<u32>),
@@ -38,15 +41,24 @@ pub fn server(answer: impl FnMut(Request<Bytes>) -> Reply + Send + 'static) -> C
         async move {
             let (head, body) = request.into_parts();
             let request = Request::from_parts(head, body.collect_bytes().await.unwrap());
-            let reply = answer.lock()(request);
-            let (mut response, stalls) = (Response::builder(), matches!(reply, Reply::Stalled(_)));
-            if let Reply::Throttled(Some(seconds)) = reply {
-                response = response.header("retry-after", seconds);
-            }
-            let (code, text) = match reply {
-                Reply::Text(text) | Reply::Stalled(text) => (200, text),
-                Reply::Error(code) => (code, "refused".into()),
-                Reply::Throttled(_) => (429, "too many".into()),
+            let mut reply = answer.lock()(request);
+            let mut response = Response::builder();
+            let (code, text, stalls) = loop {
+                match reply {
+                    Reply::Text(text) => break (200, text, false),
+                    Reply::Stalled(text) => break (200, text, true),
+                    Reply::Late(later) => {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                        reply = *later;
+                    }
+                    Reply::Error(code) => break (code, "refused".into(), false),
+                    Reply::Throttled(seconds) => {
+                        if let Some(seconds) = seconds {
+                            response = response.header("retry-after", seconds);
+                        }
+                        break (429, "too many".into(), false);
+                    }
+                }
             };
             let first = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(text)))]);
             response.status(code).body(StreamBody::new(first.chain(stream::pending().take(stalls.into()))))

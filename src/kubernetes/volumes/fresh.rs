@@ -118,7 +118,7 @@ mod tests {
         fake::with_identity(name, version, json!({"spec": spec, "status": {"phase": "Released"}}))
     }
 
-    #[derive(Clone, Copy, PartialEq)]
+    #[derive(Debug, Clone, Copy, PartialEq)]
     enum Trouble {
         None,
         SilentWatch,
@@ -154,7 +154,7 @@ mod tests {
                 }
                 (false, _) => {
                     *lists.lock() += 1;
-                    Reply::list(3, &[volume("new", 2), volume("old", 3)])
+                    Reply::Late(Reply::list(3, &[volume("new", 2), volume("old", 3)]).into())
                 }
             }
         });
@@ -167,13 +167,14 @@ mod tests {
         *lists.lock()
     }
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn a_live_watch_saves_the_list_and_callers_share_one_otherwise() {
         assert_eq!(lists_needed(Trouble::None).await, 0);
-        assert_ne!(lists_needed(Trouble::ReadByAnother).await, 0);
-        let troubles = [Trouble::SilentWatch, Trouble::PatchForbidden, Trouble::DryRun];
-        for lists in futures::future::join_all(troubles.map(lists_needed)).await {
-            assert!((1..10).contains(&lists), "{lists} lists");
+        for trouble in
+            [Trouble::SilentWatch, Trouble::ReadByAnother, Trouble::PatchForbidden, Trouble::DryRun]
+        {
+            // One for the first caller, and one for all who asked while it was under way.
+            assert_eq!(lists_needed(trouble).await, 2, "{trouble:?}");
         }
     }
 }
