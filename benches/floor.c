@@ -49,6 +49,17 @@ static void operate(const char *name) {
     check(rbd_close(image), name);
   } else if (!strcmp(operation, "delete")) {
     check(rbd_remove(pool, name), name);
+  } else if (!strcmp(operation, "snapshot")) {
+    check(rbd_open(pool, name, &image, NULL), name);
+    check(rbd_snap_create(image, "s"), name);
+    check(rbd_close(image), name);
+  } else if (!strcmp(operation, "clone")) {
+    char copy[128];
+    rbd_image_options_t options;
+    snprintf(copy, sizeof copy, "copy-%s", name);
+    rbd_image_options_create(&options);
+    check(rbd_clone3(pool, name, "s", pool, copy, options), name);
+    rbd_image_options_destroy(options);
   } else if (!strcmp(operation, "absent")) {
     check(rbd_open_read_only(pool, name, &image, NULL) == -ENOENT ? 0 : -EEXIST, name);
   } else {

@@ -11,9 +11,13 @@ use crate::v1::image_service_client::ImageServiceClient;
 /// Where `rbd-sidecar serve` listens unless told otherwise.
 pub const DEFAULT_ENDPOINT: &str = "unix:///run/rbd-sidecar/rbd.sock";
 
+/// The metadata that gives a call the id by which `GetProgress` finds it.
+#[cfg(feature = "server")]
+pub(crate) const PROGRESS_ID: &str = "rbd-progress-id";
+
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A full page of the longest names.
-const MAX_REPLY_BYTES: usize = 8 << 20;
+pub(crate) const MAX_REPLY_BYTES: usize = 8 << 20;
 
 /// A client of `rbd.v1.ImageService`. Clones share the connection.
 pub type Client = ImageServiceClient<Channel>;

@@ -14,6 +14,12 @@ impl std::fmt::Debug for Cluster {
     }
 }
 
+impl From<&crate::model::SnapshotRef> for SnapshotRef {
+    fn from(snapshot: &crate::model::SnapshotRef) -> Self {
+        Self { image: Some((&snapshot.image).into()), name: snapshot.name.to_string() }
+    }
+}
+
 impl From<&crate::model::ImageRef> for ImageRef {
     fn from(image: &crate::model::ImageRef) -> Self {
         let pool = &image.pool;

@@ -18,6 +18,11 @@ impl Batch {
         Self { prefix: unique(), callers, each }
     }
 
+    /// The images that the operation `clone` makes of these.
+    pub fn of_copies(self) -> Self {
+        Self { prefix: format!("copy-{}", self.prefix), ..self }
+    }
+
     pub fn names_of(&self, caller: usize) -> impl Iterator<Item = String> {
         (0..self.each).map(move |n| format!("{}-{caller}-{n}", self.prefix))
     }

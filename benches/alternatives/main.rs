@@ -16,6 +16,7 @@ mod scale;
 #[allow(dead_code)]
 #[path = "../../tests/system/kubernetes/migrate/site.rs"]
 mod site;
+mod snapshots;
 mod volumes;
 
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ struct Arguments {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Operations,
+    Snapshots,
     Claims,
     Scale,
     Migration,
@@ -57,6 +59,7 @@ fn main() {
         let ceph = harness::Ceph::private("");
         match part {
             Part::Operations => operations::measure(&ceph, &mut report),
+            Part::Snapshots => snapshots::measure(&ceph, &mut report),
             Part::Claims => claims::measure(&ceph, &mut report),
             Part::Migration => migration::measure(&ceph, &mut report),
             Part::Scale => scale::measure(&ceph, &mut report),

@@ -45,6 +45,8 @@ grpc:
   tlsSecret: ""
   # Serve only certificates with these names. Empty means all that the CA signed.
   allowClients: []
+  # Also serve certificates with these names, but refuse them every change.
+  readOnlyClients: []
 
 # These two need the Prometheus Operator. The labels are for its selectors.
 podMonitor:

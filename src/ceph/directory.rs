@@ -95,6 +95,15 @@ impl IoCtx<'_> {
         }
     }
 
+    /// In one request, where opening the image takes a dozen.
+    pub fn size_in_header(&self, id: &str) -> Result<u64> {
+        const NO_SNAPSHOT: u64 = u64::MAX - 1;
+        let reply = self.read_method(&header_object(id), c"rbd", c"get_size", &NO_SNAPSHOT.to_le_bytes())?;
+        let mut reader = Reader(&reply);
+        let _order = reader.u8()?;
+        reader.u64()
+    }
+
     pub fn has_header(&self, id: &str) -> Result<bool> {
         let header = header_object(id);
         Ok(optional(self.object_size(&header))?.is_some()

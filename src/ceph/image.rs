@@ -4,13 +4,23 @@ use std::ptr;
 use jiff::Timestamp;
 
 use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
+use super::progress::reporting_to;
 use super::{IoCtx, sys};
-use crate::model::{Features, Layout, Parent, Watcher};
+use crate::model::{Features, Layout, Parent, Progress, Watcher};
 
 /// An open image.
 pub struct Image<'io> {
-    raw: sys::rbd_image_t,
+    pub(super) raw: sys::rbd_image_t,
     io: &'io IoCtx<'io>,
+}
+
+/// A clone, as its parent knows it.
+pub struct Child {
+    /// `POOL/[NAMESPACE/]IMAGE`.
+    pub path: String,
+    pub pool_id: i64,
+    pub id: String,
+    pub is_trashed: bool,
 }
 
 /// The holder of an image's exclusive lock.
@@ -110,6 +120,9 @@ impl<'io> Image<'io> {
                 namespace: copy_string(image.pool_namespace),
                 image: copy_string(image.image_name),
                 snapshot: copy_string(snapshot.name),
+                pool_id: image.pool_id,
+                image_id: copy_string(image.image_id),
+                snapshot_id: snapshot.id,
             };
             sys::rbd_linked_image_spec_cleanup(&mut image);
             sys::rbd_snap_spec_cleanup(&mut snapshot);
@@ -117,37 +130,27 @@ impl<'io> Image<'io> {
         }))
     }
 
-    /// The `POOL/IMAGE` of the clones of all its snapshots.
-    pub fn children(&self) -> Result<Vec<String>> {
+    /// The clones of the snapshot that the handle shows, or else of all snapshots.
+    pub fn children(&self) -> Result<Vec<Child>> {
         // SAFETY: the image is open and the count is the buffer's.
         let mut raw =
             fill_buffer(16, |children, count| unsafe { sys::rbd_list_children3(self.raw, children, count) })?;
         // SAFETY: librbd filled these entries with C strings, which are freed once, after the copy.
         unsafe {
-            let name = |child: &sys::rbd_linked_image_spec_t| {
-                format!("{}/{}", copy_string(child.pool_name), copy_string(child.image_name))
+            let copy = |child: &sys::rbd_linked_image_spec_t| {
+                let parts =
+                    [child.pool_name, child.pool_namespace, child.image_name].map(|part| copy_string(part));
+                let path = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("/");
+                Child {
+                    path,
+                    pool_id: child.pool_id,
+                    id: copy_string(child.image_id),
+                    is_trashed: child.trash,
+                }
             };
-            let names = raw.iter().map(name).collect();
+            let children = raw.iter().map(copy).collect();
             sys::rbd_linked_image_spec_list_cleanup(raw.as_mut_ptr(), raw.len());
-            Ok(names)
-        }
-    }
-
-    pub fn snapshots(&self) -> Result<Vec<String>> {
-        let mut snapshots = fill_buffer(16, |snapshots, length| {
-            let mut count = c_int::try_from(*length).unwrap_or(0);
-            // SAFETY: the image is open and the count is at most the buffer's.
-            let code = unsafe { sys::rbd_snap_list(self.raw, snapshots, &mut count) };
-            // The list ends with an entry that has no name, and the clean-up needs that entry.
-            *length = check(code).or(check(count)).map_or(0, |count| count + 1);
-            code
-        })?;
-        // SAFETY: librbd filled the entries up to the end mark with C strings, freed once, after the copy.
-        unsafe {
-            let named = snapshots.iter().take_while(|snapshot| !snapshot.name.is_null());
-            let names = named.map(|snapshot| copy_string(snapshot.name)).collect();
-            sys::rbd_snap_list_end(snapshots.as_mut_ptr());
-            Ok(names)
+            Ok(children)
         }
     }
 
@@ -199,13 +202,18 @@ impl<'io> Image<'io> {
     /// for the object map.
     #[doc(alias = "rbd_resize2")]
     pub fn resize(&mut self, size: u64, allow_shrink: bool) -> Result<()> {
-        // librbd calls this without checking for null.
-        extern "C" fn ignore_progress(_done: u64, _total: u64, _data: *mut c_void) -> c_int {
-            0
-        }
-        // SAFETY: the image is open, and the callback neither unwinds nor reads its data.
-        check(unsafe { sys::rbd_resize2(self.raw, size, allow_shrink, ignore_progress, ptr::null_mut()) })
-            .map(drop)
+        // SAFETY: the image is open, and the data is the callback's. librbd does not check that for null.
+        reporting_to(&Progress::default(), |report, data| unsafe {
+            sys::rbd_resize2(self.raw, size, allow_shrink, report, data)
+        })
+    }
+
+    /// Copies in what the image still shares with its parent, and then drops the link.
+    pub fn flatten(&mut self, progress: &Progress) -> Result<()> {
+        // SAFETY: the image is open, and the data is the callback's.
+        reporting_to(progress, |report, data| unsafe {
+            sys::rbd_flatten_with_progress(self.raw, report, data)
+        })
     }
 }
 

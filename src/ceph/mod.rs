@@ -5,6 +5,7 @@
 //! which only the caller knows.
 #![allow(unsafe_code)]
 
+mod allocation;
 mod directory;
 mod ffi;
 mod image;
@@ -14,18 +15,20 @@ mod objects;
 mod omap;
 mod pool;
 pub mod process;
+mod progress;
 mod rados;
+mod snapshots;
 mod sys;
 mod trash;
 mod wire;
 
 pub use directory::header_object;
 pub use ffi::Errno;
-pub use image::{Image, LockOwner};
+pub use image::{Child, Image, LockOwner};
 pub use lease::LeaseMode;
 pub use omap::IfObjectExists;
 pub use pool::IoCtx;
-pub use rados::{Config, Rados};
+pub use rados::{Config, PoolSpace, Rados};
 pub use trash::{TrashSource, TrashState, Trashed};
 
 /// The version of librbd's interface, which is not the Ceph release.

@@ -1,8 +1,9 @@
 use std::ptr;
 
 use super::ffi::{Errno, Result, c_string, check, fill_buffer, text_in};
+use super::progress::reporting_to;
 use super::{Rados, sys};
-use crate::model::Layout;
+use crate::model::{Layout, Progress};
 
 /// A pool and a namespace in it.
 pub struct IoCtx<'rados> {
@@ -40,7 +41,7 @@ impl<'rados> IoCtx<'rados> {
     /// EEXIST: the name is taken. ENOENT: no such namespace or data pool.
     #[doc(alias = "rbd_create4")]
     pub fn create_image(&self, name: &str, layout: &Layout) -> Result<()> {
-        let (name, options) = (c_string(name)?, Options::new()?);
+        let (name, options) = (c_string(name)?, Options::new(layout.data_pool.as_deref())?);
         for (option, value) in [
             (sys::RBD_IMAGE_OPTION_FORMAT, layout.format.into()),
             (sys::RBD_IMAGE_OPTION_FEATURES, layout.features.chosen().0),
@@ -49,22 +50,43 @@ impl<'rados> IoCtx<'rados> {
             // SAFETY: the options are live.
             check(unsafe { sys::rbd_image_options_set_uint64(options.0, option, value) })?;
         }
-        if let Some(pool) = layout.data_pool.as_deref().map(c_string).transpose()? {
-            // SAFETY: the options are live and copy the C string.
-            check(unsafe {
-                sys::rbd_image_options_set_string(options.0, sys::RBD_IMAGE_OPTION_DATA_POOL, pool.as_ptr())
-            })?;
-        }
         // SAFETY: the ioctx and the options are live, and `name` is a C string.
         check(unsafe { sys::rbd_create4(self.raw, name.as_ptr(), layout.size, options.0) }).map(drop)
     }
 
+    /// Takes the features and the layout of the parent, but not its data pool. EEXIST: the name is taken.
+    /// EINVAL, among other causes: the snapshot is not protected, and the cluster's clones are of format 1.
+    #[doc(alias = "rbd_clone3")]
+    pub fn clone_image(
+        &self,
+        (parent_io, parent, snapshot): (&IoCtx, &str, &str),
+        name: &str,
+        data_pool: Option<&str>,
+    ) -> Result<()> {
+        let (parent, snapshot, name) = (c_string(parent)?, c_string(snapshot)?, c_string(name)?);
+        let options = Options::new(data_pool)?;
+        // SAFETY: the ioctxs and the options are live, and the names are C strings.
+        check(unsafe {
+            sys::rbd_clone3(
+                parent_io.raw,
+                parent.as_ptr(),
+                snapshot.as_ptr(),
+                self.raw,
+                name.as_ptr(),
+                options.0,
+            )
+        })
+        .map(drop)
+    }
+
     /// Also finishes an interrupted removal. EBUSY: watchers. ENOTEMPTY: snapshots. EMLINK: in a group.
     #[doc(alias = "rbd_remove")]
-    pub fn remove_image(&self, name: &str) -> Result<()> {
+    pub fn remove_image(&self, name: &str, progress: &Progress) -> Result<()> {
         let name = c_string(name)?;
-        // SAFETY: the ioctx is live and `name` is a C string.
-        check(unsafe { sys::rbd_remove(self.raw, name.as_ptr()) }).map(drop)
+        // SAFETY: the ioctx is live, `name` is a C string, and the data is the callback's.
+        reporting_to(progress, |report, data| unsafe {
+            sys::rbd_remove_with_progress(self.raw, name.as_ptr(), report, data)
+        })
     }
 
     /// EEXIST: the new name is taken.
@@ -131,11 +153,18 @@ impl Drop for IoCtx<'_> {
 struct Options(sys::rbd_image_options_t);
 
 impl Options {
-    fn new() -> Result<Self> {
+    fn new(data_pool: Option<&str>) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid for a write.
         unsafe { sys::rbd_image_options_create(&mut raw) };
-        if raw.is_null() { Err(Errno::INVALID) } else { Ok(Self(raw)) }
+        let options = if raw.is_null() { return Err(Errno::INVALID) } else { Self(raw) };
+        if let Some(pool) = data_pool.map(c_string).transpose()? {
+            // SAFETY: the options are live and copy the C string.
+            check(unsafe {
+                sys::rbd_image_options_set_string(raw, sys::RBD_IMAGE_OPTION_DATA_POOL, pool.as_ptr())
+            })?;
+        }
+        Ok(options)
     }
 }
 

@@ -1,6 +1,9 @@
+use std::ffi::CStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
+
+use serde::de::DeserializeOwned;
 
 use super::ffi::{Errno, Result, c_string, check, fill_buffer, take_buffer, text_in};
 use super::sys;
@@ -62,6 +65,16 @@ impl Drop for Config {
     }
 }
 
+/// In bytes of data, before replication.
+#[derive(serde::Deserialize)]
+pub struct PoolSpace {
+    pub stored: u64,
+    /// What the OSDs have room for, whatever the quota.
+    pub max_avail: u64,
+    /// Zero for none.
+    pub quota_bytes: u64,
+}
+
 /// A connected client. Dropping it blocks while its threads end.
 pub struct Rados(Config);
 
@@ -96,7 +109,29 @@ impl Rados {
             poolname: String,
         }
 
-        let mut command = [cr#"{"prefix": "osd lspools", "format": "json"}"#.as_ptr()];
+        let pools: Vec<Pool> = self.ask_monitor(cr#"{"prefix": "osd lspools", "format": "json"}"#)?;
+        Ok(pools.into_iter().map(|pool| (pool.poolnum, pool.poolname)).collect())
+    }
+
+    /// What `ceph df detail` says of a pool. The figures come from a manager, and without one there are none.
+    pub fn pool_space(&self, pool_id: i64) -> Result<Option<PoolSpace>> {
+        #[derive(serde::Deserialize)]
+        struct Report {
+            pools: Vec<Pool>,
+        }
+        #[derive(serde::Deserialize)]
+        struct Pool {
+            id: i64,
+            stats: PoolSpace,
+        }
+
+        let report: Report =
+            self.ask_monitor(cr#"{"prefix": "df", "detail": "detail", "format": "json"}"#)?;
+        Ok(report.pools.into_iter().find(|pool| pool.id == pool_id).map(|pool| pool.stats))
+    }
+
+    fn ask_monitor<T: DeserializeOwned>(&self, command: &CStr) -> Result<T> {
+        let mut command = [command.as_ptr()];
         let (mut reply, mut length) = (ptr::null_mut(), 0);
         // SAFETY: the handle is connected, the command is one C string, the input is empty, and the status
         // text may be null. The reply is null, or librados allocated it with that length.
@@ -115,9 +150,7 @@ impl Rados {
             (code, take_buffer(reply, length))
         };
         check(code)?;
-        let pools: Vec<Pool> =
-            serde_json::from_str(&String::from_utf8_lossy(&reply)).map_err(|_| Errno(libc::EBADMSG))?;
-        Ok(pools.into_iter().map(|pool| (pool.poolnum, pool.poolname)).collect())
+        serde_json::from_str(&String::from_utf8_lossy(&reply)).map_err(|_| Errno(libc::EBADMSG))
     }
 
     /// From the client's copy of the OSD map.

@@ -20,7 +20,10 @@ use libc::{size_t, ssize_t, timespec};
 
 pub type rbd_image_t = *mut c_void;
 pub type rbd_image_options_t = *mut c_void;
-pub type librbd_progress_fn_t = extern "C" fn(u64, u64, *mut c_void) -> c_int;
+pub type rbd_snap_namespace_type_t = c_int;
+pub type librbd_progress_fn_t = unsafe extern "C" fn(u64, u64, *mut c_void) -> c_int;
+/// The header has no name for this type.
+pub type extent_fn_t = unsafe extern "C" fn(u64, size_t, c_int, *mut c_void) -> c_int;
 
 /// Declares the items, and lists them for the test.
 macro_rules! declare {
@@ -63,6 +66,8 @@ declare! {
     const RBD_IMAGE_OPTION_ORDER = 2;
     const RBD_IMAGE_OPTION_DATA_POOL = 10;
     const RBD_OPERATION_FEATURE_GROUP = 4;
+    const RBD_FLAG_FAST_DIFF_INVALID = 2;
+    const RBD_SNAP_NAMESPACE_TYPE_USER = 0;
 
     struct rbd_image_info_t {
         size: u64, obj_size: u64, num_objs: u64, order: c_int, block_name_prefix: [c_char; 24],
@@ -87,7 +92,13 @@ declare! {
     fn rbd_image_options_set_string(options: rbd_image_options_t, name: c_int, value: *const c_char) -> c_int;
     fn rbd_image_options_set_uint64(options: rbd_image_options_t, name: c_int, value: u64) -> c_int;
     fn rbd_create4(io: rados_ioctx_t, name: *const c_char, size: u64, options: rbd_image_options_t) -> c_int;
-    fn rbd_remove(io: rados_ioctx_t, name: *const c_char) -> c_int;
+    fn rbd_clone3(
+        parent_io: rados_ioctx_t, parent: *const c_char, snapshot: *const c_char, io: rados_ioctx_t,
+        name: *const c_char, options: rbd_image_options_t
+    ) -> c_int;
+    fn rbd_remove_with_progress(
+        io: rados_ioctx_t, name: *const c_char, progress: librbd_progress_fn_t, data: *mut c_void
+    ) -> c_int;
     fn rbd_rename(io: rados_ioctx_t, old: *const c_char, new: *const c_char) -> c_int;
     fn rbd_namespace_exists(io: rados_ioctx_t, name: *const c_char, exists: *mut bool) -> c_int;
     fn rbd_namespace_list(io: rados_ioctx_t, names: *mut c_char, size: *mut size_t) -> c_int;
@@ -107,6 +118,13 @@ declare! {
     fn rbd_resize2(
         image: rbd_image_t, size: u64, allow_shrink: bool, progress: librbd_progress_fn_t, data: *mut c_void
     ) -> c_int;
+    fn rbd_flatten_with_progress(image: rbd_image_t, progress: librbd_progress_fn_t, data: *mut c_void) -> c_int;
+    fn rbd_diff_iterate2(
+        image: rbd_image_t, since: *const c_char, offset: u64, length: u64, with_parent: u8, whole_objects: u8,
+        visit: extent_fn_t, data: *mut c_void
+    ) -> c_int;
+    fn rbd_get_flags(image: rbd_image_t, flags: *mut u64) -> c_int;
+    fn rbd_get_stripe_count(image: rbd_image_t, count: *mut u64) -> c_int;
     fn rbd_stat(image: rbd_image_t, info: *mut rbd_image_info_t, size: size_t) -> c_int;
     fn rbd_get_old_format(image: rbd_image_t, old: *mut u8) -> c_int;
     fn rbd_get_features(image: rbd_image_t, features: *mut u64) -> c_int;
@@ -121,6 +139,16 @@ declare! {
     fn rbd_snap_spec_cleanup(snapshot: *mut rbd_snap_spec_t);
     fn rbd_snap_list(image: rbd_image_t, snapshots: *mut rbd_snap_info_t, count: *mut c_int) -> c_int;
     fn rbd_snap_list_end(snapshots: *mut rbd_snap_info_t);
+    fn rbd_snap_get_namespace_type(image: rbd_image_t, id: u64, kind: *mut rbd_snap_namespace_type_t) -> c_int;
+    fn rbd_snap_is_protected(image: rbd_image_t, name: *const c_char, is_protected: *mut c_int) -> c_int;
+    fn rbd_snap_set_by_id(image: rbd_image_t, id: u64) -> c_int;
+    fn rbd_snap_create(image: rbd_image_t, name: *const c_char) -> c_int;
+    fn rbd_snap_protect(image: rbd_image_t, name: *const c_char) -> c_int;
+    fn rbd_snap_unprotect(image: rbd_image_t, name: *const c_char) -> c_int;
+    fn rbd_snap_remove(image: rbd_image_t, name: *const c_char) -> c_int;
+    fn rbd_snap_rollback_with_progress(
+        image: rbd_image_t, name: *const c_char, progress: librbd_progress_fn_t, data: *mut c_void
+    ) -> c_int;
     fn rbd_watchers_list(image: rbd_image_t, watchers: *mut rbd_image_watcher_t, count: *mut size_t) -> c_int;
     fn rbd_watchers_list_cleanup(watchers: *mut rbd_image_watcher_t, count: size_t);
     fn rbd_list_lockers(
@@ -130,7 +158,9 @@ declare! {
     ) -> ssize_t;
 
     fn rbd_trash_move(io: rados_ioctx_t, name: *const c_char, delay: u64) -> c_int;
-    fn rbd_trash_remove(io: rados_ioctx_t, id: *const c_char, force: bool) -> c_int;
+    fn rbd_trash_remove_with_progress(
+        io: rados_ioctx_t, id: *const c_char, force: bool, progress: librbd_progress_fn_t, data: *mut c_void
+    ) -> c_int;
     fn rbd_trash_restore(io: rados_ioctx_t, id: *const c_char, name: *const c_char) -> c_int;
 }
 
@@ -183,6 +213,7 @@ mod tests {
                 "u8" => "uint8_t",
                 "u64" => "uint64_t",
                 "i64" => "int64_t",
+                "extent_fn_t" => "int (*)(uint64_t, size_t, int, void *)",
                 "timespec" => "struct timespec",
                 other => other.trim_start_matches("c_"),
             }

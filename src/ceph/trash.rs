@@ -5,8 +5,10 @@ use jiff::Timestamp;
 
 use super::ffi::{Errno, Result, c_string, check, optional};
 use super::methods::write_method;
+use super::progress::reporting_to;
 use super::wire::{Reader, sized};
 use super::{IoCtx, sys};
+use crate::model::Progress;
 
 const TRASH: &str = "rbd_trash";
 const ENTRIES_PER_REQUEST: usize = 512;
@@ -121,10 +123,12 @@ impl IoCtx<'_> {
     }
 
     /// Takes a `Normal` or `Removing` entry. EPERM: the period has not ended and `force` is not set.
-    pub fn trash_remove(&self, id: &str, force: bool) -> Result<()> {
+    pub fn trash_remove(&self, id: &str, force: bool, progress: &Progress) -> Result<()> {
         let id = c_string(id)?;
-        // SAFETY: the ioctx is live and `id` is a C string.
-        check(unsafe { sys::rbd_trash_remove(self.raw, id.as_ptr(), force) }).map(drop)
+        // SAFETY: the ioctx is live, `id` is a C string, and the data is the callback's.
+        reporting_to(progress, |report, data| unsafe {
+            sys::rbd_trash_remove_with_progress(self.raw, id.as_ptr(), force, report, data)
+        })
     }
 
     /// Takes a `Normal` or `Restoring` entry. EEXIST: another image has an id object of this name. A name

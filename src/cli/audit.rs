@@ -5,9 +5,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 use strum::VariantNames;
 
-use super::cluster::{ClusterFlags, progress_bar};
+use super::cluster::ClusterFlags;
 use super::flags::{DEFAULT_MAX_IMAGE_SIZE, OutputFormat};
-use super::output::{self, table};
+use super::output::{self, progress_bar, table};
 use super::volumes::with_fields_of;
 use super::{CommandError, Exit};
 use crate::kubernetes::audit::{self, Finding, Kind, Report};

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
 use super::{CommandError, Exit};
@@ -68,41 +67,40 @@ impl ClusterFlags {
         may_write: bool,
         max_image_size: Option<Size>,
     ) -> Result<Context, CommandError> {
-        let max_image_size = max_image_size
-            .map_or_else(|| DEFAULT_MAX_IMAGE_SIZE.parse(), Ok)
-            .map_err(|error| Exit::Failed.because(error))?;
-        let policy = Policy {
-            read_only: !may_write,
-            allowed_pools: Vec::new(),
-            max_image_size,
-            allow_lock_break: false,
-            trash_period: Duration::ZERO,
-        };
-        let settings = ImageSettings {
-            own_cluster: self.ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?,
-            policy,
-            default_timeout: self.ceph.ceph_timeout * 6,
-            ceph_timeout: self.ceph.ceph_timeout,
-            lease_time: Duration::from_secs(15),
-            idle_time: Duration::MAX,
-            max_connections: 64,
-        };
-        let metrics = Metrics::new("", std::iter::empty()).map_err(|error| Exit::Failed.because(error))?;
+        let (images, _) = own_images(&self.ceph, may_write, max_image_size)?;
         let mut options = self.kubernetes.options(!may_write);
         options.client.context = self.context.context;
-        let context = Context::listed(options, Images::new(settings, Arc::new(metrics))).await;
+        let context = Context::listed(options, images).await;
         context.map_err(|error| Exit::Unavailable.because(error))
     }
 }
 
-/// Takes the number done and the total. It draws only on a terminal, and goes when it is dropped.
-pub fn progress_bar(title: &str) -> impl Fn(usize, usize) + use<> {
-    let style = ProgressStyle::with_template(&format!("{title} {{wide_bar}} {{pos}}/{{len}}"));
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-    bar.tick();
-    move |done, total| {
-        bar.set_length(total as u64);
-        bar.set_position(done as u64);
-    }
+/// The image operations, for a command that needs no sidecar.
+pub fn own_images(
+    ceph: &CephFlags,
+    may_write: bool,
+    max_image_size: Option<Size>,
+) -> Result<(Arc<Images>, Arc<Metrics>), CommandError> {
+    let max_image_size = max_image_size
+        .map_or_else(|| DEFAULT_MAX_IMAGE_SIZE.parse(), Ok)
+        .map_err(|error| Exit::Failed.because(error))?;
+    let policy = Policy {
+        read_only: !may_write,
+        allowed_pools: Vec::new(),
+        max_image_size,
+        allow_lock_break: false,
+        trash_period: Duration::ZERO,
+    };
+    let settings = ImageSettings {
+        own_cluster: ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?,
+        policy,
+        default_timeout: ceph.ceph_timeout * 6,
+        ceph_timeout: ceph.ceph_timeout,
+        lease_time: Duration::from_secs(15),
+        idle_time: Duration::MAX,
+        max_connections: 64,
+    };
+    let metrics = Metrics::new("", std::iter::empty()).map_err(|error| Exit::Failed.because(error))?;
+    let metrics = Arc::new(metrics);
+    Ok((Images::new(settings, metrics.clone()), metrics))
 }

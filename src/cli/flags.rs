@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, FromArgMatches};
 
+use super::{CommandError, Exit};
 use crate::images::OwnCluster;
 use crate::kubernetes::ContextOptions;
 use crate::kubernetes::api::{ClientOptions, NamespacedName};
 use crate::kubernetes::volumes::{LocatorOptions, MonitorMapping};
-use crate::model::{Monitors, User};
+use crate::model::{Error, Monitors, Pool, User, hide_keys};
 
 pub const DEFAULT_MAX_IMAGE_SIZE: &str = "64Ti";
 
@@ -34,6 +35,17 @@ pub struct CephFlags {
 }
 
 impl CephFlags {
+    /// For commands whose flags of these names mean something else. In a pod these are the server's.
+    pub fn from_variables() -> Result<Self, CommandError> {
+        let matches = Self::augment_args(clap::Command::new("rbd-sidecar")).try_get_matches_from([""]);
+        let flags = matches.and_then(|matches| Self::from_arg_matches(&matches));
+        flags.map_err(|error| Exit::BadInput.because(hide_keys(&error.to_string())))
+    }
+
+    pub fn replace_login(&mut self, monitors: Monitors, user: User, key_file: PathBuf) {
+        (self.monitors, self.ceph_user, self.key_file) = (Some(monitors), user, Some(key_file));
+    }
+
     pub fn own_cluster(&self) -> crate::model::Result<OwnCluster> {
         let cluster = OwnCluster {
             conf: self.ceph_conf.clone(),
@@ -94,6 +106,12 @@ impl KubernetesFlags {
 pub enum OutputFormat {
     Text,
     Json,
+}
+
+/// `kube/$UNSET` must not mean the pool itself.
+pub fn pool_to_purge(text: &str) -> Result<Pool, Error> {
+    let text = text.trim();
+    if text.ends_with('/') { Err(Error::invalid("the namespace is empty")) } else { text.parse() }
 }
 
 /// It becomes part of a URL.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::{ClusterFlags, SelectionFlags, progress_bar};
+use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::{OutputFormat, at_least_a_second};
 use super::output::{self, or_dash, table};
 use super::{CommandError, Exit};
@@ -98,7 +98,7 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, CommandError> {
     };
 
     let interrupted = CancellationToken::new();
-    let progress = progress_bar(if flags.apply { "Moving volumes" } else { "Checking volumes" });
+    let progress = output::progress_bar(if flags.apply { "Moving volumes" } else { "Checking volumes" });
     let report = tokio::select! {
         biased;
         failure = second_signal(&interrupted) => return Err(failure),

@@ -1,8 +1,9 @@
 //! The `rbd-sidecar` command line.
 
 mod audit;
-mod client;
+mod calls;
 mod cluster;
+mod error;
 mod flags;
 mod grow;
 mod migrate;
@@ -15,6 +16,7 @@ mod volumes;
 use clap::{Parser, Subcommand};
 use tokio::runtime::Builder;
 
+use self::error::{CommandError, Exit};
 use crate::ceph::process;
 
 const HELP: &str = "\
@@ -24,10 +26,11 @@ Sizes need a unit, since a bare number is MiB to rbd and bytes to Kubernetes:
 Likewise K, M, T, P and B for bytes. Sizes round up to a whole MiB.
 
 Exit codes:
-  0 success          3 no such image       6 not allowed
+  0 success          3 not found           6 not allowed
   1 other failure    4 already exists      7 unavailable; worth trying again
   2 bad input        5 refused in the image's or pool's present state
   audit: 8 findings, 9 no findings but something could not be checked
+  purge: 5 an expired entry had to stay
   volumes: 9 something could not be read
   migrate: 5 something is left as it was, 7 something is unfinished";
 
@@ -43,7 +46,7 @@ enum Command {
     /// Serve the gRPC API and, if asked, grow and provision Kubernetes volumes
     Serve(Box<serve_flags::ServeFlags>),
     #[command(flatten)]
-    Client(Box<client::Command>),
+    Call(Box<calls::Command>),
     /// List Kubernetes' RBD volumes by their claims
     #[command(after_help = HELP)]
     Volumes(Box<volumes::VolumesFlags>),
@@ -61,42 +64,17 @@ enum Command {
     Migrate(Box<migrate::MigrateFlags>),
 }
 
-/// The exit codes, which scripts rely on.
-#[derive(Debug, Clone, Copy)]
-enum Exit {
-    Success = 0,
-    Failed = 1,
-    BadInput = 2,
-    NotFound = 3,
-    Exists = 4,
-    Refused = 5,
-    NotAllowed = 6,
-    Unavailable = 7,
-    Findings = 8,
-    Unchecked = 9,
-}
-
-struct CommandError {
-    exit: Exit,
-    message: String,
-}
-
-impl Exit {
-    fn because(self, message: impl ToString) -> CommandError {
-        CommandError { exit: self, message: message.to_string() }
-    }
-}
-
 /// Runs the program and exits.
 pub fn main() -> ! {
     process::prepare();
     let command = Arguments::try_parse().unwrap_or_else(|error| refuse(&error)).command;
+    let is_server = matches!(command, Command::Serve(_));
     // The work is in librbd's threads. Passing calls between more of ours would only slow them.
     let runtime = crate::app::runtime(&mut Builder::new_current_thread());
     let runtime = runtime.map_err(|error| Exit::Failed.because(format!("cannot start threads: {error}")));
     let result = runtime.and_then(|runtime| match command {
         Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
-        Command::Client(command) => runtime.block_on(client::run(*command)),
+        Command::Call(command) => runtime.block_on(calls::run(*command)),
         Command::Volumes(flags) => runtime.block_on(volumes::run(*flags)),
         Command::Grow(flags) => runtime.block_on(grow::run(*flags)),
         Command::Undelete(flags) => runtime.block_on(undelete::run(*flags)),
@@ -105,6 +83,9 @@ pub fn main() -> ! {
     });
     let exit = result.unwrap_or_else(|failure| {
         output::complain(&failure.message);
+        if !is_server {
+            failure.print_json_if_asked();
+        }
         failure.exit
     });
     process::exit(exit as u8)
@@ -114,6 +95,10 @@ pub fn main() -> ! {
 fn refuse(error: &clap::Error) -> ! {
     let message = error.to_string();
     let without_keys = crate::model::hide_keys(&message);
+    if let Some(cause) = without_keys.strip_prefix("error: ") {
+        let cause = cause.split("\n\n").next().unwrap_or_default();
+        Exit::BadInput.because(Vec::from_iter(cause.lines().map(str::trim)).join(" ")).print_json_if_asked();
+    }
     if without_keys == message {
         error.exit();
     }

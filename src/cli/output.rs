@@ -1,14 +1,16 @@
-//! What the commands print. The JSON is a promise to users; its names are those of the proto.
+//! What the commands print. The JSON is a promise to users.
 
 use std::io::{ErrorKind, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use serde_json::{Value, json};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
 
 use super::flags::OutputFormat;
 use super::{CommandError, Exit};
-use crate::model::{ImageRef, size};
 use crate::telemetry::text::{printable, printable_json};
-use crate::v1;
+
+static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
 
 pub struct Printout {
     pub text: String,
@@ -17,6 +19,7 @@ pub struct Printout {
 
 impl Printout {
     pub fn print(&self, format: OutputFormat) -> Result<(), CommandError> {
+        HAS_PRINTED.store(true, Relaxed);
         let mut out = std::io::stdout().lock();
         let written = match format {
             OutputFormat::Text => write!(out, "{}", self.text),
@@ -32,6 +35,10 @@ impl Printout {
     }
 }
 
+pub fn has_printed() -> bool {
+    HAS_PRINTED.load(Relaxed)
+}
+
 pub fn complain(message: &str) {
     let _ = writeln!(std::io::stderr(), "error: {}", printable(message));
 }
@@ -41,174 +48,74 @@ pub fn or_dash(text: String) -> String {
 }
 
 /// Aligned columns.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
+pub fn table(rows: impl IntoIterator<Item: IntoIterator<Item = String>>) -> String {
+    let rows = Vec::from_iter(
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| printable(&cell)))),
+    );
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let widths = Vec::from_iter((0..).map_while(width));
+    let line = |row: &Vec<String>| {
         let cells: String = row
             .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}  ", width = width.min(200)))
+            .zip(&widths)
+            .map(|(cell, &width)| format!("{cell:width$}  ", width = width.min(200)))
             .collect();
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()
 }
 
-pub fn created(name: &ImageRef, reply: v1::CreateImageResponse) -> Printout {
-    let image = reply.image.unwrap_or_default();
-    let size = human(image.size_bytes);
-    let text = if reply.created {
-        format!("Created {name}, {size}\n")
-    } else {
-        format!("{name} is already there, {size}\n")
-    };
-    Printout { text, json: json!({"image": image_json(&image), "created": reply.created}) }
+/// One line, in which names from Ceph stay text.
+pub fn line(text: impl AsRef<str>) -> String {
+    format!("{}\n", printable(text.as_ref()))
 }
 
-pub fn described(name: &ImageRef, reply: v1::GetImageResponse) -> Printout {
-    let image = reply.image.unwrap_or_default();
-    let watchers =
-        image.watchers.iter().map(|watcher| format!("{} (client.{})", watcher.address, watcher.client_id));
-    let parent = image.parent.as_ref().map(|parent| {
-        let v1::ImageRef { pool, namespace, name } = parent.image.clone().unwrap_or_default();
-        format!("{}/{name}@{}", format!("{pool}/{namespace}").trim_end_matches('/'), parent.snapshot)
+/// Takes the number done and the total. It draws only on a terminal, and goes when it is dropped.
+pub fn progress_bar(title: &str) -> impl Fn(usize, usize) + use<> {
+    let bar = new_bar(title, "{pos}/{len}");
+    bar.tick();
+    move |done, total| advance(&bar, done as u64, total as u64)
+}
+
+/// Likewise, for units that mean nothing to people. It appears at the first report.
+pub fn percent_bar(title: &str) -> impl Fn(u64, u64) + use<> {
+    let bar = new_bar(title, "{percent}%");
+    move |done, total| advance(&bar, done, total)
+}
+
+fn new_bar(title: &str, figure: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{title} {{wide_bar}} {figure}"));
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+fn advance(bar: &ProgressBar, done: u64, total: u64) {
+    bar.update(|state| {
+        state.set_len(total);
+        state.set_pos(done);
     });
-    let rows = [
-        ("Image", name.to_string()),
-        ("Id", image.id.clone()),
-        ("Size", format!("{} ({} bytes)", human(image.size_bytes), image.size_bytes)),
-        ("Format", image.format.to_string()),
-        ("Features", image.features.join(", ")),
-        ("Object size", human(image.object_size_bytes)),
-        ("Data pool", image.data_pool.clone()),
-        ("Parent", parent.unwrap_or_default()),
-        ("Snapshots", image.snapshot_count.to_string()),
-        ("Created", time(image.create_time).unwrap_or_default()),
-        ("Watchers", watchers.collect::<Vec<_>>().join(", ")),
-    ];
-    let text =
-        table(rows.map(|(label, value)| {
-            [format!("{label}:"), if value.is_empty() { "none".into() } else { value }]
-        }));
-    Printout { text, json: json!({"image": detailed_json(&image)}) }
 }
 
-pub fn resized(name: &ImageRef, reply: v1::ResizeImageResponse) -> Printout {
-    let image = reply.image.unwrap_or_default();
-    let (before, after) = (human(reply.previous_size_bytes), human(image.size_bytes));
-    let text = if before == after {
-        format!("{name} is already {after}\n")
-    } else {
-        format!("Resized {name} from {before} to {after}\n")
-    };
-    Printout {
-        text,
-        json: json!({"image": image_json(&image), "previous_size_bytes": reply.previous_size_bytes}),
-    }
+/// Like `[###-------]  25%`. Anything above nothing has a mark.
+pub fn share_bar(part: u64, whole: u64) -> String {
+    let share = |of: u128| (u128::from(part.min(whole)) * of).div_ceil(u128::from(whole.max(1)));
+    let marks = String::from_iter((0..10).map(|place| if place < share(10) { '#' } else { '-' }));
+    format!("[{marks}] {:>3}%", share(100))
 }
 
-pub fn deleted(name: &ImageRef, reply: v1::DeleteImageResponse) -> Printout {
-    let (outcome, text) = match (reply.outcome(), &reply.trash_entry) {
-        (v1::DeleteOutcome::AlreadyMissing, _) => ("already_missing", format!("{name} does not exist\n")),
-        (_, Some(entry)) => {
-            let until = time(entry.expire_time).unwrap_or_default();
-            (
-                "trashed",
-                format!(
-                    "Moved {name} to the trash as id {}; `restore` can undo this until {until}\n",
-                    entry.id
-                ),
-            )
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_share_is_rounded_up_and_never_above_the_whole() {
+        for (part, whole, expected) in [
+            (0, 0, "[----------]   0%"),
+            (1, 1000, "[#---------]   1%"),
+            (250, 1000, "[###-------]  25%"),
+            (u64::MAX, 1000, "[##########] 100%"),
+        ] {
+            assert_eq!(super::share_bar(part, whole), expected);
         }
-        (_, None) => ("removed", format!("Removed {name}\n")),
-    };
-    Printout {
-        text,
-        json: json!({"outcome": outcome, "trash_entry": reply.trash_entry.as_ref().map(trash_json)}),
     }
-}
-
-pub fn restored(name: &ImageRef, reply: v1::RestoreImageResponse) -> Printout {
-    let image = reply.image.unwrap_or_default();
-    let text = if reply.restored {
-        format!("Restored {name}, {}\n", human(image.size_bytes))
-    } else {
-        format!("{name} is not in the trash but in place\n")
-    };
-    Printout { text, json: json!({"image": detailed_json(&image), "restored": reply.restored}) }
-}
-
-pub fn images(listing: v1::ListImagesResponse) -> Printout {
-    let entries: Vec<_> =
-        listing.images.iter().map(|image| json!({"name": image.name, "id": image.id})).collect();
-    Printout {
-        text: table(listing.images.into_iter().map(|image| [image.name])),
-        json: json!({"images": entries}),
-    }
-}
-
-pub fn trash(listing: v1::ListImagesResponse) -> Printout {
-    let rows = listing.trash_entries.iter().map(|entry| {
-        let [deleted, expires] =
-            [entry.delete_time, entry.expire_time].map(|at| time(at).unwrap_or_default());
-        [
-            entry.name.clone(),
-            entry.id.clone(),
-            deleted,
-            expires,
-            if entry.purgeable { "yes" } else { "no" }.into(),
-            entry.claim.clone(),
-        ]
-    });
-    let heading = ["NAME", "ID", "DELETED", "EXPIRES", "PURGEABLE", "CLAIM"].map(String::from);
-    let entries: Vec<_> = listing.trash_entries.iter().map(trash_json).collect();
-    Printout { text: table([heading].into_iter().chain(rows)), json: json!({"trash_entries": entries}) }
-}
-
-fn image_json(image: &v1::Image) -> Value {
-    json!({
-        "pool": image.pool,
-        "namespace": image.namespace,
-        "name": image.name,
-        "id": image.id,
-        "size_bytes": image.size_bytes,
-        "features": image.features,
-        "format": image.format,
-        "object_size_bytes": image.object_size_bytes,
-        "data_pool": image.data_pool,
-    })
-}
-
-fn detailed_json(image: &v1::Image) -> Value {
-    let watcher = |watcher: &v1::Watcher| json!({"address": watcher.address, "client_id": watcher.client_id, "cookie": watcher.cookie});
-    let mut json = image_json(image);
-    json["parent"] = json!(image.parent.as_ref().map(|parent| {
-        let v1::ImageRef { pool, namespace, name } = parent.image.clone().unwrap_or_default();
-        json!({"image": {"pool": pool, "namespace": namespace, "name": name}, "snapshot": parent.snapshot})
-    }));
-    json["snapshot_count"] = json!(image.snapshot_count);
-    json["create_time"] = json!(time(image.create_time));
-    json["watchers"] = image.watchers.iter().map(watcher).collect();
-    json
-}
-
-fn trash_json(entry: &v1::TrashEntry) -> Value {
-    json!({
-        "name": entry.name,
-        "id": entry.id,
-        "delete_time": time(entry.delete_time),
-        "expire_time": time(entry.expire_time),
-        "purgeable": entry.purgeable,
-        "claim": Some(&entry.claim).filter(|claim| !claim.is_empty()),
-    })
-}
-
-fn human(bytes: i64) -> String {
-    size::human(bytes.unsigned_abs())
-}
-
-fn time(time: Option<prost_types::Timestamp>) -> Option<String> {
-    time.map(|time| time.to_string())
 }

@@ -4,7 +4,7 @@ use super::flags::KubernetesFlags;
 use super::serve_flags::{ControllerFlags, ListenFlags, ServeFlags};
 use super::{CommandError, Exit};
 use crate::app::{self, ControllerConfig, ServerConfig};
-use crate::grpc::{Tls, TlsFiles};
+use crate::grpc::{Clients, Tls, TlsFiles};
 use crate::images::{ImageSettings, Policy};
 use crate::kubernetes::runtime::Election;
 use crate::kubernetes::volumes::ClassFilter;
@@ -107,6 +107,7 @@ fn load_tls(flags: &ListenFlags) -> Result<Option<Tls>, CommandError> {
     if flags.insecure {
         return Err(Exit::BadInput.because("give either --insecure or the --tls flags, not both"));
     }
-    let tls = Tls::load(TlsFiles { certificate, key, client_ca }, flags.allow_client.clone());
+    let clients = Clients { allowed: flags.allow_client.clone(), read_only: flags.read_only_client.clone() };
+    let tls = Tls::load(TlsFiles { certificate, key, client_ca }, clients);
     tls.map(Some).map_err(|error| Exit::BadInput.because(error))
 }

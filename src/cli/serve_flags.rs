@@ -4,9 +4,11 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgGroup, Args};
 
-use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, at_least_a_second, duration};
+use super::flags::{
+    CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, at_least_a_second, duration, pool_to_purge,
+};
 use crate::client::DEFAULT_ENDPOINT;
-use crate::model::{Address, Error, Pool, PoolName, Size};
+use crate::model::{Address, Pool, PoolName, Size};
 use crate::telemetry::logs;
 
 #[derive(Args)]
@@ -67,6 +69,9 @@ pub struct ListenFlags {
     /// Serve only certificates with this common name, DNS name or URI; repeatable
     #[arg(long, env = "RBD_SIDECAR_ALLOW_CLIENT", value_name = "NAME", value_delimiter = ',', value_parser = trimmed, requires = "tls")]
     pub allow_client: Vec<String>,
+    /// Serve certificates with this name too, but refuse them every change; repeatable
+    #[arg(long, env = "RBD_SIDECAR_READ_ONLY_CLIENT", value_name = "NAME", value_delimiter = ',', value_parser = trimmed, requires = "tls")]
+    pub read_only_client: Vec<String>,
     /// Where to serve /metrics, /livez and /readyz [default: 127.0.0.1:9928]
     #[arg(long, env = "RBD_SIDECAR_HTTP_LISTEN", value_name = "HOST:PORT")]
     pub http_listen: Option<Address>,
@@ -96,7 +101,7 @@ pub struct SafetyFlags {
     #[arg(long, env = "RBD_SIDECAR_TRASH_PERIOD", value_name = "TIME", default_value = "0s", value_parser = duration)]
     pub trash_period: Duration,
     /// Purge our expired trash here periodically, with the server's own credentials; repeatable
-    #[arg(long, env = "RBD_SIDECAR_PURGE_POOL", value_name = "POOL[/NAMESPACE]", value_delimiter = ',', value_parser = purge_pool)]
+    #[arg(long, env = "RBD_SIDECAR_PURGE_POOL", value_name = "POOL[/NAMESPACE]", value_delimiter = ',', value_parser = pool_to_purge)]
     pub purge_pool: Vec<Pool>,
     /// How often
     #[arg(long, env = "RBD_SIDECAR_PURGE_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = at_least_a_second)]
@@ -165,11 +170,6 @@ fn mode(text: &str) -> Result<u32, &'static str> {
 /// People put spaces after commas.
 fn listed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
     text.trim().parse()
-}
-
-/// `kube/$UNSET` must not mean the whole pool.
-fn purge_pool(text: &str) -> Result<Pool, Error> {
-    if text.trim().ends_with('/') { Err(Error::invalid("the namespace is empty")) } else { listed(text) }
 }
 
 fn trimmed(text: &str) -> Result<String, &'static str> {

@@ -3,18 +3,21 @@
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::cluster::{ClusterFlags, SelectionFlags, progress_bar};
+use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::OutputFormat;
-use super::output::{self, or_dash, table};
+use super::output::{self, or_dash, progress_bar, share_bar, table};
 use super::{CommandError, Exit};
 use crate::kubernetes::inventory::{self, Inventory};
 use crate::kubernetes::volumes::VolumeSummary;
-use crate::model::size::human;
+use crate::model::size::{human, rounded};
 
 #[derive(Args)]
 pub struct VolumesFlags {
     #[command(flatten)]
     selection: SelectionFlags,
+    /// Also show how much of each image is allocated; slow for large images without fast-diff
+    #[arg(long)]
+    usage: bool,
     /// wide adds the PV, where the image is mapped, and its snapshots
     #[arg(long, short, env = "RBD_SIDECAR_OUTPUT", value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -33,7 +36,7 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
     let progress = progress_bar("Reading volumes");
     let context = flags.cluster.connect(false, None).await?;
     let selection = flags.selection.selection(&context.reader);
-    let inventory = inventory::run(&context, &selection, progress)
+    let inventory = inventory::run(&context, &selection, flags.usage, progress)
         .await
         .map_err(|error| Exit::Unavailable.because(error))?;
     let Inventory { entries, unchecked } = &inventory;
@@ -41,14 +44,14 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
     let mut text = match (entries.is_empty(), &selection.namespace) {
         (true, Some(namespace)) => format!("No RBD volumes in namespace {namespace}; -A selects all.\n"),
         (true, None) => "No RBD volumes.\n".into(),
-        (false, _) => rows(entries, flags.output == Format::Wide),
+        (false, _) => rows(entries, flags.output == Format::Wide, flags.usage),
     };
     if !unchecked.is_empty() {
         let rows = table(unchecked.iter().map(|(object, why)| [String::new(), object.clone(), why.clone()]));
         text += &format!("\nunchecked ({})\n{rows}", unchecked.len());
     }
     let json = json!({
-        "volumes": Value::from_iter(entries.iter().map(|entry| with_fields_of(entry, "kind", json!({})))),
+        "volumes": Value::from_iter(entries.iter().map(|entry| volume_json(entry, flags.usage))),
         "unchecked": Value::from_iter(unchecked.iter().map(|(object, why)| json!({"object": object, "why": why}))),
     });
     output::Printout { text, json }.print(if flags.output == Format::Json {
@@ -59,7 +62,17 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
     Ok(if unchecked.is_empty() { Exit::Success } else { Exit::Unchecked })
 }
 
-fn rows(entries: &[VolumeSummary], is_wide: bool) -> String {
+fn volume_json(entry: &VolumeSummary, with_usage: bool) -> Value {
+    let mut json = with_fields_of(entry, "kind", json!({}));
+    if with_usage {
+        json["allocated_bytes"] = json!(entry.usage.map(|usage| usage.allocated));
+        json["allocated_without_snapshots_bytes"] =
+            json!(entry.usage.map(|usage| usage.allocated_without_snapshots));
+    }
+    json
+}
+
+fn rows(entries: &[VolumeSummary], is_wide: bool, with_usage: bool) -> String {
     fn cell(value: Option<impl ToString>) -> String {
         or_dash(value.map(|value| value.to_string()).unwrap_or_default())
     }
@@ -72,6 +85,8 @@ fn rows(entries: &[VolumeSummary], is_wide: bool) -> String {
             cell(entry.class.as_ref()),
             cell(entry.requested_bytes.map(human)),
             cell(entry.size_bytes.map(human)),
+            cell(entry.usage.map(|usage| rounded(usage.allocated_without_snapshots))),
+            cell(entry.usage.map(|usage| share_bar(usage.allocated_without_snapshots, usage.size))),
             cell(entry.state),
             cell(entry.image.as_ref()),
             cell(entry.volume.as_ref()),
@@ -86,6 +101,8 @@ fn rows(entries: &[VolumeSummary], is_wide: bool) -> String {
         "CLASS",
         "REQUESTED",
         "SIZE",
+        "ALLOCATED",
+        "OF ITS SIZE",
         "STATE",
         "IMAGE",
         "PV",
@@ -93,7 +110,16 @@ fn rows(entries: &[VolumeSummary], is_wide: bool) -> String {
         "SNAPSHOTS",
     ];
     let rows = [heading.map(String::from)].into_iter().chain(entries.iter().map(row));
-    if is_wide { table(rows) } else { table(rows.map(|[narrow @ .., _, _, _]| narrow)) }
+    let is_shown = |heading: &&str| match *heading {
+        "ALLOCATED" | "OF ITS SIZE" => with_usage,
+        "PV" | "MAPPED ON" | "SNAPSHOTS" => is_wide,
+        _ => true,
+    };
+    table(
+        rows.map(|row| {
+            heading.iter().zip(row).filter(|(heading, _)| is_shown(heading)).map(|(_, cell)| cell)
+        }),
+    )
 }
 
 /// A finding has a `kind` of its own, so the caller names the volume's.

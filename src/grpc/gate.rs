@@ -29,6 +29,7 @@ pub struct Caller {
     pub description: String,
     /// The answer to all its requests, if it is not to be served.
     pub refusal: Option<Error>,
+    pub is_read_only: bool,
     pub unread: UnreadPages,
 }
 

@@ -2,6 +2,8 @@
 
 mod gate;
 mod listener;
+mod methods;
+mod progress;
 mod replies;
 mod requests;
 mod server;
@@ -12,9 +14,8 @@ mod unread;
 
 pub use listener::Listener;
 pub use server::Server;
-#[cfg(test)]
 pub use status::code;
-pub use tls::{Tls, TlsFiles};
+pub use tls::{Clients, Tls, TlsFiles};
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 10;
 pub const MAX_CLIENT_CONNECTIONS: usize = 256;

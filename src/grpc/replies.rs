@@ -1,6 +1,6 @@
 //! The model's values as proto messages.
 
-use crate::images::Deleted;
+use crate::images::ListedSnapshot;
 use crate::model::{ImageInfo, ImageRef, TrashEntry};
 use crate::v1;
 
@@ -29,13 +29,17 @@ pub fn image(image: &ImageRef, ImageInfo { id, layout, details }: ImageInfo) -> 
     }
 }
 
-pub fn deleted(deleted: Deleted) -> v1::DeleteImageResponse {
-    let (outcome, entry) = match deleted {
-        Deleted::Removed { .. } => (v1::DeleteOutcome::Removed, None),
-        Deleted::Trashed { entry, .. } => (v1::DeleteOutcome::Trashed, Some(entry)),
-        Deleted::AlreadyMissing => (v1::DeleteOutcome::AlreadyMissing, None),
-    };
-    v1::DeleteImageResponse { outcome: outcome.into(), trash_entry: entry.map(trash_entry) }
+pub fn snapshot(
+    ListedSnapshot { snapshot, created, has_unfinished_rollback }: ListedSnapshot,
+) -> v1::Snapshot {
+    v1::Snapshot {
+        name: snapshot.name,
+        id: int64(snapshot.id),
+        size_bytes: int64(snapshot.size),
+        create_time: created.map(timestamp),
+        protected: snapshot.is_protected,
+        rollback_unfinished: has_unfinished_rollback,
+    }
 }
 
 pub fn trash_entry(entry: TrashEntry) -> v1::TrashEntry {

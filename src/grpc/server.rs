@@ -66,7 +66,8 @@ impl Server {
         };
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
-        let service = ImageServiceServer::new(Service { images, metrics: metrics.clone(), guard });
+        let service = Service { images, metrics: metrics.clone(), guard, progress: Default::default() };
+        let service = ImageServiceServer::new(service);
         let routes = Routes::new(service.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(health_service.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_MESSAGE_BYTES))
@@ -94,6 +95,12 @@ impl Server {
                 tls.keep_reloading().await;
             }
         });
+    }
+
+    /// Serves a client in this very process.
+    pub async fn serve_own_client(&self, stream: tokio::io::DuplexStream, description: String) {
+        let unread = UnreadPages::new(self.unread.clone());
+        self.serve(stream, Caller { description, refusal: None, is_read_only: false, unread }).await;
     }
 
     /// Takes no more calls, and ends when those in progress have been answered.
@@ -136,7 +143,7 @@ impl Server {
 
     async fn shake_hands(&self, stream: Stream, peer: &str) -> io::Result<(impl Transport + use<>, Caller)> {
         let unread = UnreadPages::new(self.unread.clone());
-        let mut caller = Caller { description: peer.to_owned(), refusal: None, unread };
+        let mut caller = Caller { description: peer.to_owned(), refusal: None, is_read_only: false, unread };
         let mut stream: Box<dyn Transport> = match (stream, &self.tls) {
             (Stream::Unix(stream), _) => Box::new(stream),
             (Stream::Tcp(stream), None) => Box::new(stream),
@@ -145,7 +152,8 @@ impl Server {
                 let (stream, names) =
                     accepted.inspect_err(|error| tracing::info!(peer, %error, "TLS handshake failed"))?;
                 caller.description = format!("{} at {peer}", names.join(","));
-                caller.refusal = tls.refusal(&names);
+                caller.refusal = tls.clients.refusal(&names);
+                caller.is_read_only = tls.clients.is_read_only(&names);
                 Box::new(stream)
             }
         };

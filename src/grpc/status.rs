@@ -13,7 +13,7 @@ pub fn code(reason: Reason) -> Code {
     use Reason::*;
     match reason {
         InvalidArgument | SizeAboveLimit => Code::InvalidArgument,
-        ImageNotFound => Code::NotFound,
+        ImageNotFound | SnapshotNotFound => Code::NotFound,
         ImageExists => Code::AlreadyExists,
         // Not NOT_FOUND: a caller that reads only the code would take the image for deleted.
         PoolNotFound | NamespaceNotFound => Code::FailedPrecondition,
@@ -22,7 +22,12 @@ pub fn code(reason: Reason) -> Code {
         | ImageInUse
         | ImageBound
         | ImageHasSnapshots
+        | SnapshotIdMismatch
+        | SnapshotHasClones
+        | SnapshotProtected
+        | LayeringRequired
         | ShrinkNotAllowed
+        | TrashPeriodNotOver
         | LockOwnerUnresponsive
         | TrashEntryAmbiguous
         | Unsupported

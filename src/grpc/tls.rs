@@ -38,18 +38,38 @@ impl TlsFiles {
     }
 }
 
+/// What the clients may do, by the names in their certificates.
+pub struct Clients {
+    /// Empty allows every client that the CA signed.
+    pub allowed: Vec<String>,
+    pub read_only: Vec<String>,
+}
+
+impl Clients {
+    pub fn refusal(&self, names: &[String]) -> Option<Error> {
+        let is_allowed = self.allowed.is_empty() || names.iter().any(|name| self.allowed.contains(name));
+        let message =
+            || format!("the client certificate's names {names:?} are not among this server's --allow-client");
+        (!is_allowed && !self.is_read_only(names)).then(|| Error::new(Reason::ClientNotAllowed, message()))
+    }
+
+    /// One such name is enough, whatever the others may do.
+    pub fn is_read_only(&self, names: &[String]) -> bool {
+        names.iter().any(|name| self.read_only.contains(name))
+    }
+}
+
 pub struct Tls {
     files: TlsFiles,
-    /// Empty allows every client that the CA signed.
-    allowed_clients: Vec<String>,
+    pub(super) clients: Clients,
     current: Mutex<(Contents, TlsAcceptor)>,
 }
 
 impl Tls {
-    pub fn load(files: TlsFiles, allowed_clients: Vec<String>) -> Result<Self, String> {
+    pub fn load(files: TlsFiles, clients: Clients) -> Result<Self, String> {
         let contents = files.read()?;
         let acceptor = acceptor(&contents)?;
-        Ok(Self { files, allowed_clients, current: Mutex::new((contents, acceptor)) })
+        Ok(Self { files, clients, current: Mutex::new((contents, acceptor)) })
     }
 
     /// Keeps the last good set, since the three files do not change at the same instant.
@@ -83,14 +103,6 @@ impl Tls {
         let names =
             stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(names_in).unwrap_or_default();
         Ok((stream, names))
-    }
-
-    pub fn refusal(&self, names: &[String]) -> Option<Error> {
-        let allowed =
-            self.allowed_clients.is_empty() || names.iter().any(|name| self.allowed_clients.contains(name));
-        let message =
-            || format!("the client certificate's names {names:?} are not among this server's --allow-client");
-        (!allowed).then(|| Error::new(Reason::ClientNotAllowed, message()))
     }
 }
 

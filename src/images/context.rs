@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 use super::errors::{JobResult, refuse};
 use super::{Guard, ImageSettings, ImageToTrash, TrashObserver};
 use crate::ceph::{Errno, IoCtx, Rados};
-use crate::model::{Error, ImageInfo, ImageRef, Pool, Reason};
+use crate::model::{Error, ImageInfo, ImageRef, Pool, Progress, Reason};
 
+#[derive(Clone, Copy)]
 pub struct JobContext<'a> {
     pub rados: &'a Rados,
     pub fsid: &'a str,
@@ -21,6 +22,7 @@ pub struct JobContext<'a> {
     /// Cancelled when the caller has stopped waiting.
     pub abandoned: &'a CancellationToken,
     pub history: &'a History,
+    pub progress: &'a Progress,
 }
 
 /// What the attempts of one call leave for those after them.
@@ -32,6 +34,8 @@ pub struct History {
     pub before_write: OnceLock<ImageInfo>,
     /// The seconds in the trash that an earlier delete of the image has promised.
     pub promised_period: OnceLock<u64>,
+    /// The snapshot that this call has begun to delete.
+    pub snapshot_id: OnceLock<u64>,
 }
 
 /// Names can pass to other clusters, pools and images. These cannot.
@@ -57,6 +61,11 @@ impl JobContext<'_> {
             Some(answer) => Ok(answer?),
             None => refuse(Reason::Cancelled, "the caller left before the change began"),
         }
+    }
+
+    /// For the points at which a long read can end early.
+    pub fn check_still_wanted(&self) -> JobResult<()> {
+        if self.abandoned.is_cancelled() { refuse(Reason::Cancelled, "the caller left") } else { Ok(()) }
     }
 
     /// Returns the image's claim, if that is known.

@@ -3,7 +3,7 @@ use strum::{EnumIter, IntoStaticStr};
 use super::Policy;
 use super::context::JobContext;
 use super::errors::JobResult;
-use crate::model::{Pool, Result};
+use crate::model::{Pool, Result, SnapshotRef};
 
 /// A job's name in metrics and in the log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, EnumIter, IntoStaticStr)]
@@ -20,6 +20,15 @@ pub enum Operation {
     Purge,
     Journal,
     Rename,
+    CreateSnapshot,
+    ListSnapshots,
+    DeleteSnapshot,
+    Rollback,
+    Clone,
+    Flatten,
+    ImageUsage,
+    PoolUsage,
+    FreeSpace,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,8 +36,17 @@ pub enum JobKind {
     Read,
     /// Refused by `--read-only`, logged, and run after this process's earlier changes to the image.
     Change,
-    /// A change that can take hours, and so has threads of its own.
+    /// It can take hours, and so has threads of its own.
+    Long(LongWork),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LongWork {
     Removal,
+    Rollback,
+    Flatten,
+    /// The only one that changes nothing.
+    Usage,
 }
 
 /// One operation. `run` blocks.
@@ -43,6 +61,11 @@ pub trait Job: Send + Sync + 'static {
     /// The pool, and the image if the job is about one.
     fn subject(&self) -> (&Pool, Option<&str>);
 
+    /// The snapshot that the job is about, if any, for errors and the log.
+    fn snapshot(&self) -> Option<&SnapshotRef> {
+        None
+    }
+
     /// Refuses what can be refused without asking Ceph.
     fn check(&self, _policy: &Policy) -> Result<()> {
         Ok(())
@@ -52,7 +75,7 @@ pub trait Job: Send + Sync + 'static {
 
     /// The memory that the job takes, in ordinary calls.
     fn weight(&self) -> u32 {
-        if Self::KIND == JobKind::Removal { 2 } else { 1 }
+        if matches!(Self::KIND, JobKind::Long(_)) { 2 } else { 1 }
     }
 
     fn requested_size(&self) -> Option<u64> {

@@ -53,6 +53,17 @@ impl Lease<'_> {
         }
     }
 
+    /// Runs `work` while also holding a name in another context's pool. Does not wait for another holder.
+    pub fn and_in<T>(
+        &self,
+        context: &JobContext,
+        name: &str,
+        work: impl FnOnce(&Lease) -> JobResult<T>,
+    ) -> JobResult<T> {
+        // A full pool is a reason to clone into another.
+        hold(context, self.holder.clone(), name, IfPoolIsFull::GoAhead, work)
+    }
+
     /// Call just before the write: what was read under the lease holds only if it never lapsed.
     pub fn confirm(&self) -> JobResult<()> {
         crate::fault::hold_at("before-confirm");
@@ -99,7 +110,16 @@ pub fn with_lease<T>(
     if_full: IfPoolIsFull,
     work: impl FnOnce(&Lease) -> JobResult<T>,
 ) -> JobResult<T> {
-    let holder = format!("{}/{name}", context.pool);
+    hold(context, format!("{}/{name}", context.pool), name, if_full, work)
+}
+
+fn hold<T>(
+    context: &JobContext,
+    holder: String,
+    name: &str,
+    if_full: IfPoolIsFull,
+    work: impl FnOnce(&Lease) -> JobResult<T>,
+) -> JobResult<T> {
     let lease = &Lease { context, holder, objects: Mutex::default(), taken: Instant::now() };
     match lease.extend_to(name) {
         Err(JobError::Ceph(Errno(libc::ENOSPC | libc::EDQUOT))) if if_full == IfPoolIsFull::GoAhead => {}

@@ -32,15 +32,16 @@ pub use connect::{OwnCluster, resolve};
 use connections::Connections;
 pub use guard::{Guard, ImageToTrash, TrashObserver};
 pub use job::{Job, Operation};
-pub use jobs::{
-    Create, Delete, Deleted, Examine, Examined, Identify, Inspect, JournalEntry, JournalState, KnownImage,
-    List, ListTrash, Page, Rename, Resize, ResizeMode, Restore, SetJournal,
-};
+pub use jobs::*;
 pub use policy::Policy;
+pub use purger::Purged;
 #[cfg(test)]
-pub use threads::{AILING_SHARE, OWN_REMOVALS, OWN_THREADS, REMOVAL_SHARE, SPARE_THREADS};
+pub use threads::{
+    AILING_SHARE, FLATTENS, OWN_LONG_THREADS, OWN_THREADS, REMOVAL_SHARE, ROLLBACK_SHARE, SPARE_THREADS,
+    USAGE_SHARE,
+};
 
-use crate::model::{Credentials, Error, Monitors, Reason, Result};
+use crate::model::{Credentials, Error, Monitors, Progress, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};
 
 /// Calls in progress or waiting, in the whole process and for one cluster.
@@ -82,6 +83,15 @@ pub struct Call {
     /// `None` for the default.
     pub timeout: Option<Duration>,
     pub guard: Option<Arc<dyn Guard>>,
+    pub is_read_only: bool,
+    pub progress: Arc<Progress>,
+}
+
+impl Call {
+    pub fn new(caller: impl ToString, target: Target, timeout: Option<Duration>) -> Self {
+        let (caller, progress) = (caller.to_string(), Arc::default());
+        Self { caller, target, timeout, guard: None, is_read_only: false, progress }
+    }
 }
 
 pub struct Images {
@@ -126,6 +136,29 @@ impl Images {
         let deleted = self.run(call, job).await?;
         self.purge_soon(target, pool);
         Ok(deleted)
+    }
+
+    /// Two jobs, so that the long one holds neither the parent's lease nor a thread for short calls.
+    pub async fn clone_and_flatten(self: &Arc<Self>, call: Call, job: CloneImage) -> Result<Cloned> {
+        let (image, started) = (job.image.clone(), Instant::now());
+        let cloned = self.run(call.clone(), job).await?;
+        let flatten = jobs::Flatten { image, id: cloned.id.parse()? };
+        self.run(self.rest_of(&call, started), flatten).await?;
+        Ok(Cloned { has_parent: false, ..cloned })
+    }
+
+    /// For a later job of a call that began at `started`.
+    fn rest_of(&self, call: &Call, started: Instant) -> Call {
+        let whole = call.timeout.unwrap_or(self.settings.default_timeout);
+        Call { timeout: Some(whole.saturating_sub(started.elapsed())), ..call.clone() }
+    }
+
+    fn check_writable(&self, call: &Call) -> Result<()> {
+        if call.is_read_only {
+            let message = "this client is among the server's --read-only-client, and may change nothing";
+            return Err(Error::new(Reason::ReadOnly, message));
+        }
+        self.settings.policy.check_writable()
     }
 
     /// The cluster's `rbd_default_pool`. A connection keeps the value that it was first given, so this makes a new one.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::jobs::{Namespaces, Purge, Rescue, ScanTrash};
+use super::jobs::{FindTrashed, Namespaces, Purge, Reach, Rescue, ScanTrash};
 use super::{Call, Images, Target};
-use crate::model::{Pool, Result};
+use crate::model::{Error, ImageId, Pool, Progress, Reason, Result, TrashEntry};
 
 const PURGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Lets one scan serve a whole batch of deletes.
@@ -17,6 +18,19 @@ const GATHERING_TIME: Duration = Duration::from_secs(1);
 /// Pools with a purge under way, and whether a delete has since asked for another.
 #[derive(Default)]
 pub struct Pending(Mutex<HashMap<(Target, Pool), bool>>);
+
+#[derive(Default)]
+pub struct Purged {
+    pub removed: Vec<TrashEntry>,
+    pub kept: Vec<Kept>,
+}
+
+/// An expired entry of ours that could not be removed.
+pub struct Kept {
+    pub name: String,
+    pub id: String,
+    pub error: Error,
+}
 
 impl Images {
     pub(super) fn purge_soon(self: &Arc<Self>, target: Target, pool: Pool) {
@@ -55,20 +69,61 @@ impl Images {
     }
 
     async fn purge(self: &Arc<Self>, target: &Target, pool: &Pool) -> Result<()> {
-        let findings = self.run(call(target), ScanTrash(pool.clone())).await?;
-        // Each job logs its own outcome, and one that fails must not keep the others.
+        // Each job has the whole time, and logs its own outcome.
+        self.sweep(pool, || call(target), &Progress::default()).await.map(drop)
+    }
+
+    /// What the next scan would purge, now.
+    pub async fn purge_expired(self: &Arc<Self>, call: Call, pool: &Pool) -> Result<Purged> {
+        self.check_writable(&call)?;
+        let started = Instant::now();
+        let rest = || Call { progress: Arc::default(), ..self.rest_of(&call, started) };
+        self.sweep(pool, rest, &call.progress).await
+    }
+
+    /// `None`: the trash has no such entry.
+    pub async fn purge_entry(
+        self: &Arc<Self>,
+        call: Call,
+        pool: &Pool,
+        id: &ImageId,
+    ) -> Result<Option<TrashEntry>> {
+        self.check_writable(&call)?;
+        let started = Instant::now();
+        match self.run(call.clone(), FindTrashed(pool.clone(), id.clone())).await? {
+            Some(entry) => {
+                self.run(self.rest_of(&call, started), Purge::new(pool.clone(), &entry, Reach::Named)).await
+            }
+            None => Ok(None),
+        }
+    }
+
+    async fn sweep(
+        self: &Arc<Self>,
+        pool: &Pool,
+        call: impl Fn() -> Call,
+        progress: &Progress,
+    ) -> Result<Purged> {
+        let findings = self.run(call(), ScanTrash(pool.clone())).await?;
+        // One job that fails must not keep the others.
         for entry in findings.in_use {
-            let _ = self.run(call(target), Rescue { pool: pool.clone(), entry }).await;
+            let _ = self.run(call(), Rescue { pool: pool.clone(), entry }).await;
         }
-        for entry in findings.expired {
-            let _ = self.run(call(target), Purge::new(pool.clone(), entry)).await;
+        let (mut purged, total) = (Purged::default(), findings.expired.len() as u64);
+        for (entry, done) in findings.expired.into_iter().zip(0..) {
+            progress.set(done, total);
+            match self.run(call(), Purge::new(pool.clone(), &entry, Reach::ExpiredAndOurs)).await {
+                Ok(removed) => purged.removed.extend(removed),
+                Err(error) if error.reason == Reason::DeadlineExceeded => return Err(error),
+                Err(error) => purged.kept.push(Kept { name: entry.name, id: entry.id, error }),
+            }
         }
-        Ok(())
+        Ok(purged)
     }
 }
 
 fn call(target: &Target) -> Call {
-    Call { caller: "trash purge".into(), target: target.clone(), timeout: Some(PURGE_TIMEOUT), guard: None }
+    Call::new("trash purge", target.clone(), Some(PURGE_TIMEOUT))
 }
 
 fn warn_on_failure<T: Default>(result: Result<T>) -> T {

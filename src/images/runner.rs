@@ -12,7 +12,7 @@ use super::blocking::{blocking, crashed};
 use super::connections::{Admission, CephConnection, Handle};
 use super::context::{History, JobContext};
 use super::errors::{JobError, check_pool_exists, explain, open_pool};
-use super::job::{Job, JobKind, Summary};
+use super::job::{Job, JobKind, LongWork, Summary};
 use super::{Call, Images, MAX_CALLS};
 use crate::ceph::Errno;
 use crate::model::{Error, Reason, Result};
@@ -91,12 +91,12 @@ impl Images {
 }
 
 impl<J: Job> Running<J> {
-    const IS_CHANGE: bool = !matches!(J::KIND, JobKind::Read);
+    const IS_CHANGE: bool = !matches!(J::KIND, JobKind::Read | JobKind::Long(LongWork::Usage));
 
     async fn admit_and_retry(self: &Arc<Self>) -> Result<J::Output> {
         let Images { settings, metrics, admission, .. } = &*self.images;
         if Self::IS_CHANGE {
-            settings.policy.check_writable()?;
+            self.images.check_writable(&self.call)?;
         }
         settings.policy.check_pool(self.job.subject().0.name.as_str())?;
         self.job.check(&settings.policy)?;
@@ -208,6 +208,7 @@ impl<J: Job> Running<J> {
             trash_observer: self.images.trash_observer.get().map(|trash_observer| &**trash_observer),
             abandoned: &self.abandoned,
             history: &self.history,
+            progress: &self.call.progress,
         };
         let mut result = context.check_pinned_pool().and_then(|()| self.job.run(&context));
         // The job's own requests may have brought the news that its answer is about the wrong pool.
@@ -264,10 +265,8 @@ impl<J: Job> Running<J> {
         let (pool, name) = self.job.subject();
         let error =
             error.about(self.subject()).with("pool", &pool.name).with("namespace", pool.namespace_str());
-        match name {
-            Some(name) => error.with("image", name),
-            None => error,
-        }
+        let snapshot = self.job.snapshot().map(|snapshot| snapshot.name.as_str());
+        error.with("image", name.unwrap_or_default()).with("snapshot", snapshot.unwrap_or_default())
     }
 
     fn log(&self, result: &Result<J::Output>) {
@@ -288,6 +287,7 @@ impl<J: Job> Running<J> {
             operation,
             caller,
             image,
+            snapshot = self.job.snapshot().map(ToString::to_string),
             claim,
             requested_bytes,
             before_bytes = size_before,

@@ -12,14 +12,26 @@ use tokio::time::Instant;
 
 use super::job::JobKind;
 
-/// For each connection, whatever the others do. Removals can take hours, so they are kept apart.
+/// For each connection, whatever the others do. Each kind of long work is kept apart from the rest.
 pub const OWN_THREADS: usize = 2;
-pub const OWN_REMOVALS: usize = 1;
+pub const OWN_LONG_THREADS: usize = 1;
 /// For all connections together.
 pub const SPARE_THREADS: usize = 62;
 /// Calls that may keep a thread for long get only a share of the spare ones.
 pub const REMOVAL_SHARE: usize = 15;
+pub const ROLLBACK_SHARE: usize = 3;
+pub const USAGE_SHARE: usize = 4;
 pub const AILING_SHARE: usize = 16;
+/// In the whole process. A flatten passes the data through our memory, ten objects at a time.
+pub const FLATTENS: usize = 1;
+
+/// In the order of `LongWork`: a connection's own threads, and the share of the spare ones.
+const LONG_THREADS: [(usize, usize); 4] = [
+    (OWN_LONG_THREADS, REMOVAL_SHARE),
+    (OWN_LONG_THREADS, ROLLBACK_SHARE),
+    (0, FLATTENS),
+    (OWN_LONG_THREADS, USAGE_SHARE),
+];
 
 /// Room for one call, until it is dropped.
 pub struct Place<'a> {
@@ -31,7 +43,7 @@ pub struct Place<'a> {
 /// The threads that any connection may borrow.
 pub struct Spare {
     threads: Semaphore,
-    removal_share: Semaphore,
+    long_shares: [Semaphore; LONG_THREADS.len()],
     ailing_share: Semaphore,
 }
 
@@ -39,7 +51,7 @@ impl Spare {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             threads: Semaphore::new(SPARE_THREADS),
-            removal_share: Semaphore::new(REMOVAL_SHARE),
+            long_shares: LONG_THREADS.map(|(_, share)| Semaphore::new(share)),
             ailing_share: Semaphore::new(AILING_SHARE),
         })
     }
@@ -53,7 +65,7 @@ impl Spare {
 /// The threads that one connection may use.
 pub struct Threads {
     own: Semaphore,
-    own_removals: Semaphore,
+    own_long: [Semaphore; LONG_THREADS.len()],
     spare: Arc<Spare>,
     last_timeout: Mutex<Option<Instant>>,
     ceph_timeout: Duration,
@@ -61,13 +73,13 @@ pub struct Threads {
 
 impl Threads {
     pub fn new(spare: Arc<Spare>, ceph_timeout: Duration) -> Self {
-        let (own, own_removals) = (Semaphore::new(OWN_THREADS), Semaphore::new(OWN_REMOVALS));
-        Self { own, own_removals, spare, last_timeout: Mutex::default(), ceph_timeout }
+        let (own, own_long) = (Semaphore::new(OWN_THREADS), LONG_THREADS.map(|(own, _)| Semaphore::new(own)));
+        Self { own, own_long, spare, last_timeout: Mutex::default(), ceph_timeout }
     }
 
     /// A call that borrows takes the place of `weight` ordinary ones.
     pub async fn take(&self, kind: JobKind, weight: u32) -> Place<'_> {
-        let own = if kind == JobKind::Removal { &self.own_removals } else { &self.own };
+        let own = if let JobKind::Long(work) = kind { &self.own_long[work as usize] } else { &self.own };
         tokio::select! {
             biased;
             thread = own.acquire() => Place { _thread: thread.ok(), _share: None },
@@ -77,8 +89,8 @@ impl Threads {
 
     async fn borrow(&self, kind: JobKind, weight: u32) -> Place<'_> {
         let spare = &*self.spare;
-        if kind == JobKind::Removal {
-            return spare.take(&spare.removal_share, weight).await;
+        if let JobKind::Long(work) = kind {
+            return spare.take(&spare.long_shares[work as usize], weight).await;
         }
         if !self.is_ailing() {
             let _thread = spare.threads.acquire_many(weight).await.ok();
@@ -105,8 +117,11 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+    use crate::images::job::LongWork;
 
     const CEPH_TIMEOUT: Duration = Duration::from_secs(10);
+
+    const REMOVAL: JobKind = JobKind::Long(LongWork::Removal);
 
     fn two_connections() -> [Threads; 2] {
         let spare = Spare::new();
@@ -114,16 +129,24 @@ mod tests {
     }
 
     fn take_all(threads: &Threads, kind: JobKind) -> Vec<Place<'_>> {
-        let weight = if kind == JobKind::Removal { 2 } else { 1 };
+        let weight = if matches!(kind, JobKind::Long(_)) { 2 } else { 1 };
         std::iter::from_fn(|| tokio::task::unconstrained(threads.take(kind, weight)).now_or_never()).collect()
     }
 
     #[test]
     fn a_busy_connection_leaves_the_others_their_own_threads() {
         let [busy, other] = two_connections();
-        let held =
-            [JobKind::Removal, JobKind::Read].map(|kind| [take_all(&busy, kind), take_all(&other, kind)]);
+        let held = [REMOVAL, JobKind::Read].map(|kind| [take_all(&busy, kind), take_all(&other, kind)]);
         assert_eq!(held.each_ref().map(|taken| taken.each_ref().map(Vec::len)), [[1 + 15, 1], [2 + 32, 2]]);
+    }
+
+    #[test]
+    fn long_work_of_every_kind_leaves_room_for_the_other_kinds_and_for_short_calls() {
+        let [threads, _] = two_connections();
+        let long = [LongWork::Usage, LongWork::Flatten, LongWork::Rollback, LongWork::Removal];
+        let held = long.map(|work| take_all(&threads, JobKind::Long(work)));
+        assert_eq!(held.each_ref().map(Vec::len), [1 + 4, 1, 1 + 3, 1 + 15]);
+        assert_eq!(take_all(&threads, JobKind::Change).len(), 2 + 16);
     }
 
     #[tokio::test(start_paused = true)]
@@ -145,7 +168,7 @@ mod tests {
         let places = [started(), started()];
         assert_eq!(places.iter().flatten().count(), 2 + 16);
         assert_eq!(take_all(&other, JobKind::Read).len(), 2 + 62 - 16);
-        assert_eq!(take_all(&ailing, JobKind::Removal).len(), 1 + 15);
+        assert_eq!(take_all(&ailing, REMOVAL).len(), 1 + 15);
 
         drop((waiting, places));
         tokio::time::advance(2 * CEPH_TIMEOUT).await;

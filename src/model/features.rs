@@ -25,7 +25,7 @@ impl Features {
     pub const LAYERING: Self = Self(1 << 0);
     pub const EXCLUSIVE_LOCK: Self = Self(1 << 2);
     const OBJECT_MAP: Self = Self(1 << 3);
-    const FAST_DIFF: Self = Self(1 << 4);
+    pub const FAST_DIFF: Self = Self(1 << 4);
     const DEEP_FLATTEN: Self = Self(1 << 5);
     const JOURNALING: Self = Self(1 << 6);
     pub const DATA_POOL: Self = Self(1 << 7);

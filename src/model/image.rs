@@ -65,6 +65,20 @@ pub struct Parent {
     pub namespace: String,
     pub image: String,
     pub snapshot: String,
+    pub pool_id: i64,
+    pub image_id: String,
+    pub snapshot_id: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Snapshot {
+    /// A pool never uses one twice.
+    pub id: u64,
+    pub name: String,
+    /// Of the image, when the snapshot was taken.
+    pub size: u64,
+    /// Whether `rbd snap protect`, or a clone that needed it, has protected it.
+    pub is_protected: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

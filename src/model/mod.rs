@@ -9,6 +9,7 @@ mod image;
 mod ini;
 mod monitors;
 mod names;
+mod progress;
 pub mod size;
 mod stray_keys;
 
@@ -17,9 +18,10 @@ pub use ceph_conf::{CephConf, Identity};
 pub use credentials::{Credentials, Key, User};
 pub use error::{Error, Reason, Result};
 pub use features::Features;
-pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, TrashEntry, Watcher};
+pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, Snapshot, TrashEntry, Watcher};
 pub use monitors::{Host, Monitor, Monitors};
-pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName};
+pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName, SnapshotName, SnapshotRef};
+pub use progress::Progress;
 pub use size::Size;
 pub use stray_keys::hide_keys;
 #[cfg(test)]

@@ -54,6 +54,7 @@ name_type!(PoolName, "pool name");
 name_type!(Namespace, "namespace");
 name_type!(ImageName, "image name");
 name_type!(ImageId, "image id");
+name_type!(SnapshotName, "snapshot name");
 
 /// Where images live: a pool and, within it, a RADOS namespace.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -115,6 +116,29 @@ impl fmt::Display for ImageRef {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SnapshotRef {
+    pub image: ImageRef,
+    pub name: SnapshotName,
+}
+
+impl FromStr for SnapshotRef {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (image, name) = text
+            .split_once('@')
+            .ok_or_else(|| Error::invalid("name the snapshot too: POOL/IMAGE@SNAPSHOT"))?;
+        Ok(Self { image: image.parse()?, name: name.parse()? })
+    }
+}
+
+impl fmt::Display for SnapshotRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.image, self.name)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -140,6 +164,20 @@ mod tests {
                 (Err(error), Err(part)) => assert!(error.message.contains(part), "{text:?}: {error}"),
                 (actual, _) => panic!("{text:?} gave {actual:?}"),
             }
+        }
+    }
+
+    #[test]
+    fn a_snapshot_has_one_at_sign_and_a_name() {
+        for (text, expected) in [
+            ("kube/team/a@before upgrade", Ok("before upgrade")),
+            ("kube/a", Err("name the snapshot too: POOL/IMAGE@SNAPSHOT")),
+            ("kube/a@", Err("the snapshot name is empty")),
+            ("kube/a@b@c", Err("the snapshot name must not contain '@'")),
+            ("kube/a@b/c", Err("the snapshot name must not contain '/'")),
+        ] {
+            let actual = text.parse::<SnapshotRef>();
+            assert_eq!(actual.as_ref().map(|it| it.name.as_str()).map_err(|it| &*it.message), expected);
         }
     }
 

@@ -107,6 +107,14 @@ pub fn human(bytes: u64) -> String {
     format!("{bytes} B")
 }
 
+/// A measured amount for people, to a tenth of its unit: `3.7 GiB`.
+pub fn rounded(bytes: u64) -> String {
+    let rank = bytes.checked_ilog2().unwrap_or(0) / 10;
+    let Some(prefix) = prefix(rank) else { return format!("{bytes} B") };
+    let tenths = ((u128::from(bytes) * 20) >> (10 * rank)).div_ceil(2);
+    format!("{} {prefix}iB", format!("{}.{}", tenths / 10, tenths % 10).trim_end_matches(".0"))
+}
+
 /// 1 for `K`, 2 for `M`, and so on.
 pub fn rank(prefix: &str) -> Option<u32> {
     (1..).zip(PREFIXES.chars()).find(|(_, letter)| prefix.chars().eq([*letter])).map(|(rank, _)| rank)
@@ -225,6 +233,19 @@ mod tests {
             let thousandths = rng.u64(..1 << 32);
             let text = format!("{}.{:03}Gi", thousandths / 1000, thousandths % 1000);
             assert_eq!(parse_quantity(&text), Some((thousandths * GIB).div_ceil(1000)), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_measured_amount_is_rounded_to_the_nearest_tenth() {
+        for (bytes, expected) in [
+            (0, "0 B"),
+            (1023, "1023 B"),
+            (4 * MIB, "4 MiB"),
+            (3_972_844_749, "3.7 GiB"),
+            (u64::MAX, "16 EiB"),
+        ] {
+            assert_eq!(rounded(bytes), expected);
         }
     }
 }

@@ -1,4 +1,4 @@
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::client;
 use crate::model::{Error, Reason};
@@ -15,6 +15,7 @@ pub const EINVAL: u8 = 22;
 pub const EDOM: u8 = 33;
 pub const ENOTCONN: u8 = 107;
 const EIO: u8 = 5;
+const EOPNOTSUPP: u8 = 95;
 
 impl ShimError {
     pub fn new(code: u8, message: impl ToString) -> Self {
@@ -42,6 +43,9 @@ impl From<Status> for ShimError {
     fn from(status: Status) -> Self {
         match client::reason(&status) {
             Some(reason) => Self::errno(reason.parse().map_or(EIO, errno), status.message()),
+            None if status.code() == Code::Unimplemented => {
+                Self::new(EOPNOTSUPP, "rbd-sidecar is too old for this rbd-shim; upgrade it")
+            }
             None => {
                 Self::new(ENOTCONN, format!("no answer from rbd-sidecar: {}", client::root_cause(&status)))
             }
@@ -52,19 +56,24 @@ impl From<Status> for ShimError {
 fn errno(reason: Reason) -> u8 {
     use Reason::*;
     match reason {
-        CephPermissionDenied | PoolNotAllowed | ClientNotAllowed => 1,
-        ImageNotFound | PoolNotFound | NamespaceNotFound | ClusterNotConfigured => 2,
+        CephPermissionDenied | PoolNotAllowed | ClientNotAllowed | TrashPeriodNotOver => 1,
+        ImageNotFound | SnapshotNotFound | PoolNotFound | NamespaceNotFound | ClusterNotConfigured => 2,
         Internal | Cancelled => EIO,
         Overloaded | PoolRenamed | KubernetesUnavailable => 11,
         CephAuthFailed => 13,
-        ImageInUse | ImageBound | ImageLocked | LockOwnerUnresponsive => 16,
+        ImageInUse
+        | SnapshotHasClones
+        | SnapshotProtected
+        | ImageBound
+        | ImageLocked
+        | LockOwnerUnresponsive => 16,
         ImageExists | ImageIncomplete => EEXIST,
         InvalidArgument | SizeAboveLimit | ShrinkNotAllowed | ImageIdMismatch | TrashEntryAmbiguous
-        | ClusterMismatch | MessageTooLarge => EINVAL,
+        | SnapshotIdMismatch | LayeringRequired | ClusterMismatch | MessageTooLarge => EINVAL,
         PoolFull => 28,
         ReadOnly => 30,
         ImageHasSnapshots => 39,
-        Unsupported => 95,
+        Unsupported => EOPNOTSUPP,
         ClientBlocklisted => 108,
         ClusterUnreachable | CephTimeout | DeadlineExceeded => 110,
     }

@@ -1,5 +1,10 @@
 //! The client commands.
 
+use std::convert::Infallible;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
 use crate::harness::*;
 
 #[test]
@@ -58,4 +63,49 @@ fn mistakes_have_their_own_exit_codes() {
     for command in ["--help", "create --help", "resize --help"] {
         assert_has(sidecar.cli(command).ok(), "2Gi, 2GiB   2 × 1024³ bytes\n  2G, 2GB     2 × 1000³ bytes");
     }
+}
+
+#[test]
+fn with_json_output_an_error_is_json_with_its_reason() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let image = format!("kube/{}", unique());
+    let created = sidecar.cli(format!("create {image} -s 1Mi --return-id -o json")).json();
+    assert_eq!(created["image"]["id"], ceph.info(&image)["id"]);
+    for (command, code, reason) in [
+        ("snapshot delete #@absent -o json", 3, "SNAPSHOT_NOT_FOUND"),
+        ("RBD_SIDECAR_OUTPUT=json info #-absent", 3, "IMAGE_NOT_FOUND"),
+        ("resize # --size 2 -ojson", 2, "INVALID_ARGUMENT"),
+        ("info # --endpoint unix:///absent --output=json", 7, "SIDECAR_UNREACHABLE"),
+        ("volumes --kubeconfig /absent -o json", 7, "UNAVAILABLE"),
+    ] {
+        let run = sidecar.cli(command.replace('#', &image));
+        let error = serde_json::from_str::<Value>(&run.stdout).unwrap()["error"].take();
+        assert_eq!(error["reason"], reason, "{run:?}");
+        run.fails(code, error["message"].as_str().unwrap());
+    }
+    let run = sidecar.cli(format!("snapshot delete {image}@absent -o json"));
+    let metadata = json!({"pool": "kube", "image": image.replace("kube/", ""), "snapshot": "absent"});
+    assert_eq!(serde_json::from_str::<Value>(&run.stdout).unwrap()["error"]["metadata"], metadata);
+}
+
+#[test]
+fn a_server_that_lacks_the_method_is_called_too_old() {
+    let folder = scratch();
+    let socket = folder.path().join("socket");
+    block_on(async {
+        let listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        // What tonic answers for a method that it does not know.
+        let unknown = service_fn(async |_| {
+            Ok::<_, Infallible>(tonic::Status::unimplemented("").into_http::<tonic::body::Body>())
+        });
+        tokio::spawn(async move {
+            let stream = TokioIo::new(listener.accept().await.unwrap().0);
+            hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+                .serve_connection(stream, unknown)
+                .await
+        });
+    });
+    let mut command =
+        Sidecar::command(&format!("snapshot list kube/a --endpoint unix://{}", socket.display()));
+    Run::of(&mut command).fails(1, "is too old for this command");
 }

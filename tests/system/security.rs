@@ -84,6 +84,41 @@ fn tcp_serves_only_allowed_certificates_and_reloads_its_own() {
 }
 
 #[test]
+fn a_read_only_client_may_look_but_change_nothing() {
+    let (ceph, pki) = (Ceph::shared(), Pki::new());
+    let tls = format!("{} --tls-client-ca {}", pki.identity("server"), pki.path("ca.crt"));
+    let clients = "--allow-client alice.test --read-only-client mallory";
+    let (sidecar, image) =
+        (Sidecar::start(ceph, &format!("--listen 127.0.0.1:0 {tls} {clients}")), ceph.image("layering"));
+    let door = format!("--endpoint {} --tls-ca {}", sidecar.address("serving gRPC"), pki.path("ca.crt"));
+    let run = |name, command: &str| {
+        sidecar.cli(format!("{} {door} {}", command.replace('#', &image), pki.identity(name)))
+    };
+    run("alice", "snapshot create #@s").ok();
+    for command in [
+        "create #-new -s 1Mi",
+        "resize # -s 2Gi",
+        "delete #",
+        "restore #",
+        "snapshot create #@t",
+        "snapshot delete #@s",
+        "snapshot rollback #@s",
+        "clone #@s #-new",
+        "purge kube",
+        "purge kube --id 123",
+    ] {
+        run("mallory", command).fails(6, "--read-only-client");
+    }
+    for command in ["info #", "snapshot list #", "usage #", "list kube --trash"] {
+        run("mallory", command).ok();
+    }
+    run("server", "info #").fails(6, "CLIENT_NOT_ALLOWED");
+    assert!(
+        ceph.size(&image) == GIB && ceph.snapshots(&image) == ["s"] && !ceph.exists(&format!("{image}-new"))
+    );
+}
+
+#[test]
 fn other_pools_and_data_pools_are_out_of_bounds() {
     let (ceph, sidecar) =
         (Ceph::shared(), Sidecar::start(Ceph::shared(), "RBD_SIDECAR_ALLOW_POOL=other,~kube"));

@@ -1,7 +1,7 @@
 //! Mixed work across two sidecars while things are killed and paused. `./dev soak` runs it for longer.
 
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
+use std::sync::{Mutex, RwLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,9 @@ struct Soak<'a> {
     /// Only the first is ever killed, so the second shows whether memory and threads stay flat.
     sidecars: [RwLock<Sidecar>; 2],
     subjects: Vec<Subject>,
+    /// An image that is only ever copied, and its data.
+    keepsake: (String, Vec<u8>),
+    latest_copy: Mutex<Option<String>>,
     is_over: AtomicBool,
     answered: AtomicU64,
     failed: AtomicU64,
@@ -64,6 +67,9 @@ impl Soak<'_> {
         // No reason: the sidecar died. In use: the watch of one that died.
         let by_fault = ["", "CEPH_TIMEOUT", "DEADLINE_EXCEEDED", "IMAGE_LOCKED", "IMAGE_IN_USE"]
             .contains(&&*failure.reason);
+        // The server's own retry found what its clone had left when it timed out.
+        let by_fault =
+            by_fault || failure.message.contains("interrupted") && failure.message.contains("/copy-");
         assert!(by_fault || failure.reason == "SHRINK_NOT_ALLOWED", "{failure:?}");
         (if by_fault { &self.failed } else { &self.answered }).fetch_add(1, SeqCst);
         None
@@ -73,7 +79,7 @@ impl Soak<'_> {
         let subject = rng.choice(&self.subjects)?;
         let (image, floor) =
             (reference(&format!("kube/{}", subject.name)), subject.acknowledged.load(SeqCst));
-        match rng.u8(..10) {
+        match rng.u8(..11) {
             0..5 => {
                 let request = ResizeImageRequest {
                     image,
@@ -103,33 +109,66 @@ impl Soak<'_> {
                 self.scene.kube.send("PATCH", &self.scene.claim_path(&subject.name), &patch).await.ok()?;
                 self.edits.fetch_add(1, SeqCst);
             }
-            _ => {
-                let image = reference(&format!("kube/short-lived-{}", rng.u64(..)));
-                let delete = |seconds| DeleteImageRequest {
-                    image: image.clone(),
-                    allow_missing: true,
-                    trash_period: Some(prost_types::Duration { seconds, nanos: 0 }),
-                    ..Default::default()
-                };
-                self.count(
-                    client
-                        .create_image(CreateImageRequest {
-                            image: image.clone(),
-                            size_bytes: 8 * MIB,
-                            ..Default::default()
-                        })
-                        .await,
-                )?;
-                self.count(client.delete_image(delete(3600)).await)?;
-                self.count(
-                    client
-                        .restore_image(RestoreImageRequest { image: image.clone(), ..Default::default() })
-                        .await,
-                )?;
-                self.count(client.delete_image(delete(0)).await)?;
-            }
+            9 => self.come_and_go(client, rng).await?,
+            _ => self.copy(client, rng).await?,
         }
         Some(())
+    }
+
+    async fn come_and_go(&self, client: &mut Client, rng: &mut Rng) -> Option<()> {
+        let image = reference(&format!("kube/short-lived-{}", rng.u64(..)));
+        let delete = |seconds| DeleteImageRequest {
+            image: image.clone(),
+            allow_missing: true,
+            trash_period: Some(prost_types::Duration { seconds, nanos: 0 }),
+            ..Default::default()
+        };
+        let create = CreateImageRequest { image: image.clone(), size_bytes: 8 * MIB, ..Default::default() };
+        self.count(client.create_image(create).await)?;
+        self.count(client.delete_image(delete(3600)).await)?;
+        self.count(
+            client.restore_image(RestoreImageRequest { image: image.clone(), ..Default::default() }).await,
+        )?;
+        let entry = self.count(client.delete_image(delete(rng.i64(0..2) * 3600)).await)?.trash_entry?;
+        let purge = PurgeTrashRequest { pool: "kube".into(), id: entry.id, ..Default::default() };
+        self.count(client.purge_trash(purge).await).map(drop)
+    }
+
+    /// Takes a safety copy of the keepsake and goes back to a snapshot of the copy.
+    async fn copy(&self, client: &mut Client, rng: &mut Rng) -> Option<()> {
+        let name = format!("copy-{}", rng.u64(..));
+        let (source, copy) = (snapshot_reference(&self.keepsake.0, &name), format!("kube/{name}"));
+        let (image, own) = (reference(&copy), snapshot_reference(&copy, "own"));
+        let take = |snapshot| CreateSnapshotRequest { snapshot, ..Default::default() };
+        let delete = |snapshot| DeleteSnapshotRequest { snapshot, ..Default::default() };
+        self.count(client.create_snapshot(take(source.clone())).await)?;
+        let clone = CloneImageRequest {
+            snapshot: source.clone(),
+            image: image.clone(),
+            flatten: true,
+            ..Default::default()
+        };
+        self.count(client.clone_image(clone).await)?;
+        self.count(client.delete_snapshot(delete(source)).await)?;
+        self.count(client.create_snapshot(take(own.clone())).await)?;
+        let grow = ResizeImageRequest { image: image.clone(), size_bytes: 8 * MIB, ..Default::default() };
+        self.count(client.resize_image(grow).await)?;
+        self.count(
+            client.rollback_image(RollbackImageRequest { snapshot: own.clone(), ..Default::default() }).await,
+        )?;
+        self.count(client.delete_snapshot(delete(own)).await)?;
+        let usage = self.count(
+            client.get_image_usage(GetImageUsageRequest { image: image.clone(), cluster: None }).await,
+        )?;
+        assert!(usage.size_bytes == 8 * MIB && usage.allocated_bytes > 0, "{copy}: {usage:?}");
+        // The latest stays, to be read at the end.
+        let earlier = self.latest_copy.lock().unwrap().replace(copy)?;
+        self.count(
+            client
+                .delete_image(DeleteImageRequest { image: reference(&earlier), ..Default::default() })
+                .await,
+        )
+        .map(drop)
     }
 
     fn work(&self, mut rng: Rng) {
@@ -205,6 +244,8 @@ fn nothing_is_lost_under_faults() {
         subjects: (0..4).map(|_| subject(scene.block_volume())).collect(),
         sidecars: [(); 2].map(|()| start_sidecar(&scene).into()),
         scene,
+        keepsake: ceph.import("kube", 1, "layering"),
+        latest_copy: Mutex::default(),
         is_over: false.into(),
         answered: 0.into(),
         failed: 0.into(),
@@ -241,6 +282,10 @@ fn nothing_is_lost_under_faults() {
         );
         ceph.assert_holds(&image, data);
     }
+    ceph.assert_holds(
+        &soak.latest_copy.lock().unwrap().take().expect("no copy was finished"),
+        &soak.keepsake.1,
+    );
     let (early, late) = samples.split_at(samples.len() / 2);
     let [[memory, threads], [late_memory, late_threads]] =
         [early, late].map(|half| [0, 1].map(|n| half.iter().map(|sample| sample[n]).max().unwrap()));

@@ -41,7 +41,7 @@ fn a_trashed_image_comes_back_with_its_data() {
 }
 
 /// Leaves "due" as the only entry that is ours and expired.
-fn fill_trash(ceph: &Ceph, pool: &str) {
+pub fn fill_trash(ceph: &Ceph, pool: &str) {
     let sidecar = Sidecar::start(ceph, "");
     for name in ["due", "fresh", "foreign", "retrashed"] {
         ceph.run(format!("rbd create {pool}/{name} --size 8"));

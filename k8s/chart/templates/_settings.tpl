@@ -30,5 +30,6 @@ TLS_CERT: /etc/rbd-sidecar/tls/tls.crt
 TLS_KEY: /etc/rbd-sidecar/tls/tls.key
 TLS_CLIENT_CA: /etc/rbd-sidecar/tls/ca.crt
 ALLOW_CLIENT: {{ join "," .Values.grpc.allowClients | quote }}
+READ_ONLY_CLIENT: {{ join "," .Values.grpc.readOnlyClients | quote }}
 {{- end }}
 {{- end }}

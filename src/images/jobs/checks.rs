@@ -9,7 +9,7 @@ use crate::images::errors::{JobError, JobResult, refuse};
 use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
 
 /// As long as librbd itself waits for an answer to a notification.
-const OWNER_PATIENCE: Duration = Duration::from_secs(5);
+pub const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// On the header: the sidecars' clients that may hold the image's exclusive lock. A stored format.
 const SIDECARS_ATTRIBUTE: &CStr = c"rbd-sidecar.clients";
@@ -73,12 +73,21 @@ pub fn name_obstacle(error: JobError) -> JobError {
             "it is open, locked or migrating; see `rbd status` (after an interrupted delete, try again in 30 s)",
         ),
         JobError::Ceph(Errno(libc::ENOTEMPTY)) => {
-            (Reason::ImageHasSnapshots, "it has snapshots; remove them first (`rbd snap ls --all`)")
+            (Reason::ImageHasSnapshots, "it has snapshots; delete them first (`rbd-sidecar snapshot list`)")
         }
         JobError::Ceph(Errno(libc::EMLINK)) => (Reason::ImageInUse, IN_A_GROUP),
         other => return other,
     };
     Error::new(reason, message).into()
+}
+
+/// librbd's EROFS: it could not get the exclusive lock.
+pub fn not_changeable<T>() -> JobResult<T> {
+    refuse(
+        Reason::ImageInUse,
+        "it cannot be changed from here: it is mapped with the `exclusive` option, or is a non-primary mirror; \
+         see `rbd status`",
+    )
 }
 
 pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
@@ -95,12 +104,12 @@ pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
 }
 
 fn check_no_snapshots(image: &Image) -> JobResult<()> {
-    let names: Vec<String> = image.snapshots()?.iter().map(|name| format!("{name:?}")).collect();
+    let names: Vec<String> = image.all_snapshot_names()?.iter().map(|name| format!("{name:?}")).collect();
     if names.is_empty() {
         return Ok(());
     }
     let message = format!(
-        "it has snapshots {}; remove them and their clones first (`rbd snap ls --all`)",
+        "it has snapshots {}; delete them and their clones first (`rbd-sidecar snapshot list`)",
         some_of(&names)
     );
     Err(Error::new(Reason::ImageHasSnapshots, message).with("snapshots", some_of(&names)).into())
@@ -152,7 +161,7 @@ fn check_answers(context: &JobContext, id: &str, owner: &LockOwner) -> JobResult
 }
 
 /// gRPC carries errors in headers, which clients limit to a few KiB.
-fn some_of(names: &[String]) -> String {
+pub fn some_of(names: &[String]) -> String {
     const BUDGET: usize = 500;
     let mut used = 0;
     let fits = |name: &&String| {

@@ -17,6 +17,8 @@ pub struct Create {
     pub data_pool: Option<PoolName>,
     /// Clears what an interrupted create left under this name, instead of reporting it.
     pub replace_incomplete: bool,
+    /// The id of a new image takes one more request.
+    pub return_id: bool,
 }
 
 pub struct Created {
@@ -44,7 +46,6 @@ impl Job for Create {
     fn run(&self, context: &JobContext) -> JobResult<Created> {
         with_lease(context, self.image.name.as_str(), IfPoolIsFull::GoAhead, |lease| {
             let layout = self.layout(context)?;
-            layout.data_pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
             match self.create(context, &layout) {
                 Err(JobError::Ceph(Errno::EXISTS)) => self.deal_with_taken_name(context, lease, &layout),
                 created => created,
@@ -65,12 +66,7 @@ impl Job for Create {
 impl Create {
     /// The image that librbd will make of this request.
     fn layout(&self, context: &JobContext) -> JobResult<Layout> {
-        let data_pool = match &self.data_pool {
-            Some(pool) => pool.to_string(),
-            None => context.io.rbd_option("rbd_default_data_pool")?,
-        };
-        let data_pool =
-            Some(data_pool).filter(|pool| !pool.is_empty() && pool != self.image.pool.name.as_str());
+        let data_pool = choose_data_pool(context, self.data_pool.as_ref())?;
         Ok(Layout {
             size: self.size.bytes(),
             format: 2,
@@ -89,11 +85,13 @@ impl Create {
         context.check_pool_name()?;
         crate::fault::hold_at("creating");
         match context.io.create_image(self.image.name.as_str(), layout) {
-            // Opening the new image for its id would double the time of the call.
-            Ok(()) => Ok(Created {
-                info: ImageInfo { id: String::new(), layout: layout.clone(), details: Details::default() },
-                is_new: true,
-            }),
+            Ok(()) => {
+                let id =
+                    self.return_id.then(|| context.io.id_behind(self.image.name.as_str())).transpose()?;
+                let id = id.map(|id| id.ok_or(Errno::NOT_FOUND)).transpose()?.unwrap_or_default();
+                let info = ImageInfo { id, layout: layout.clone(), details: Details::default() };
+                Ok(Created { info, is_new: true })
+            }
             Err(errno @ (Errno::NOT_FOUND | Errno::INVALID)) => {
                 check_pool_exists(context.rados, context.io, &self.image.pool)?;
                 if let Some(name) = &layout.data_pool {
@@ -135,6 +133,17 @@ impl Create {
     }
 }
 
+/// The other pool, if any, in which librbd will keep the data of a new image. It must be an allowed one.
+pub fn choose_data_pool(context: &JobContext, asked: Option<&PoolName>) -> JobResult<Option<String>> {
+    let pool = match asked {
+        Some(pool) => pool.to_string(),
+        None => context.io.rbd_option("rbd_default_data_pool")?,
+    };
+    let pool = Some(pool).filter(|pool| !pool.is_empty() && pool != context.pool.name.as_str());
+    pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
+    Ok(pool)
+}
+
 fn accept_if_same(image: &Image, wanted: &Layout) -> JobResult<Created> {
     let layout = image.layout()?;
     let comparable = |layout: &Layout| Layout { features: layout.features.chosen(), ..layout.clone() };
@@ -146,7 +155,7 @@ fn accept_if_same(image: &Image, wanted: &Layout) -> JobResult<Created> {
     Ok(Created { info: ImageInfo { id: image.id()?, layout, details: Details::default() }, is_new: false })
 }
 
-fn advice(state: &Unfinished) -> &'static str {
+pub fn advice(state: &Unfinished) -> &'static str {
     match state {
         Unfinished::HalfCreated => {
             "the name is taken by an image whose creation was interrupted; delete it, then create it again"

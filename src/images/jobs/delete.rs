@@ -11,7 +11,7 @@ use super::unfinished::{self, Found, Unfinished};
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists, refuse};
-use crate::images::job::{Job, JobKind, Operation, Summary};
+use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{ImageId, ImageInfo, ImageRef, Pool, Reason, TrashEntry};
 
@@ -33,7 +33,7 @@ pub enum Deleted {
 impl Job for Delete {
     type Output = Deleted;
     const OPERATION: Operation = Operation::Delete;
-    const KIND: JobKind = JobKind::Removal;
+    const KIND: JobKind = JobKind::Long(LongWork::Removal);
     const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
@@ -166,7 +166,7 @@ impl Delete {
         context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("deleting");
         let written = context.revealing_timeouts(|| match seconds {
-            0 => context.io.remove_image(self.name()),
+            0 => context.io.remove_image(self.name(), context.progress),
             _ => context.io.trash_move(self.name(), seconds),
         });
         crate::fault::hold_at("deleted");
@@ -214,7 +214,7 @@ impl Delete {
             Unfinished::Damaged => {
                 self.approve(context, lease)?;
                 check_own_name(context, self.name(), id)?;
-                context.io.remove_image(self.name())?;
+                context.io.remove_image(self.name(), context.progress)?;
             }
         }
         Ok(Deleted::Removed { size: None })

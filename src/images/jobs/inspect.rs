@@ -24,7 +24,7 @@ impl Job for Inspect {
 pub fn describe(image: &Image) -> JobResult<ImageInfo> {
     let details = Details {
         parent: image.parent()?,
-        snapshots: image.snapshots()?,
+        snapshots: image.all_snapshot_names()?,
         created: image.created()?,
         watchers: image.watchers()?,
     };

@@ -79,7 +79,7 @@ impl Job for Examine {
             pool_id: context.io.pool_id(),
             name,
             watchers: image.watchers()?,
-            children: image.children()?,
+            children: image.children()?.into_iter().map(|child| child.path).collect(),
             journal: journal.unwrap_or(JournalState::Absent),
         })
     }

@@ -1,26 +1,45 @@
 //! The operations themselves, one to a file, and the steps that they share.
 
 mod checks;
+mod clone;
 mod create;
+mod create_snapshot;
 mod csi_journal;
 mod delete;
+mod delete_snapshot;
+mod flatten;
 mod inspect;
 mod known;
 mod list;
+mod list_snapshots;
+mod pool_usage;
 mod purge;
 mod resize;
 mod restore;
+mod rollback;
 mod scan_trash;
+mod snapshot;
+mod snapshot_marks;
 mod trash_mark;
 mod unfinished;
+mod usage;
 
+pub use clone::{CloneImage, Cloned};
 pub use create::Create;
+pub use create_snapshot::CreateSnapshot;
 pub use csi_journal::{JournalEntry, JournalState, SetJournal};
 pub use delete::{Delete, Deleted};
+pub use delete_snapshot::DeleteSnapshot;
+pub use flatten::Flatten;
 pub use inspect::{Identify, Inspect};
 pub use known::{Examine, Examined, KnownImage, Rename};
 pub use list::{List, ListTrash, Namespaces, Page};
-pub use purge::Purge;
+pub use list_snapshots::{ListSnapshots, ListedSnapshot};
+pub use pool_usage::{FreeSpace, PoolUsage};
+pub use purge::{Purge, Reach};
 pub use resize::{Resize, ResizeMode};
 pub use restore::{Rescue, Restore};
-pub use scan_trash::ScanTrash;
+pub use rollback::Rollback;
+pub use scan_trash::{FindTrashed, ScanTrash};
+pub use snapshot::SnapshotToChange;
+pub use usage::{ImageUsage, Usage};

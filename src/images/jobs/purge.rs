@@ -1,19 +1,28 @@
 use jiff::Timestamp;
 
-use super::checks::{check_removable, identify, name_obstacle};
+use super::checks::{check_lock_owner, check_removable, identify, name_obstacle};
 use super::trash_mark::{self, StoredMark};
 use super::unfinished::is_in_pool;
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::context::JobContext;
-use crate::images::errors::{JobError, JobResult};
-use crate::images::job::{Job, JobKind, Operation, Summary};
+use crate::images::errors::{JobError, JobResult, refuse};
+use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::Pool;
+use crate::model::{Pool, Reason, TrashEntry};
 
 pub struct Purge {
     pool: Pool,
     id: String,
     lease_name: String,
+    reach: Reach,
+}
+
+/// Which entry a purge may remove.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    ExpiredAndOurs,
+    /// The caller has named it: one of ours at any time, and somebody else's once it has expired.
+    Named,
 }
 
 /// `NAME@ID`, which no image can be called: a new image of the same name need not wait for a purge.
@@ -33,63 +42,84 @@ pub fn is_last_trace(context: &JobContext, entry: &Trashed) -> JobResult<bool> {
 }
 
 impl Job for Purge {
-    /// Whether the entry was still due.
-    type Output = bool;
+    /// The entry, if it was still due.
+    type Output = Option<TrashEntry>;
     const OPERATION: Operation = Operation::Purge;
-    const KIND: JobKind = JobKind::Removal;
-    /// Nobody is waiting, and the next scan decides afresh.
+    const KIND: JobKind = JobKind::Long(LongWork::Removal);
+    /// The entry may have been restored since, so the next scan or the caller decides afresh.
     const MAY_RETRY: bool = false;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.pool, Some(&self.lease_name))
     }
 
-    fn run(&self, context: &JobContext) -> JobResult<bool> {
+    fn run(&self, context: &JobContext) -> JobResult<Option<TrashEntry>> {
         context.check_pool_names_with_monitor()?;
         with_lease(context, &self.lease_name, IfPoolIsFull::GoAhead, |lease| self.purge(context, lease))
             .map_err(name_obstacle)
     }
 
-    fn summary(purged: &bool) -> Summary {
-        Summary { outcome: if *purged { "purged" } else { "no_longer_due" }, ..Summary::default() }
+    fn summary(purged: &Option<TrashEntry>) -> Summary {
+        let outcome = if purged.is_some() { "purged" } else { "no_longer_due" };
+        Summary {
+            outcome,
+            claim: purged.as_ref().and_then(|entry| entry.claim.clone()),
+            ..Summary::default()
+        }
     }
 }
 
 impl Purge {
-    pub fn new(pool: Pool, entry: Trashed) -> Self {
-        Self { pool, lease_name: entry_lease_name(&entry), id: entry.id }
+    pub fn new(pool: Pool, entry: &Trashed, reach: Reach) -> Self {
+        Self { pool, lease_name: entry_lease_name(entry), id: entry.id.clone(), reach }
     }
 
-    fn purge(&self, context: &JobContext, lease: &Lease) -> JobResult<bool> {
-        // Since the scan it may have been restored, and even trashed again.
-        let Some(entry) = context.io.trash_get(&self.id)?.filter(has_expired) else { return Ok(false) };
+    fn purge(&self, context: &JobContext, lease: &Lease) -> JobResult<Option<TrashEntry>> {
+        // Since the scan it may have been restored, and even trashed again under another name.
+        let entry =
+            context.io.trash_get(&self.id)?.filter(|entry| entry_lease_name(entry) == self.lease_name);
+        let is_named = self.reach == Reach::Named;
+        let Some(entry) = entry.filter(|entry| is_named || has_expired(entry)) else { return Ok(None) };
         context.pin(&self.id)?;
+        let described = trash_mark::describe(context, entry.clone())?;
         if is_last_trace(context, &entry)? {
             lease.confirm()?;
-            context.io.trash_remove(&self.id, false)?;
-            return Ok(true);
+            context.io.trash_remove(&self.id, is_named, context.progress)?;
+            return Ok(Some(described));
         }
-        let Some(mark) = trash_mark::of(context, &entry)? else { return Ok(false) };
-        if is_in_pool(context, &entry)? {
-            return Ok(false);
+        let (mark, is_stale) = (trash_mark::of(context, &entry)?, is_in_pool(context, &entry)?);
+        if is_named {
+            check_may_be_named(&entry, mark.is_some(), is_stale)?;
+        } else if mark.is_none() || is_stale {
+            return Ok(None);
         }
         let image = Image::open_read_only_by_id(context.io, &self.id)?;
-        identify(context, &image, None)?;
+        let info = identify(context, &image, None)?;
         check_removable(context, &image)?;
+        if is_named {
+            check_lock_owner(context, &image, &info)?;
+        }
         drop(image);
         lease.confirm()?;
-        Self::remove(context, &entry, &mark)
+        let is_ours = mark.is_some();
+        let mark = mark.map_or_else(|| trash_mark::adopt(context, &entry), Ok)?;
+        let removed = Self::remove(context, &entry, &mark, !has_expired(&entry));
+        // A scan must not finish what the caller was told had been refused.
+        if !is_ours && trash_mark::of(context, &entry)?.is_some_and(|mark| !mark.is_purging()) {
+            trash_mark::clear(context, &entry.id);
+        }
+        Ok(removed?.then_some(described))
     }
 
     /// The `rbd` command takes no lease, so it may restore the image at any point of this.
-    fn remove(context: &JobContext, entry: &Trashed, mark: &StoredMark) -> JobResult<bool> {
-        let purging = mark.with_purging();
+    fn remove(context: &JobContext, entry: &Trashed, mark: &StoredMark, early: bool) -> JobResult<bool> {
+        let purging = mark.with_purging(early);
         if !trash_mark::replace(context, &entry.id, mark, &purging)? {
             return Ok(false);
         }
         crate::fault::hold_at("purging");
         let untouched = if context.io.trash_get(&entry.id)?.as_ref() == Some(entry) {
-            match context.revealing_timeouts(|| context.io.trash_remove(&entry.id, false)) {
+            match context.revealing_timeouts(|| context.io.trash_remove(&entry.id, early, context.progress)) {
                 // librbd checks these before it removes anything.
                 Err(errno @ Errno(libc::EBUSY | libc::ENOTEMPTY | libc::EMLINK)) => {
                     Err(JobError::Ceph(errno))
@@ -101,5 +131,30 @@ impl Purge {
         };
         trash_mark::replace(context, &entry.id, &purging, mark)?;
         untouched
+    }
+}
+
+fn check_may_be_named(entry: &Trashed, is_ours: bool, is_stale: bool) -> JobResult<()> {
+    match (entry.source, entry.state) {
+        (TrashSource::Other, _) => refuse(
+            Reason::Unsupported,
+            "Ceph keeps this entry for a mirror, a migration or a clone, and ends it itself",
+        ),
+        (TrashSource::Removal, _) => refuse(
+            Reason::ImageIncomplete,
+            "a removal of this image was interrupted; delete it again by its name",
+        ),
+        (_, state) if is_stale || matches!(state, TrashState::Moving | TrashState::Restoring) => refuse(
+            Reason::ImageIncomplete,
+            "a delete or a restore of this image was interrupted, and it may be in use; restore or delete it",
+        ),
+        _ if !is_ours && entry.expires > Timestamp::now() => {
+            let message = format!(
+                "somebody else has trashed it, to be kept until {}; wait, or restore it and then delete it",
+                entry.expires
+            );
+            refuse(Reason::TrashPeriodNotOver, message)
+        }
+        _ => Ok(()),
     }
 }

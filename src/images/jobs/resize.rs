@@ -1,6 +1,6 @@
 use std::cmp::Ordering;
 
-use super::checks::{check_lock_owner, check_own_name, check_unused, identify};
+use super::checks::{check_lock_owner, check_own_name, check_unused, identify, not_changeable};
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
 use crate::images::context::JobContext;
@@ -116,11 +116,7 @@ impl Resize {
                 Reason::Unsupported,
                 "the size is too large for the image's object map; disable that feature",
             ),
-            Err(Errno(libc::EROFS)) => refuse(
-                Reason::ImageInUse,
-                "it cannot be changed from here: it is mapped with the `exclusive` option, or is a \
-                 non-primary mirror; see `rbd status`",
-            ),
+            Err(Errno(libc::EROFS)) => not_changeable(),
             Err(errno) => Err(errno.into()),
         }
     }

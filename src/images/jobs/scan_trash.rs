@@ -6,9 +6,9 @@ use super::purge::{has_expired, is_last_trace};
 use super::trash_mark;
 use crate::ceph::{Errno, Trashed, header_object};
 use crate::images::context::JobContext;
-use crate::images::errors::JobResult;
+use crate::images::errors::{JobResult, check_pool_exists};
 use crate::images::job::{Job, JobKind, Operation};
-use crate::model::Pool;
+use crate::model::{ImageId, Pool};
 
 /// For how long after its delete an image is checked for a client that was opening it just then. This
 /// outlasts the lease of a sidecar that was killed before it could check for itself.
@@ -46,7 +46,29 @@ impl Job for ScanTrash {
                 findings.expired.push(entry);
             }
         }
+        if findings.expired.is_empty() {
+            check_pool_exists(context.rados, context.io, &self.0)?;
+        }
         Ok(findings)
+    }
+}
+
+/// The trash entry with this id.
+pub struct FindTrashed(pub Pool, pub ImageId);
+
+impl Job for FindTrashed {
+    type Output = Option<Trashed>;
+    const OPERATION: Operation = Operation::ScanTrash;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0, None)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<Option<Trashed>> {
+        check_pool_exists(context.rados, context.io, &self.0)?;
+        Ok(context.io.trash_get(self.1.as_str())?)
     }
 }
 

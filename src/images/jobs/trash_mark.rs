@@ -29,6 +29,9 @@ struct Mark {
     /// librbd makes an entry restorable again when its removal fails, whatever data is gone by then.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     purging: bool,
+    /// The purge was asked for by id, and so may have begun before the period ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    early: bool,
     /// Whoever has a Ceph key can write it, so it is only ever shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     claim: Option<String>,
@@ -60,14 +63,29 @@ impl StoredMark {
         self.mark.purging
     }
 
-    pub fn with_purging(&self) -> Self {
-        Self::new(Mark { purging: true, ..self.mark.clone() })
+    pub fn with_purging(&self, early: bool) -> Self {
+        Self::new(Mark { purging: true, early, ..self.mark.clone() })
     }
 }
 
 pub fn set(context: &JobContext, image_id: &str, period: u64, claim: Option<String>) -> JobResult<()> {
-    let mark = StoredMark::new(Mark { at: Timestamp::now().as_second(), period, purging: false, claim });
+    let mark = StoredMark::new(Mark {
+        at: Timestamp::now().as_second(),
+        period,
+        purging: false,
+        early: false,
+        claim,
+    });
     Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
+}
+
+/// Makes somebody else's entry ours, so that its purge can be marked. The caller has read it under its lease.
+pub fn adopt(context: &JobContext, entry: &Trashed) -> JobResult<StoredMark> {
+    let (at, expires) = (entry.deleted.as_second(), entry.expires.as_second());
+    let period = (expires - at).try_into().unwrap_or(0);
+    let mark = StoredMark::new(Mark { at, period, purging: false, early: false, claim: None });
+    context.io.set_attribute(&header_object(&entry.id), ATTRIBUTE, Some(&mark.text))?;
+    Ok(mark)
 }
 
 /// Says whether the mark was still `old`.
@@ -92,7 +110,7 @@ pub fn of(context: &JobContext, entry: &Trashed) -> JobResult<Option<StoredMark>
 fn parse(text: String, entry: &Trashed, now: Timestamp) -> Option<StoredMark> {
     let mut mark = serde_json::from_str::<Mark>(&text).ok().filter(|mark| mark.matches(entry))?;
     // An earlier release could flag a later entry than the one it meant to purge.
-    mark.purging &= entry.expires.as_second() - now.as_second() <= CLOCK_SKEW_SECONDS;
+    mark.purging &= mark.early || entry.expires.as_second() - now.as_second() <= CLOCK_SKEW_SECONDS;
     Some(StoredMark { mark, text })
 }
 
@@ -134,11 +152,14 @@ mod tests {
     }
 
     #[test]
-    fn no_purge_has_begun_long_before_the_period_ends() {
+    fn only_a_purge_by_id_has_begun_long_before_the_period_ends() {
         let entry = entry(TrashSource::User, TrashState::Normal, 1000, 4600);
         for (now, purging) in [(1001, false), (4590, true), (9000, true)] {
             let mark = parse(r#"{"at":1000,"period":3600,"purging":true}"#.into(), &entry, second(now));
             assert_eq!(mark.unwrap().is_purging(), purging, "{now}");
         }
+        let early =
+            parse(r#"{"at":1000,"period":3600,"purging":true,"early":true}"#.into(), &entry, second(1001));
+        assert!(early.unwrap().is_purging());
     }
 }

@@ -166,7 +166,7 @@ pub fn finish_removal(context: &JobContext, entry: &Trashed, name: &str) -> JobR
     if let TrashState::Moving | TrashState::Restoring = entry.state {
         context.io.trash_set_state(&entry.id, entry.state, TrashState::Removing)?;
     }
-    Ok(context.revealing_timeouts(|| context.io.trash_remove(&entry.id, true))?)
+    Ok(context.revealing_timeouts(|| context.io.trash_remove(&entry.id, true, context.progress))?)
 }
 
 /// Frees the name of a half-created image. The OSD decides between us and a creator who is only slow.

@@ -30,6 +30,7 @@ pub enum EventReason {
     VolumeResizeRefused,
     VolumeUnsupported,
     ImageTooSmall,
+    PoolOvercommitted,
     Provisioning,
     ProvisioningSucceeded,
     ProvisioningFailed,

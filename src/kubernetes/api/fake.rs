@@ -21,8 +21,8 @@ pub enum Reply {
     Text(String),
     /// This text, and then nothing.
     Stalled(String),
-    /// This reply, after a second.
-    Late(Box<Reply>),
+    /// This text, after a second.
+    Late(String),
     Error(u16),
     /// With or without `Retry-After`.
     Throttled(Option<u32>),
@@ -30,8 +30,16 @@ pub enum Reply {
 
 impl Reply {
     pub fn list(version: u64, items: &[Value]) -> Self {
-        Self::Text(json!({"metadata": {"resourceVersion": version.to_string()}, "items": items}).to_string())
+        Self::Text(list(version, items))
     }
+
+    pub fn late_list(version: u64, items: &[Value]) -> Self {
+        Self::Late(list(version, items))
+    }
+}
+
+fn list(version: u64, items: &[Value]) -> String {
+    json!({"metadata": {"resourceVersion": version.to_string()}, "items": items}).to_string()
 }
 
 pub fn server(answer: impl FnMut(Request<Bytes>) -> Reply + Send + 'static) -> Client {
@@ -41,23 +49,21 @@ pub fn server(answer: impl FnMut(Request<Bytes>) -> Reply + Send + 'static) -> C
         async move {
             let (head, body) = request.into_parts();
             let request = Request::from_parts(head, body.collect_bytes().await.unwrap());
-            let mut reply = answer.lock()(request);
+            let reply = answer.lock()(request);
             let mut response = Response::builder();
-            let (code, text, stalls) = loop {
-                match reply {
-                    Reply::Text(text) => break (200, text, false),
-                    Reply::Stalled(text) => break (200, text, true),
-                    Reply::Late(later) => {
-                        tokio::time::sleep(Duration::from_secs(1)).await;
-                        reply = *later;
+            let (code, text, stalls) = match reply {
+                Reply::Text(text) => (200, text, false),
+                Reply::Stalled(text) => (200, text, true),
+                Reply::Late(text) => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    (200, text, false)
+                }
+                Reply::Error(code) => (code, "refused".into(), false),
+                Reply::Throttled(seconds) => {
+                    if let Some(seconds) = seconds {
+                        response = response.header("retry-after", seconds);
                     }
-                    Reply::Error(code) => break (code, "refused".into(), false),
-                    Reply::Throttled(seconds) => {
-                        if let Some(seconds) = seconds {
-                            response = response.header("retry-after", seconds);
-                        }
-                        break (429, "too many".into(), false);
-                    }
+                    (429, "too many".into(), false)
                 }
             };
             let first = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(text)))]);

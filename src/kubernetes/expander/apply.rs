@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::room::shortage;
 use super::{Expander, status_patch};
 use crate::fault::hold_at;
 use crate::images::{Inspect, Resize, ResizeMode};
@@ -20,8 +21,8 @@ use crate::kubernetes::volumes::{
     Claim, Class, Location, PRE_RESIZE_CAPACITY, Progress, Volume, VolumeError,
 };
 use crate::kubernetes::{Context, Intent, Verb};
-use crate::model::Size;
 use crate::model::size::{human, quantity};
+use crate::model::{Layout, Size};
 
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -131,7 +132,7 @@ impl<'a> Expansion<'a> {
             context.writer.publish(&subject, EventReason::Resizing, message).await;
         };
         let ((), grown) = tokio::join!(announce, self.grow(&location, size).inspect(|_| drop(growing)));
-        let real_size = grown?;
+        let layout = grown?;
         self.expander.verified.record(&self.claim.name.0, &self.volume);
         hold_at("volume-grown");
 
@@ -144,27 +145,30 @@ impl<'a> Expansion<'a> {
             context.writer.forget_warnings(&subject);
         }
         // The news holds even if kube-controller-manager was first to write the status.
-        let done = format!("image {image} is now {}", human(real_size));
+        let done = format!("image {image} is now {}", human(layout.size));
         if self.volume.needs_node() {
             let message = format!("{done}; the node grows the file system once it is mounted");
             self.publish(EventReason::FileSystemResizeRequired, message).await;
         } else {
             self.publish(EventReason::VolumeResizeSuccessful, done).await;
         }
+        if let Some(message) = shortage(&context.images, &location, &layout).await {
+            self.publish(EventReason::PoolOvercommitted, message).await;
+        }
         finished
     }
 
-    /// Grows the image and then the PV, and returns the real size.
-    async fn grow(&mut self, location: &Location, size: Size) -> Result<u64, VolumeError> {
+    /// Grows the image and then the PV, and returns the image as it is now.
+    async fn grow(&mut self, location: &Location, size: Size) -> Result<Layout, VolumeError> {
         let subject = &self.claim.subject();
         let job =
             Resize { image: location.image.clone(), size, mode: ResizeMode::AcceptLarger, expected_id: None };
         let resize = self.context.images.run(location.route.call(subject, None), job);
         let intent = Intent { subject, verb: Verb::Grow, bytes: Some(size.bytes()) };
-        let real_size = self.context.change_image(location, intent, resize).await?.info.layout.size;
+        let layout = self.context.change_image(location, intent, resize).await?.info.layout;
         hold_at("image-grown");
-        self.record_capacity(real_size).await?;
-        Ok(real_size)
+        self.record_capacity(layout.size).await?;
+        Ok(layout)
     }
 
     async fn record_capacity(&mut self, real_size: u64) -> Result<(), VolumeError> {

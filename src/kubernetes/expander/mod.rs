@@ -1,6 +1,7 @@
 //! Grows the image and the PV of a claim that asks for more. Its plan is `volumes::growth`.
 
 mod apply;
+mod room;
 mod sizes;
 mod status_patch;
 mod verified;

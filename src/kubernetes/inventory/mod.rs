@@ -1,14 +1,18 @@
 //! Lists the RBD volumes of every kind, with what Ceph says of each.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
 use super::Context;
 use super::api::{ApiError, Selection};
-use super::volumes::{AllWorkloads, Claim, Describer, Volume, VolumeSummary, split_ordinal};
+use super::volumes::{AllWorkloads, Claim, Describer, Location, Volume, VolumeSummary, split_ordinal};
+use crate::images::ImageUsage;
 
 const CONCURRENCY: usize = 16;
+/// Without `fast-diff` every object of an image is asked for, and other images may be ahead of it.
+const USAGE_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Inventory {
     pub entries: Vec<VolumeSummary>,
@@ -20,6 +24,7 @@ pub struct Inventory {
 pub async fn run(
     context: &Context,
     selection: &Selection,
+    with_usage: bool,
     progress: impl Fn(usize, usize),
 ) -> Result<Inventory, ApiError> {
     let (Context { reader, store, locator, .. }, namespace) = (context, selection.namespace.as_deref());
@@ -40,7 +45,16 @@ pub async fn run(
         let mut entry = describer.volume(volume, found.as_ref().map(|(_, info)| info));
         // Only ceph-csi's configuration knows the RADOS namespace.
         entry.image = found.as_ref().ok().map(|(location, _)| location.image.to_string()).or(entry.image);
-        let error = found.err().filter(|error| !error.is_missing_image());
+        let error = match found {
+            Ok((Location { image, route }, _)) if with_usage => {
+                let usage =
+                    context.images.run(route.call("volumes", Some(USAGE_TIMEOUT)), ImageUsage(image)).await;
+                entry.usage = usage.as_ref().ok().copied();
+                usage.err().map(|error| route.explain(error))
+            }
+            found => found.err(),
+        };
+        let error = error.filter(|error| !error.is_missing_image());
         (entry, error.map(|error| (volume.subject().to_string(), error.to_string())))
     };
     let mut inventory = Inventory { entries: Vec::new(), unchecked: workloads.missed.clone() };

@@ -111,6 +111,7 @@ impl NewVolume {
             object_size: ObjectSize::DEFAULT,
             data_pool: self.data_pool.clone(),
             replace_incomplete: true,
+            return_id: false,
         }
     }
 

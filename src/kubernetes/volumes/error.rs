@@ -36,6 +36,25 @@ pub enum VolumeError {
     DryRun,
 }
 
+/// Why a claim's name does not lead to an image.
+#[derive(Debug, thiserror::Error)]
+pub enum ClaimError {
+    #[error("there is no such claim; see `rbd-sidecar volumes -A`")]
+    Missing,
+    #[error("it is not bound to a volume")]
+    NotBound,
+    #[error("its volume {0} is gone, or is no RBD volume")]
+    NotRbd(String),
+    #[error(transparent)]
+    Volume(#[from] VolumeError),
+}
+
+impl From<ApiError> for ClaimError {
+    fn from(error: ApiError) -> Self {
+        Self::Volume(error.into())
+    }
+}
+
 impl VolumeError {
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Api(error) if error.is_conflict())

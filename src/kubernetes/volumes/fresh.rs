@@ -154,7 +154,7 @@ mod tests {
                 }
                 (false, _) => {
                     *lists.lock() += 1;
-                    Reply::Late(Reply::list(3, &[volume("new", 2), volume("old", 3)]).into())
+                    Reply::late_list(3, &[volume("new", 2), volume("old", 3)])
                 }
             }
         });

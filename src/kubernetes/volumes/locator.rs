@@ -7,7 +7,7 @@ use super::credentials::csi_login;
 use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
 use super::memo::Memo;
 use super::sharing::Place;
-use super::{Class, Login, MonitorMapping, Source, Volume, VolumeError};
+use super::{Claim, ClaimError, Class, Login, MonitorMapping, Source, Volume, VolumeError};
 use crate::images::{Call, Identify, Images, Inspect, Job, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
 use crate::model::{Credentials, Error, ImageInfo, ImageRef, Monitors, Namespace, Pool, Reason};
@@ -36,7 +36,7 @@ pub struct Location {
 
 impl Route {
     pub fn call(&self, caller: impl ToString, timeout: Option<Duration>) -> Call {
-        Call { caller: caller.to_string(), target: self.target.clone(), timeout, guard: None }
+        Call::new(caller, self.target.clone(), timeout)
     }
 
     /// When Ceph refuses the key, the Secret is what the operator has to mend.
@@ -103,6 +103,28 @@ impl Locator {
 
     pub async fn locate(&self, volume: &Volume, class: Option<&Class>) -> Result<Location> {
         self.locate_as(volume, Login::choose(volume, class)).await
+    }
+
+    /// Reads only the objects on the way.
+    pub async fn locate_claim(&self, name: &NamespacedName) -> Result<Location, ClaimError> {
+        let claim = self.reader.get::<Claim>(&name.0).await?.ok_or(ClaimError::Missing)?;
+        if claim.volume.is_empty() {
+            return Err(ClaimError::NotBound);
+        }
+        let volume = self.reader.get::<Volume>(&claim.volume).await?;
+        let volume = volume.ok_or_else(|| ClaimError::NotRbd(claim.volume.to_string()))?;
+        // A claim's owner can write any volume's name into it.
+        if volume.claim_uid != Some(claim.uid) {
+            return Err(ClaimError::NotBound);
+        }
+        let class =
+            if volume.class.is_empty() { None } else { self.reader.get::<Class>(&volume.class).await? };
+        let location = self.locate(&volume, class.as_deref().map(|class| &**class)).await?;
+        // A caller may pass the credentials on, but cannot pass on what --monitor-map says of the fsid.
+        if location.route.target.fsid.is_some() {
+            self.fsid(&location.route, &location.image.pool).await?;
+        }
+        Ok(location)
     }
 
     pub async fn locate_as(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {

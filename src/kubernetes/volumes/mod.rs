@@ -35,7 +35,7 @@ pub use claim::{
 };
 pub use class::{Class, ClassFilter};
 pub use credentials::{Login, MonitorMapping, kubelet_objection};
-pub use error::VolumeError;
+pub use error::{ClaimError, VolumeError};
 pub use fields::AccessMode;
 pub use fresh::FreshReader;
 pub use locator::{Location, Locator, LocatorOptions, Route};

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 
 use super::{AllWorkloads, Claim, Condition, NamedWorkload, Phase, Source, Store, Volume, VolumeError};
+use crate::images::Usage;
 use crate::kubernetes::api::{Identity, NamespacedName, Reader, Record, Selection};
 use crate::model::ImageInfo;
 
@@ -30,6 +31,8 @@ pub struct VolumeSummary {
     /// A node's name, or else an address, for each watcher.
     pub mapped_on: Option<Vec<String>>,
     pub snapshots: Option<Vec<String>>,
+    /// Only when asked for, since it can take long.
+    pub usage: Option<Usage>,
 }
 
 /// The names are a promise to users.

@@ -131,6 +131,39 @@ impl Ceph {
         writer.close()
     }
 
+    /// Names, from the oldest, with those that Ceph only keeps for clones.
+    pub fn snapshots(&self, image: &str) -> Vec<String> {
+        let all = self.attempt(format!("rbd snap ls --all {image} --format json")).json();
+        all.as_array().unwrap().iter().map(|snapshot| snapshot["name"].as_str().unwrap().into()).collect()
+    }
+
+    /// Writes over this many MiB from the start of the image.
+    pub fn scribble(&self, image: &str, mib: i64) {
+        self.run(format!(
+            "rbd bench {image} --io-type write --io-size 1M --io-total {mib}M --io-pattern seq"
+        ));
+    }
+
+    /// All its bytes.
+    pub fn export(&self, image: &str) -> Vec<u8> {
+        let output = self.command(format!("rbd export --no-progress {image} -")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    }
+
+    /// A new image of random data; returns its name and its data.
+    pub fn import(&self, pool: &str, mib: i64, features: &str) -> (String, Vec<u8>) {
+        let (image, file) = (format!("{pool}/{}", unique()), tempfile::NamedTempFile::new().unwrap());
+        let mut data = vec![0; usize::try_from(mib * super::MIB).unwrap()];
+        fastrand::fill(&mut data);
+        std::fs::write(&file, &data).unwrap();
+        self.run(format!(
+            "rbd import --no-progress {} {image} --image-feature {features}",
+            file.path().display()
+        ));
+        (image, data)
+    }
+
     #[track_caller]
     pub fn assert_holds(&self, image: &str, data: &[u8]) {
         let mut export = Owned(
@@ -164,6 +197,10 @@ impl Writer {
         self.send(b"e");
         assert!(self.process.0.wait().unwrap().success());
         self.written
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
     }
 
     fn send(&mut self, bytes: &[u8]) {

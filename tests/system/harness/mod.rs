@@ -22,10 +22,12 @@ pub use process::{Owned, Run, signal};
 pub use proxy::Proxy;
 pub use scene::{Scene, claim_json};
 pub use serde_json::{Value, json};
-pub use sidecar::{Failure, SIDECAR, Sidecar, raw_call, reference, shim, shim_folder};
+pub use sidecar::{Failure, SIDECAR, Sidecar, raw_call, reference, shim, shim_folder, snapshot_reference};
 
 pub const MIB: i64 = 1 << 20;
 pub const GIB: i64 = 1 << 30;
+/// The default of the `rbd` command, but for `deep-flatten`.
+pub const WITH_OBJECT_MAP: &str = "layering,exclusive-lock,object-map,fast-diff";
 /// Well-formed, and nobody's.
 pub const WRONG_KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==";
 

@@ -76,6 +76,40 @@ static int print_contents(const char *id) {
   return code == -ENOENT ? 0 : code;
 }
 
+/* Prints the size of NAME or NAME@SNAPSHOT, and the first eight bytes of its first two objects. */
+static int print_view(const char *subject) {
+  char name[TEXT] = "", snapshot[TEXT] = "";
+  uint64_t size = 0, stamps[2] = {0};
+  rbd_image_t image;
+  sscanf(subject, "%299[^@]@%299s", name, snapshot);
+  int code = rbd_open_read_only(io, name, &image, *snapshot ? snapshot : NULL);
+  if (code < 0) return code;
+  code = rbd_get_size(image, &size);
+  for (uint64_t n = 0; n < 2 && code >= 0; n++) code = (int)rbd_read(image, n << 22, 8, (char *)&stamps[n]);
+  fprintf(values, " %" PRIu64 " %" PRIu64 " %" PRIu64, size, stamps[0], stamps[1]);
+  rbd_close(image);
+  return code;
+}
+
+static int write_both(const char *id, uint64_t stamp) {
+  rbd_image_t image = handle_of(id)->image;
+  int code = (int)rbd_write(image, 0, 8, (char *)&stamp);
+  return code < 0 ? code : (int)rbd_write(image, 1 << 22, 8, (char *)&stamp);
+}
+
+/* Prints NAME=ID for each snapshot. */
+static int print_snapshots(const char *name) {
+  rbd_snap_info_t snapshots[MAX_HANDLES];
+  rbd_image_t image;
+  int code = rbd_open_read_only(io, name, &image, NULL), count = MAX_HANDLES;
+  if (code < 0) return code;
+  code = rbd_snap_list(image, snapshots, &count);
+  for (int n = 0; n < code; n++) fprintf(values, " %s=%" PRIu64, snapshots[n].name, snapshots[n].id);
+  if (code >= 0) rbd_snap_list_end(snapshots);
+  rbd_close(image);
+  return code;
+}
+
 static int print_id_behind(const char *name) {
   char object[2 * TEXT], length_and_id[TEXT] = "";
   snprintf(object, sizeof object, "rbd_id.%s", name);
@@ -135,6 +169,9 @@ static int run(const char *verb, const char *subject, const char *argument) {
   if (!strcmp(verb, "purge")) return rbd_trash_remove(io, subject, true);
   if (!strcmp(verb, "map")) return print_map(subject);
   if (!strcmp(verb, "contents")) return print_contents(subject);
+  if (!strcmp(verb, "view")) return print_view(subject);
+  if (!strcmp(verb, "write-both")) return write_both(subject, number);
+  if (!strcmp(verb, "snapshots")) return print_snapshots(subject);
   if (!strcmp(verb, "id-behind")) return print_id_behind(subject);
   if (!strcmp(verb, "forget")) return forget(subject);
   if (!strcmp(verb, "list-names")) return list_names(subject, number);

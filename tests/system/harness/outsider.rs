@@ -3,7 +3,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdout, Command, Stdio};
 
 use super::process::{Owned, Run};
-use super::{Ceph, scratch};
+use super::{Ceph, Sidecar, scratch};
 
 /// The client in outsider.c, which lists its commands, connected to one namespace.
 pub struct Outsider {
@@ -60,6 +60,13 @@ impl Outsider {
     #[track_caller]
     pub fn run(&mut self, command: impl AsRef<str>) -> Vec<String> {
         self.attempt(&command).unwrap_or_else(|errno| panic!("{}: errno {errno}", command.as_ref()))
+    }
+
+    /// Ends the leases and watches of a sidecar that was killed.
+    pub fn forget(&mut self, dead: &Sidecar) {
+        for line in dead.log().lines().filter(|line| line.contains("connected to Ceph")) {
+            self.run(format!("forget client.{}", line.rsplit_once("client=").unwrap().1));
+        }
     }
 
     /// The trash is read first, so an image that is being restored shows in at least one of the two.

@@ -48,6 +48,10 @@ pub fn reference(image: &str) -> Option<v1::ImageRef> {
     Some(v1::ImageRef { pool: pool.into(), namespace: namespace.into(), name: name.into() })
 }
 
+pub fn snapshot_reference(image: &str, name: &str) -> Option<v1::SnapshotRef> {
+    Some(v1::SnapshotRef { image: reference(image), name: name.into() })
+}
+
 /// A call with any body, of whose reply only the headers are read.
 pub async fn raw_call(channel: Channel, method: &str, body: Body) -> Option<http::Response<Body>> {
     let request = http::Request::post(format!("/rbd.v1.ImageService/{method}"));

@@ -2,6 +2,7 @@
 
 mod api_faults;
 mod audit;
+mod by_claim;
 mod credentials;
 mod csi_config;
 mod expander;

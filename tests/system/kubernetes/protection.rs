@@ -22,7 +22,12 @@ fn the_image_of_a_bound_volume_is_deleted_or_shrunk_only_on_request() {
             assert_has(said, format!("claim {}/{name}", scene.id));
         }
         scene.assert_untouched(&name);
+        sidecar.cli(format!("snapshot create {image}@s")).ok();
         sidecar.cli(format!("resize {image} --size 2Gi --allow-shrink")).ok();
+        sidecar.cli(format!("snapshot rollback {image}@s --restore-size")).fails(5, "IMAGE_BOUND");
+        sidecar.cli(format!("snapshot rollback {image}@s")).ok();
+        assert_eq!(scene.ceph.size(&image), 2 * GIB);
+        sidecar.cli(format!("snapshot delete {image}@s")).ok();
         sidecar.cli(format!("resize {image} --size 1Mi --allow-shrink --allow-bound")).ok();
         assert_eq!(scene.ceph.size(&image), MIB);
         sidecar.cli(format!("delete {image} --allow-bound")).ok();

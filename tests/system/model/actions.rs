@@ -36,6 +36,9 @@ pub enum Action {
         name: String,
         id: Option<String>,
     },
+    PurgeById {
+        id: String,
+    },
     // The rest are the outsider's alone. The replicas purge by themselves, every second.
     Open {
         name: String,
@@ -112,7 +115,7 @@ pub fn plan(rng: &mut Rng, records: &Records, promises: &Promises) -> Vec<(Actor
 
 fn replica_action(rng: &mut Rng, name: &str, records: &Records, promises: &Promises) -> Action {
     let name = name.to_owned();
-    match rng.u8(..20) {
+    match rng.u8(..21) {
         0..6 => Action::Create { name },
         6..8 => {
             let listed = records.listed.iter().find(|(_, listed)| **listed == name);
@@ -121,6 +124,9 @@ fn replica_action(rng: &mut Rng, name: &str, records: &Records, promises: &Promi
         }
         8..15 => Action::Delete { name, seconds: rng.choice([0, 1, 1, 3600, 3600]).unwrap() },
         15 => Action::Restore { name, id: None },
+        16 => {
+            Action::PurgeById { id: rng.choice(records.trash.keys()).map_or("absent".into(), String::clone) }
+        }
         _ => Action::Restore { name, id: rng.choice(records.trash.keys()).cloned() },
     }
 }
@@ -154,6 +160,7 @@ impl Action {
             Self::Grow { .. } | Self::GrowOpen { .. } => "grow",
             Self::Delete { .. } => "delete",
             Self::Restore { .. } => "restore",
+            Self::PurgeById { .. } => "purge by id",
             Self::Open { .. } => "open",
             Self::Write { .. } => "write",
             Self::Close { .. } => "close",
@@ -208,6 +215,17 @@ impl Action {
                 let id = id.clone().unwrap_or_default();
                 let request = v1::RestoreImageRequest { image: image(name), id, cluster: None };
                 done_if(client.restore_image(request).await?.into_inner().restored)
+            }
+            Self::PurgeById { id } => {
+                let (pool, namespace) = pool.split_once('/').map(|(a, b)| (a.into(), b.into())).unwrap();
+                let request = v1::PurgeTrashRequest {
+                    pool,
+                    namespace,
+                    id: id.clone(),
+                    allow_missing: true,
+                    cluster: None,
+                };
+                done_if(!client.purge_trash(request).await?.into_inner().purged.is_empty())
             }
             other => panic!("a replica cannot {other:?}"),
         })

@@ -7,6 +7,7 @@
 mod actions;
 mod promises;
 mod replica;
+mod snapshots;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc;
@@ -15,14 +16,18 @@ use std::time::{Duration, Instant};
 use actions::{Action, Actor, Answer, NAMES, Step};
 use fastrand::Rng;
 use promises::Promises;
-use replica::Replica;
+use replica::{IMAGE_STEPS, Replica};
 
 use crate::harness::*;
 
+fn steps_and_seed() -> (u64, u64) {
+    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    (setting("MODEL_STEPS", 2000), setting("MODEL_SEED", 1))
+}
+
 #[test]
 fn no_acknowledged_image_is_lost_in_races_and_kills() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (steps, seed) = (setting("MODEL_STEPS", 2000), setting("MODEL_SEED", 1));
+    let (steps, seed) = steps_and_seed();
     let (ceph, started) = (Ceph::private(""), Instant::now());
     let mut world = World::new(&ceph, seed);
     let mut done = 0;
@@ -37,7 +42,14 @@ fn no_acknowledged_image_is_lost_in_races_and_kills() {
         }
     }
     println!("seed {seed}: {done} steps in {:.0?}: {:#?}", started.elapsed(), world.tally);
-    for seen in ["create: done", "delete: trashed", "delete: removed", "restore: done", "open: opened"] {
+    for seen in [
+        "create: done",
+        "delete: trashed",
+        "delete: removed",
+        "restore: done",
+        "purge by id: done",
+        "open: opened",
+    ] {
         assert!(world.tally.contains_key(seen), "no step ended in {seen:?}");
     }
     world.clear_everything();
@@ -60,7 +72,7 @@ impl<'a> World<'a> {
     fn new(ceph: &'a Ceph, seed: u64) -> Self {
         let (pool, mut rng) = (ceph.namespace(), Rng::with_seed(seed));
         Self {
-            replicas: [(); 2].map(|()| Replica::start(ceph, &pool, &mut rng)),
+            replicas: [(); 2].map(|()| Replica::start(ceph, &pool, IMAGE_STEPS, &mut rng)),
             outsider: Outsider::start(ceph, &pool),
             promises: Promises::default(),
             records: Records::default(),
@@ -116,7 +128,7 @@ impl<'a> World<'a> {
             if let Some(place) = self.replicas[index].kill_if_due(&mut self.outsider, &mut self.rng) {
                 self.note(format!("replica {index} was killed {place}"));
                 self.count(format!("killed {place}"));
-                self.replicas[index] = Replica::start(self.ceph, &self.pool, &mut self.rng);
+                self.replicas[index] = Replica::start(self.ceph, &self.pool, IMAGE_STEPS, &mut self.rng);
                 had_kill = true;
             }
         }

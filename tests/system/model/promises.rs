@@ -50,6 +50,11 @@ impl Promises {
         }
         // After the others, since a removal may have come after a move to the trash and a restore.
         round.steps.iter().for_each(|step| self.record_unnamed_delete(round, step));
+        for step in round.steps {
+            if let (Action::PurgeById { id }, Answer::Done | Answer::Lost) = (&step.action, &step.answer) {
+                self.0.entry(id.clone()).and_modify(|promise| promise.may_go = Some(round.started));
+            }
+        }
         self.0.retain(|id, promise| promise.check(id, round, outsider));
     }
 
@@ -86,6 +91,7 @@ impl Promises {
             (Action::Create { .. } | Action::Restore { .. }, "IMAGE_EXISTS")
             | (Action::Grow { .. }, "IMAGE_NOT_FOUND" | "SHRINK_NOT_ALLOWED")
             | (Action::Delete { .. }, "IMAGE_IN_USE")
+            | (Action::PurgeById { .. }, "IMAGE_IN_USE" | "IMAGE_INCOMPLETE" | "TRASH_PERIOD_NOT_OVER")
             | (Action::Restore { .. }, "IMAGE_NOT_FOUND" | "TRASH_ENTRY_AMBIGUOUS") => true,
             _ => step.actor == Actor::Outsider || !matches!(step.answer, Answer::Refused(_)),
         };

@@ -7,9 +7,11 @@ use rbd_sidecar::client::Client;
 
 use crate::harness::*;
 
-/// The steps at which a debug build can be held, and the most times that a replica gets past each. The
-/// steps just before a series of writes come up more often.
-const STEPS: [(&str, usize); 11] = [
+/// Steps at which a debug build can be held, and the most times that a replica gets past each.
+pub type Steps = &'static [(&'static str, usize)];
+
+/// The steps just before a series of writes come up more often.
+pub const IMAGE_STEPS: Steps = &[
     ("before-confirm", 50),
     ("creating", 30),
     ("clearing", 0),
@@ -23,6 +25,16 @@ const STEPS: [(&str, usize); 11] = [
     ("purging", 3),
 ];
 
+pub const SNAPSHOT_STEPS: Steps = &[
+    ("snapshotting", 8),
+    ("removing-snapshot", 5),
+    ("rolling-back", 4),
+    ("rolling-back", 4),
+    ("rolled-back", 4),
+    ("cloning", 6),
+    ("flattening", 2),
+];
+
 pub struct Replica {
     sidecar: Sidecar,
     client: Client,
@@ -33,8 +45,8 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn start(ceph: &Ceph, pool: &str, rng: &mut Rng) -> Self {
-        let (step, most) = rng.choice(STEPS).unwrap();
+    pub fn start(ceph: &Ceph, pool: &str, steps: Steps, rng: &mut Rng) -> Self {
+        let &(step, most) = rng.choice(steps).unwrap();
         let flags = format!("--purge-pool {pool} --purge-interval 1s RBD_SIDECAR_TEST_FAULT={step}");
         let (mut sidecar, passes) = (Sidecar::start(ceph, &flags), rng.usize(..=most));
         sidecar.pass_holds(passes);
@@ -66,9 +78,7 @@ impl Replica {
             return None;
         };
         self.sidecar.kill();
-        for line in self.sidecar.log().lines().filter(|line| line.contains("connected to Ceph")) {
-            outsider.run(format!("forget client.{}", line.rsplit_once("client=").unwrap().1));
-        }
+        outsider.forget(&self.sidecar);
         Some(place)
     }
 
@@ -76,7 +86,9 @@ impl Replica {
     fn run_into_librbd(&mut self, outsider: &mut Outsider, rng: &mut Rng) {
         let (before, started) = (outsider.records(), Instant::now());
         self.sidecar.release_hold();
-        while outsider.records() == before && started.elapsed() < Duration::from_millis(50) {}
+        // These write neither to the directory nor to the trash.
+        let is_unseen = ["rolling-back", "removing-snapshot", "flattening"].contains(&self.step);
+        while !is_unseen && outsider.records() == before && started.elapsed() < Duration::from_millis(50) {}
         let longest = rng.choice([1, 1500, 15_000]).unwrap();
         std::thread::sleep(Duration::from_micros(rng.u64(..longest)));
     }

@@ -1,0 +1,40 @@
+use clap::Args;
+use serde_json::json;
+
+use super::session::or_empty;
+use super::subject::SnapshotOrClaim;
+use super::views::{human, snapshot_json, time};
+use crate::cli::output::{Printout, line};
+use crate::cli::{CommandError, Exit};
+use crate::client::Client;
+use crate::model::ImageId;
+use crate::v1;
+
+#[derive(Args)]
+pub struct Flags {
+    /// Refuse an image with another id
+    #[arg(long, value_name = "ID")]
+    expected_id: Option<ImageId>,
+    #[command(flatten)]
+    subject: SnapshotOrClaim,
+}
+
+pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
+    let (session, name) = flags.subject.open().await?;
+    let request = v1::CreateSnapshotRequest {
+        snapshot: Some((&name).into()),
+        cluster: session.cluster.clone(),
+        expected_id: or_empty(flags.expected_id),
+    };
+    let reply = session.call(Client::create_snapshot, request).await?;
+    let (name, snapshot) = (session.label(name), reply.snapshot.unwrap_or_default());
+    let text = if reply.created {
+        format!("Created snapshot {name}, {}", human(snapshot.size_bytes))
+    } else {
+        let taken = time(snapshot.create_time).unwrap_or_else(|| "earlier".into());
+        format!("No new snapshot was taken: {name} is already there, from {taken}")
+    };
+    let json =
+        json!({"snapshot": snapshot_json(&snapshot), "created": reply.created, "image_id": reply.image_id});
+    session.print(Printout { text: line(text), json })
+}

@@ -1,0 +1,23 @@
+use std::sync::Arc;
+
+use crate::grpc::replies;
+use crate::grpc::requests::{AllowBound, snapshot};
+use crate::images::{Call, Images, Rollback};
+use crate::model::Result;
+use crate::v1;
+
+pub fn check(request: &v1::RollbackImageRequest) -> Result<(Rollback, AllowBound)> {
+    let target = snapshot(request.snapshot.as_ref(), &request.expected_id, request.expected_snapshot_id)?;
+    Ok((Rollback { target, restore_size: request.restore_size }, AllowBound(request.allow_bound)))
+}
+
+pub async fn answer(
+    images: &Arc<Images>,
+    call: Call,
+    (job, allow_bound): (Rollback, AllowBound),
+) -> Result<v1::RollbackImageResponse> {
+    let name = job.target.snapshot.image.clone();
+    let done = images.run(allow_bound.apply_to(call), job).await?;
+    let previous_size_bytes = replies::int64(done.previous_size);
+    Ok(v1::RollbackImageResponse { image: Some(replies::image(&name, done.info)), previous_size_bytes })
+}

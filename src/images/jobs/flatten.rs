@@ -1,0 +1,46 @@
+use super::checks::{check_lock_owner, identify, not_changeable};
+use super::snapshot_marks::Origin;
+use crate::ceph::{Errno, Image};
+use crate::images::context::JobContext;
+use crate::images::errors::JobResult;
+use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
+use crate::images::lease::{IfPoolIsFull, with_lease};
+use crate::model::{ImageId, ImageRef, Pool};
+
+/// Makes a whole clone independent of its parent.
+pub struct Flatten {
+    pub image: ImageRef,
+    pub id: ImageId,
+}
+
+impl Job for Flatten {
+    /// Whether it still had a parent.
+    type Output = bool;
+    const OPERATION: Operation = Operation::Flatten;
+    const KIND: JobKind = JobKind::Long(LongWork::Flatten);
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.image.pool, Some(self.image.name.as_str()))
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<bool> {
+        with_lease(context, self.image.name.as_str(), IfPoolIsFull::Fail, |lease| {
+            let mut image = Image::open(context.io, self.image.name.as_str())?;
+            let info = identify(context, &image, Some(&self.id))?;
+            let Some(parent) = image.parent()? else { return Ok(false) };
+            check_lock_owner(context, &image, &info)?;
+            lease.confirm()?;
+            Origin::from(parent).store(context, &info.id)?;
+            crate::fault::hold_at("flattening");
+            match context.revealing_timeouts(|| image.flatten(context.progress)) {
+                Err(Errno(libc::EROFS)) => not_changeable(),
+                flattened => Ok(flattened.map(|()| true)?),
+            }
+        })
+    }
+
+    fn summary(flattened: &bool) -> Summary {
+        Summary { outcome: if *flattened { "flattened" } else { "unchanged" }, ..Summary::default() }
+    }
+}

@@ -1,0 +1,109 @@
+use super::checks::{check_lock_owner, check_own_name, check_unused, not_changeable};
+use super::snapshot::SnapshotToChange;
+use super::snapshot_marks::UnfinishedRollback;
+use crate::ceph::{Errno, Image};
+use crate::images::context::JobContext;
+use crate::images::errors::{JobError, JobResult, refuse};
+use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
+use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
+use crate::model::{ImageInfo, Pool, Reason, SnapshotRef};
+
+pub struct Rollback {
+    pub target: SnapshotToChange,
+    /// Gives the image the snapshot's size, even if that is smaller.
+    pub restore_size: bool,
+}
+
+pub struct RolledBack {
+    pub info: ImageInfo,
+    pub previous_size: u64,
+}
+
+impl Job for Rollback {
+    type Output = RolledBack;
+    const OPERATION: Operation = Operation::Rollback;
+    const KIND: JobKind = JobKind::Long(LongWork::Rollback);
+    /// A client may have written since the first attempt, and only the caller knows whether that may go.
+    const MAY_RETRY: bool = false;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        self.target.subject()
+    }
+
+    fn snapshot(&self) -> Option<&SnapshotRef> {
+        Some(&self.target.snapshot)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<RolledBack> {
+        context.check_pool_names_with_monitor()?;
+        with_lease(context, self.target.image_name(), IfPoolIsFull::Fail, |lease| {
+            self.roll_back(context, lease)
+        })
+    }
+
+    fn summary(RolledBack { info, previous_size }: &RolledBack) -> Summary {
+        let (size_before, size_after) = (Some(*previous_size), Some(info.layout.size));
+        Summary { outcome: "rolled_back", size_before, size_after, claim: None }
+    }
+}
+
+impl Rollback {
+    fn roll_back(&self, context: &JobContext, lease: &Lease) -> JobResult<RolledBack> {
+        let (mut image, mut info) = self.target.open(context)?;
+        let snapshot = self.target.get(&image)?;
+        if info.layout.format == 1 {
+            let message = "a format 1 image has no place to note a rollback, so an interrupted one could not be finished";
+            return refuse(Reason::Unsupported, message);
+        }
+        let earlier = UnfinishedRollback::of(context, &info.id)?;
+        let previous_size = info.layout.size.max(earlier.map_or(0, |earlier| earlier.size));
+        // A smaller size than the snapshot's would cut off some of what was asked for.
+        let size = if self.restore_size { snapshot.size } else { previous_size.max(snapshot.size) };
+        check_unused(context, &image)?;
+        check_lock_owner(context, &image, &info)?;
+        if size < previous_size {
+            context.ask_guard(&self.target.snapshot.image)?;
+        }
+        lease.confirm()?;
+        // The guard may have taken seconds.
+        check_own_name(context, self.target.image_name(), &info.id)?;
+        check_unused(context, &image)?;
+
+        let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size };
+        UnfinishedRollback::store(Some(mark), context, &info.id)?;
+        crate::fault::hold_at("rolling-back");
+        let rolled_back = context.revealing_timeouts(|| image.roll_back(&snapshot.name, context.progress));
+        crate::fault::hold_at("rolled-back");
+        // Also after a failure, which may have come after librbd's own resize.
+        let grown = grow_to(&mut image, size);
+        match rolled_back {
+            // librbd could not get the lock, and so has written nothing.
+            Err(Errno(libc::EROFS)) => {
+                UnfinishedRollback::store(earlier, context, &info.id)?;
+                return not_changeable();
+            }
+            Err(Errno::NOT_FOUND) => return self.target.missing(),
+            rolled_back => rolled_back?,
+        }
+        info.layout.size = grown?;
+        check_nobody_came(context, &image)?;
+        UnfinishedRollback::store(None, context, &info.id)?;
+        Ok(RolledBack { info, previous_size })
+    }
+}
+
+/// Returns the size that Ceph has confirmed.
+fn grow_to(image: &mut Image, size: u64) -> Result<u64, Errno> {
+    let present = image.layout()?.size;
+    if present < size { image.resize(size, false).map(|()| size) } else { Ok(present) }
+}
+
+/// Ceph cannot keep a client out, and one that came in has seen a mixture of old and new data.
+fn check_nobody_came(context: &JobContext, image: &Image) -> JobResult<()> {
+    match check_unused(context, image) {
+        Err(JobError::Error(in_use)) => Err(in_use
+            .about("it was opened during the rollback and may be inconsistent, so repeat the rollback")
+            .into()),
+        checked => checked,
+    }
+}

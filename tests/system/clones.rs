@@ -1,0 +1,120 @@
+//! Clones, of the format that needs a protected snapshot and of the one that does not.
+
+use crate::harness::*;
+
+#[test]
+fn a_clone_has_the_snapshots_data_and_keeps_the_snapshot_until_it_is_flattened() {
+    let ceph = Ceph::private("");
+    let sidecar = Sidecar::start(&ceph, "");
+    for (clients, features) in [("luminous", "layering"), ("mimic", WITH_OBJECT_MAP)] {
+        ceph.run(format!("ceph osd set-require-min-compat-client {clients}"));
+        let (image, data) = ceph.import("kube", 8, features);
+        sidecar.cli(format!("snapshot create {image}@s")).ok();
+        ceph.scribble(&image, 8);
+        let [copy, trashed] = ["data", "kube"].map(|pool| format!("{pool}/{}", unique()));
+        for created in [true, false] {
+            let reply = sidecar.cli(format!("clone {image}@s {copy} -o json")).json();
+            let id = &ceph.info(&copy)["id"];
+            assert_eq!(
+                reply,
+                json!({"id": id, "size_bytes": 8 * MIB, "created": created, "flattened": false})
+            );
+        }
+        assert!(ceph.export(&copy) == data);
+        assert_eq!(ceph.info(&copy)["parent"]["snapshot"], "s");
+        let listed = sidecar.cli(format!("snapshot list {image} -o json")).json();
+        assert_eq!(listed["snapshots"][0]["protected"], clients == "luminous");
+
+        sidecar.cli(format!("clone {image}@s {trashed}")).ok();
+        let entry = sidecar.cli(format!("delete {trashed} --trash-period 1h -o json")).json();
+        let id = entry["trash_entry"]["id"].as_str().unwrap();
+        let refusal =
+            sidecar.cli(format!("snapshot delete {image}@s --force")).fails(5, "SNAPSHOT_HAS_CLONES");
+        assert_has(&refusal, &copy);
+        assert_has(&refusal, format!("{trashed} (in the trash, id {id})"));
+        sidecar.cli(format!("purge kube --id {id}")).ok();
+
+        for _ in 0..2 {
+            assert_has(
+                sidecar.cli(format!("clone {image}@s {copy} --flatten")).ok(),
+                "no longer needs the snapshot",
+            );
+        }
+        assert_eq!(ceph.info(&copy)["parent"], json!(null));
+        sidecar.cli(format!("snapshot delete {image}@s")).ok();
+        sidecar.cli(format!("delete {image}")).ok();
+        assert!(ceph.export(&copy) == data);
+    }
+}
+
+#[test]
+fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let (confined, pool) = (Sidecar::start(ceph, "--allow-pool kube"), ceph.namespace());
+    let [image, flat, taken] =
+        ["layering", "exclusive-lock", "layering"].map(|features| ceph.image(features));
+    for snapshot in [format!("{image}@s"), format!("{image}@t"), format!("{flat}@s")] {
+        ceph.run(format!("rbd snap create {snapshot}"));
+    }
+    sidecar.cli(format!("clone {image}@t {pool}/of-t --data-pool data")).ok();
+    assert_eq!(ceph.info(&format!("{pool}/of-t"))["data_pool"], "data");
+    for (rest, code, part) in [
+        (format!("{flat}@s {pool}/a"), 5, format!("its parent {flat}: it lacks the feature `layering`")),
+        (format!("{image}@absent {pool}/a"), 3, "SNAPSHOT_NOT_FOUND".into()),
+        (format!("{image}-absent@s {pool}/a"), 3, format!("its parent {image}-absent: no such image")),
+        (format!("{image}@s {pool}/a --expected-id 123"), 5, "IMAGE_ID_MISMATCH".into()),
+        (format!("{image}@s kube/absent/a"), 5, "NAMESPACE_NOT_FOUND".into()),
+        (format!("{image}@s {pool}/a --data-pool absent"), 5, "POOL_NOT_FOUND".into()),
+        (format!("{image}@s {image}"), 2, "a name of its own".into()),
+        (format!("{image}@s {taken} --flatten"), 4, "no clone of this snapshot".into()),
+        (format!("{image}@s {pool}/of-t --flatten"), 4, "no clone of this snapshot".into()),
+    ] {
+        sidecar.cli(format!("clone {rest}")).fails(code, &part);
+    }
+    for rest in ["data/a".into(), format!("{pool}/a --data-pool data")] {
+        confined.cli(format!("clone {image}@s {rest}")).fails(6, "POOL_NOT_ALLOWED");
+    }
+    assert_eq!(ceph.run(format!("rbd ls {pool}")), "of-t\n");
+    assert_eq!(ceph.info(&format!("{pool}/of-t"))["parent"]["snapshot"], "t");
+}
+
+#[test]
+fn both_images_are_leased_for_the_clone_but_only_the_new_one_for_the_flatten() {
+    let (ceph, other) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    for (step, is_parent_leased) in [("cloning", true), ("flattening", false)] {
+        let mut sidecar = Sidecar::start(ceph, &format!("RBD_SIDECAR_TEST_FAULT={step}"));
+        let ((image, data), copy) = (ceph.import("kube", 4, "layering"), format!("data/{}", unique()));
+        ceph.run(format!("rbd snap create {image}@s"));
+        let call = sidecar.background(format!("clone {image}@s {copy} --flatten"));
+        sidecar.await_hold();
+        other.cli(format!("delete {copy} --timeout 1s")).fails(7, "another sidecar is changing");
+        // The same process too, whose jobs share one Ceph client.
+        for door in [&other, &sidecar] {
+            if is_parent_leased {
+                door.cli(format!("snapshot delete {image}@s --timeout 1s"))
+                    .fails(7, "another sidecar is changing");
+            } else {
+                door.cli(format!("resize {image} -s 8Mi")).ok();
+            }
+        }
+        sidecar.release_hold();
+        call.join().unwrap().ok();
+        assert!(ceph.export(&copy) == data);
+    }
+}
+
+#[test]
+fn a_clone_that_its_parent_never_heard_of_is_not_taken_for_whole() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let pool = ceph.namespace();
+    let (image, data) = ceph.import(&pool, 1, "layering");
+    sidecar.cli(format!("snapshot create {image}@s")).ok();
+    let clone = format!("clone {image}@s {pool}/copy");
+    sidecar.cli(&clone).ok();
+    // As if librbd had been killed before its last write.
+    ceph.run(format!("rados -p kube -N {} rm rbd_children", pool.replace("kube/", "")));
+    sidecar.cli(&clone).fails(5, "IMAGE_INCOMPLETE");
+    sidecar.cli(format!("delete {pool}/copy")).ok();
+    sidecar.cli(&clone).ok();
+    assert!(ceph.export(&format!("{pool}/copy")) == data);
+}

@@ -1,0 +1,78 @@
+//! `--claim` in place of an image, and `volumes --usage`.
+
+use super::static_csi::Csi;
+use crate::harness::*;
+
+fn line(scene: &Scene, command: &str) -> String {
+    format!("{command} --kubeconfig {}", scene.kube.config_as(&scene.id, "system:masters"))
+}
+
+fn alone(scene: &Scene, command: &str) -> Run {
+    Run::of(&mut Sidecar::command(&line(scene, command)))
+}
+
+#[test]
+fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
+    let csi = Csi::new(Kube::without_expander());
+    let scene = &csi.0;
+    for name in [scene.volume(), csi.volume(|_, _| {})] {
+        let (image, claim) = (scene.image_of(&name), format!("{}/{name}", scene.id));
+        let run = |command: &str| alone(scene, &format!("{} {}", command.replace('#', &claim), csi.flag()));
+        let data = scene.ceph.fill(&image);
+        assert_eq!(
+            run("snapshot create --claim # s").ok(),
+            format!("Created snapshot {image}@s (claim {claim}), 1 GiB\n")
+        );
+        scene.ceph.scribble(&image, 1);
+        run("snapshot rollback --claim # s --restore-size").fails(2, "--allow-bound");
+        run("snapshot rollback --claim #@s").ok();
+        scene.ceph.assert_holds(&image, &data);
+        assert_eq!(run("snapshot list --claim # -o json").json()["snapshots"][0]["name"], "s");
+        assert_has(
+            run("snapshot delete --claim # @absent").fails(3, "SNAPSHOT_NOT_FOUND"),
+            format!("claim {claim}: "),
+        );
+        run("snapshot delete --claim # @s").ok();
+        assert_eq!(scene.ceph.snapshots(&image), [""; 0]);
+
+        let info = run("info --claim # -o json").json();
+        assert_eq!([&info["claim"], &info["image"]["id"]], [&json!(claim), &scene.ceph.info(&image)["id"]]);
+        let witness = scene.ceph.attempt(format!("rbd du {image} --format json")).json();
+        assert_eq!(run("usage --claim # -o json").json()["allocated_bytes"], witness["total_used_size"]);
+    }
+    assert_eq!(scene.kube.writes_by(&scene.id), [""; 0]);
+}
+
+#[test]
+fn a_named_sidecar_keeps_its_policy_and_a_claim_leads_only_to_its_own_volume() {
+    let scene = Scene::new(Kube::without_expander());
+    let (id, name, sidecar) = (&scene.id, scene.volume(), Sidecar::launch("--read-only"));
+    sidecar.cli(line(&scene, &format!("info --claim {id}/{name}"))).ok();
+    sidecar.cli(line(&scene, &format!("snapshot create --claim {id}/{name} s"))).fails(6, "READ_ONLY");
+
+    let mut thief = claim_json("thief", id, "1Gi");
+    thief["spec"]["volumeName"] = name.clone().into();
+    scene.kube.create(&scene.path("persistentvolumeclaims"), thief);
+    alone(&scene, &format!("snapshot create --claim {id}/thief s")).fails(5, "not bound");
+    alone(&scene, &format!("info --claim {id}/absent")).fails(3, "no such claim");
+
+    scene.class(|class| class["parameters"] = json!({"monitors": scene.ceph.monitor}));
+    let own = format!(
+        "RBD_SIDECAR_CEPH_CONF={} RBD_SIDECAR_CEPH_USER=kube info --claim {id}/{name}",
+        scene.ceph.conf
+    );
+    alone(&scene, &format!("info --claim {id}/{name}")).fails(5, "no Secret is named");
+    alone(&scene, &own).ok();
+    sidecar.cli(line(&scene, &own)).fails(5, "leave out --endpoint");
+    assert_eq!(scene.ceph.snapshots(&scene.image_of(&name)), [""; 0]);
+}
+
+#[test]
+fn volumes_shows_a_bar_for_each_claim() {
+    let scene = Scene::new(Kube::without_expander());
+    let image = scene.image_of(&scene.volume());
+    scene.ceph.run(format!("rbd resize --no-progress {image} --size 32 --allow-shrink"));
+    scene.ceph.scribble(&image, 8);
+    assert_has(scene.command("volumes --usage").ok(), "32 MiB  8 MiB      [###-------]  25%");
+    assert_eq!(scene.command("volumes --usage -o json").json()["volumes"][0]["allocated_bytes"], 8 * MIB);
+}

@@ -1,0 +1,78 @@
+//! Purging the trash on request.
+
+use super::trash::fill_trash;
+use crate::harness::*;
+
+fn id_of(sidecar: &Sidecar, pool: &str, name: &str) -> String {
+    let listing = sidecar.cli(format!("list {pool} --trash -o json")).json();
+    let entry = listing["trash_entries"].as_array().unwrap().iter().find(|entry| entry["name"] == name);
+    entry.unwrap()["id"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_purge_takes_our_expired_entries_or_the_one_that_is_named() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let pool = ceph.namespace();
+    fill_trash(ceph, &pool);
+    ceph.run(format!("rbd create {pool}/promised --size 8"));
+    ceph.run(format!("rbd trash mv {pool}/promised --expires-at 2100-01-01"));
+    let id = |name| id_of(&sidecar, &pool, name);
+    let due = id("due");
+    assert_eq!(sidecar.cli(format!("purge {pool}")).ok(), format!("Purged {pool}/due, id {due}\n"));
+    assert_eq!(sidecar.cli(format!("purge {pool} -o json")).json(), json!({"purged": [], "kept": []}));
+    for (rest, code, part) in [
+        (format!("{pool} --id {}", id("promised")), 5, "TRASH_PERIOD_NOT_OVER"),
+        (format!("{pool} --id {due}"), 3, "IMAGE_NOT_FOUND"),
+        (format!("{pool} --id ''"), 2, "is empty"),
+        ("kube/".into(), 2, "the namespace is empty"),
+        ("kube/absent".into(), 5, "NAMESPACE_NOT_FOUND"),
+    ] {
+        sidecar.cli(format!("purge {rest}")).fails(code, part);
+    }
+    sidecar.cli(format!("purge {pool} --id {due} --allow-missing")).ok();
+    assert_eq!(ceph.trash(&pool), ["foreign", "fresh", "promised", "retrashed"]);
+
+    for name in ["fresh", "foreign"] {
+        let id = id(name);
+        assert_eq!(sidecar.cli(format!("purge {pool} --id {id} -o json")).json()["purged"][0]["name"], name);
+        assert!(!ceph.objects(&pool).iter().any(|object| object.contains(&id)));
+    }
+    assert_eq!(ceph.trash(&pool), ["promised", "retrashed"]);
+}
+
+#[test]
+fn an_entry_that_has_to_stay_is_named_and_stays_somebody_elses() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--allow-pool kube"));
+    let pool = ceph.namespace();
+    ceph.run(format!("rbd create {pool}/open --size 8 --image-feature layering"));
+    let _writer = ceph.open(&format!("{pool}/open"));
+    ceph.run(format!("rbd trash mv {pool}/open"));
+    sidecar.cli(format!("purge {pool} --id {}", id_of(&sidecar, &pool, "open"))).fails(5, "IMAGE_IN_USE");
+
+    ceph.run(format!("rbd create {pool}/elsewhere --size 8 --data-pool data"));
+    Sidecar::start(ceph, "").cli(format!("delete {pool}/elsewhere --trash-period 1s")).ok();
+    let refused = wait_for("the period to end", || {
+        Some(sidecar.cli(format!("purge {pool}"))).filter(|run| run.code != 0)
+    });
+    assert!(refused.code == 5 && refused.stdout.contains("POOL_NOT_ALLOWED"), "{refused:?}");
+    assert_eq!(ceph.trash(&pool), ["elsewhere", "open"]);
+}
+
+#[test]
+fn an_early_purge_that_was_killed_cannot_be_restored_but_can_be_finished() {
+    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+    let (mut doomed, survivor) =
+        (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=purging"), Sidecar::start(ceph, ""));
+    ceph.run(format!("rbd create {pool}/a --size 8"));
+    survivor.cli(format!("delete {pool}/a --trash-period 7d")).ok();
+    let purge = format!("purge {pool} --id {}", id_of(&survivor, &pool, "a"));
+    let call = doomed.background(&purge);
+    doomed.await_hold();
+    doomed.kill();
+    call.join().unwrap().fails(7, "no answer");
+    Outsider::start(ceph, &pool).forget(&doomed);
+
+    survivor.cli(format!("restore {pool}/a")).fails(3, "too late");
+    survivor.cli(&purge).ok();
+    assert_eq!(ceph.trash(&pool), [""; 0]);
+}

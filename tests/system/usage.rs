@@ -1,0 +1,87 @@
+//! Allocated and free space, with `rbd du` and `ceph df` as the witnesses.
+
+use crate::harness::*;
+
+fn du(ceph: &Ceph, subject: &str) -> Value {
+    ceph.attempt(format!("rbd du {subject} --format json")).json()
+}
+
+#[test]
+fn the_usage_of_images_and_of_their_pool_is_that_of_rbd_du() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--read-only"));
+    let pool = ceph.namespace();
+    for (name, layout, has_fast_diff) in [
+        ("plain", "--image-feature layering", false),
+        ("mapped", &format!("--image-feature {WITH_OBJECT_MAP} --data-pool data"), true),
+        // It has more objects than are read in one step.
+        ("striped", "--image-feature layering --object-size 8K --stripe-unit 4K --stripe-count 3", false),
+    ] {
+        let image = format!("{pool}/{name}");
+        let usage = || sidecar.cli(format!("usage {image} -o json")).json();
+        ceph.run(format!("rbd create {image} --size 30 {layout}"));
+        ceph.run(format!("rbd bench {image} --io-type write --io-size 4K --io-total 16K --io-pattern rand"));
+        let written = du(ceph, &image)["total_used_size"].clone();
+        assert!(written.as_i64() > Some(0));
+        let expected = json!({
+            "size_bytes": 30 * MIB, "allocated_bytes": written, "allocated_without_snapshots_bytes": written,
+            "fast_diff": has_fast_diff,
+        });
+        assert_eq!(usage(), expected);
+
+        for (snapshot, size) in [("s", 40), ("t", 50)] {
+            ceph.run(format!("rbd snap create {image}@{snapshot}"));
+            ceph.run(format!("rbd resize --no-progress {image} --size {size}"));
+            ceph.fill(&image);
+        }
+        let usage = usage();
+        assert_eq!(usage["allocated_bytes"], du(ceph, &image)["total_used_size"], "{name}");
+        assert!(usage["allocated_bytes"].as_i64() > usage["allocated_without_snapshots_bytes"].as_i64());
+    }
+    ceph.run(format!("rbd clone --rbd-default-clone-format 2 {pool}/plain@t {pool}/clone"));
+    assert_has(sidecar.cli(format!("usage {pool}/clone")).ok(), "Allocated:       0 B  [----------]   0%");
+
+    let witness = du(ceph, &format!("--pool kube --namespace {}", pool.replace("kube/", "")));
+    let expected = json!({
+        "image_count": 4, "provisioned_bytes": witness["total_provisioned_size"], "used_bytes": witness["total_used_size"],
+        "available_bytes": null,
+    });
+    assert_eq!(sidecar.cli(format!("usage {pool} -o json")).json(), expected);
+    ceph.run(format!("rbd create {pool} --size 1"));
+    assert_has(sidecar.cli(format!("usage {pool}")).ok(), "Image:");
+    assert_has(sidecar.cli(format!("usage {pool}/")).ok(), "Available:    unknown");
+    for (subject, code, reason) in [
+        ("kube/absent", 3, "IMAGE_NOT_FOUND"),
+        ("kube/absent/", 5, "NAMESPACE_NOT_FOUND"),
+        ("absent", 5, "POOL_NOT_FOUND"),
+    ] {
+        sidecar.cli(format!("usage {subject}")).fails(code, reason);
+    }
+}
+
+#[test]
+fn a_grow_past_the_free_space_succeeds_with_a_warning() {
+    let ceph = Ceph::private("");
+    ceph.lab.run("manager-up");
+    let scene = Scene::with(Kube::without_expander(), &ceph, |_| {});
+    let sidecar = scene.watcher(&format!("--ceph-conf {} --ceph-user kube", ceph.conf));
+    let [modest, bold] = [(); 2].map(|()| scene.block_volume());
+    let available = || sidecar.cli("usage kube -o json").json()["available_bytes"].as_i64();
+    wait_until("the figure of `ceph df`", || {
+        let witness = ceph.attempt("ceph df --format json").json()["pools"][0]["stats"]["max_avail"].as_i64();
+        witness > Some(3 * GIB) && available() == witness
+    });
+
+    scene.request(&modest, "2Gi");
+    scene.await_grown(&modest, "2Gi", 2 * GIB);
+    scene.request(&bold, "10Ti");
+    scene.await_grown(&bold, "10Ti", 10 << 40);
+    scene.await_event(&bold, "PoolOvercommitted", "is now 10 TiB, but pool kube has only 3.");
+    let reasons = scene.events_from("rbd-sidecar", &modest).concat();
+    assert!(
+        reasons.contains("VolumeResizeSuccessful") && !reasons.contains("PoolOvercommitted"),
+        "{reasons}"
+    );
+
+    ceph.run(format!("ceph osd pool set-quota kube max_bytes {GIB}"));
+    wait_until("the quota to count", || available().is_some_and(|bytes| (GIB / 2..=GIB).contains(&bytes)));
+}
