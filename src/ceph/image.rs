@@ -208,6 +208,20 @@ impl<'io> Image<'io> {
         })
     }
 
+    /// The first bytes of its data.
+    pub fn first_bytes<const N: usize>(&self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        // SAFETY: the image is open and the length is the buffer's.
+        let count = unsafe { sys::rbd_read(self.raw, 0, N, bytes.as_mut_ptr().cast()) };
+        check(c_int::try_from(count).unwrap_or(-libc::ERANGE)).map(|_| bytes)
+    }
+
+    /// Asks for every object, and notes which are there.
+    pub fn rebuild_object_map(&mut self, progress: &Progress) -> Result<()> {
+        // SAFETY: the image is open, and the data is the callback's.
+        reporting_to(progress, |report, data| unsafe { sys::rbd_rebuild_object_map(self.raw, report, data) })
+    }
+
     /// Copies in what the image still shares with its parent, and then drops the link.
     pub fn flatten(&mut self, progress: &Progress) -> Result<()> {
         // SAFETY: the image is open, and the data is the callback's.

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use jiff::Timestamp;
 
-use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional};
+use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
 use super::progress::reporting_to;
 use super::wire::Reader;
 use super::{Image, IoCtx, header_object, sys};
@@ -20,12 +20,10 @@ impl Image<'_> {
     pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
         let mut snapshots = Vec::new();
         for listed in self.list_snapshots()? {
-            let (mut kind, mut is_protected) = (0, 0);
-            // SAFETY: the image is open and `kind` is valid for a write.
-            check(unsafe { sys::rbd_snap_get_namespace_type(self.raw, listed.id, &mut kind) })?;
-            if kind != sys::RBD_SNAP_NAMESPACE_TYPE_USER {
+            if self.kind_of_snapshot(listed.id)? != sys::RBD_SNAP_NAMESPACE_TYPE_USER {
                 continue;
             }
+            let mut is_protected = 0;
             let name = c_string(&*listed.name)?;
             // SAFETY: the image is open, `name` is a C string and the result is valid for a write.
             match check(unsafe { sys::rbd_snap_is_protected(self.raw, name.as_ptr(), &mut is_protected) }) {
@@ -36,6 +34,28 @@ impl Image<'_> {
             snapshots.push(Snapshot { is_protected: is_protected != 0, ..listed });
         }
         Ok(snapshots)
+    }
+
+    /// The ids and former names of deleted snapshots that are still there. A removal first hides its snapshot,
+    /// and leaves it at that if it has clones of format 2, or is interrupted.
+    pub fn hidden_snapshots(&self) -> Result<Vec<(u64, String)>> {
+        let mut hidden = Vec::new();
+        for Snapshot { id, .. } in self.list_snapshots()? {
+            if self.kind_of_snapshot(id)? == sys::RBD_SNAP_NAMESPACE_TYPE_TRASH {
+                // SAFETY: the image is open and the size is the buffer's.
+                let name = fill_buffer(256, |name: *mut u8, size| unsafe {
+                    sys::rbd_snap_get_trash_namespace(self.raw, id, name.cast(), *size)
+                })?;
+                hidden.push((id, text_in(&name)));
+            }
+        }
+        Ok(hidden)
+    }
+
+    fn kind_of_snapshot(&self, id: u64) -> Result<sys::rbd_snap_namespace_type_t> {
+        let mut kind = 0;
+        // SAFETY: the image is open and `kind` is valid for a write.
+        check(unsafe { sys::rbd_snap_get_namespace_type(self.raw, id, &mut kind) }).map(|_| kind)
     }
 
     fn list_snapshots(&self) -> Result<Vec<Snapshot>> {
@@ -67,7 +87,7 @@ impl Image<'_> {
         check(unsafe { sys::rbd_snap_set_by_id(self.raw, id) }).map(drop)
     }
 
-    /// ETIMEDOUT can also mean that a watcher did not answer. EDQUOT: the image's limit on snapshots.
+    /// Waits for each watcher to answer, or to be forgotten. EDQUOT: the image's limit on snapshots.
     pub fn create_snapshot(&mut self, name: &str) -> Result<()> {
         self.change_snapshot(sys::rbd_snap_create, name)
     }
@@ -83,8 +103,9 @@ impl Image<'_> {
     }
 
     /// EBUSY: it is protected. One with clones of format 2 is only hidden, until they have gone.
-    pub fn remove_snapshot(&mut self, name: &str) -> Result<()> {
-        self.change_snapshot(sys::rbd_snap_remove, name)
+    pub fn remove_snapshot(&mut self, id: u64) -> Result<()> {
+        // SAFETY: the image is open.
+        check(unsafe { sys::rbd_snap_remove_by_id(self.raw, id) }).map(drop)
     }
 
     fn change_snapshot(

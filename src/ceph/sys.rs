@@ -68,6 +68,7 @@ declare! {
     const RBD_OPERATION_FEATURE_GROUP = 4;
     const RBD_FLAG_FAST_DIFF_INVALID = 2;
     const RBD_SNAP_NAMESPACE_TYPE_USER = 0;
+    const RBD_SNAP_NAMESPACE_TYPE_TRASH = 2;
 
     struct rbd_image_info_t {
         size: u64, obj_size: u64, num_objs: u64, order: c_int, block_name_prefix: [c_char; 24],
@@ -123,6 +124,8 @@ declare! {
         image: rbd_image_t, since: *const c_char, offset: u64, length: u64, with_parent: u8, whole_objects: u8,
         visit: extent_fn_t, data: *mut c_void
     ) -> c_int;
+    fn rbd_rebuild_object_map(image: rbd_image_t, progress: librbd_progress_fn_t, data: *mut c_void) -> c_int;
+    fn rbd_read(image: rbd_image_t, offset: u64, length: size_t, buffer: *mut c_char) -> ssize_t;
     fn rbd_get_flags(image: rbd_image_t, flags: *mut u64) -> c_int;
     fn rbd_get_stripe_count(image: rbd_image_t, count: *mut u64) -> c_int;
     fn rbd_stat(image: rbd_image_t, info: *mut rbd_image_info_t, size: size_t) -> c_int;
@@ -142,10 +145,11 @@ declare! {
     fn rbd_snap_get_namespace_type(image: rbd_image_t, id: u64, kind: *mut rbd_snap_namespace_type_t) -> c_int;
     fn rbd_snap_is_protected(image: rbd_image_t, name: *const c_char, is_protected: *mut c_int) -> c_int;
     fn rbd_snap_set_by_id(image: rbd_image_t, id: u64) -> c_int;
+    fn rbd_snap_get_trash_namespace(image: rbd_image_t, id: u64, name: *mut c_char, size: size_t) -> c_int;
+    fn rbd_snap_remove_by_id(image: rbd_image_t, id: u64) -> c_int;
     fn rbd_snap_create(image: rbd_image_t, name: *const c_char) -> c_int;
     fn rbd_snap_protect(image: rbd_image_t, name: *const c_char) -> c_int;
     fn rbd_snap_unprotect(image: rbd_image_t, name: *const c_char) -> c_int;
-    fn rbd_snap_remove(image: rbd_image_t, name: *const c_char) -> c_int;
     fn rbd_snap_rollback_with_progress(
         image: rbd_image_t, name: *const c_char, progress: librbd_progress_fn_t, data: *mut c_void
     ) -> c_int;

@@ -67,7 +67,17 @@ impl ClusterFlags {
         may_write: bool,
         max_image_size: Option<Size>,
     ) -> Result<Context, CommandError> {
-        let (images, _) = own_images(&self.ceph, may_write, max_image_size)?;
+        let max_image_size = max_image_size
+            .map_or_else(|| DEFAULT_MAX_IMAGE_SIZE.parse(), Ok)
+            .map_err(|error| Exit::Failed.because(error))?;
+        let policy = Policy {
+            read_only: !may_write,
+            allowed_pools: Vec::new(),
+            max_image_size,
+            allow_lock_break: false,
+            trash_period: Duration::ZERO,
+        };
+        let (images, _) = own_images(&self.ceph, policy)?;
         let mut options = self.kubernetes.options(!may_write);
         options.client.context = self.context.context;
         let context = Context::listed(options, images).await;
@@ -76,21 +86,7 @@ impl ClusterFlags {
 }
 
 /// The image operations, for a command that needs no sidecar.
-pub fn own_images(
-    ceph: &CephFlags,
-    may_write: bool,
-    max_image_size: Option<Size>,
-) -> Result<(Arc<Images>, Arc<Metrics>), CommandError> {
-    let max_image_size = max_image_size
-        .map_or_else(|| DEFAULT_MAX_IMAGE_SIZE.parse(), Ok)
-        .map_err(|error| Exit::Failed.because(error))?;
-    let policy = Policy {
-        read_only: !may_write,
-        allowed_pools: Vec::new(),
-        max_image_size,
-        allow_lock_break: false,
-        trash_period: Duration::ZERO,
-    };
+pub fn own_images(ceph: &CephFlags, policy: Policy) -> Result<(Arc<Images>, Arc<Metrics>), CommandError> {
     let settings = ImageSettings {
         own_cluster: ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?,
         policy,

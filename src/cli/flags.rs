@@ -35,13 +35,6 @@ pub struct CephFlags {
 }
 
 impl CephFlags {
-    /// For commands whose flags of these names mean something else. In a pod these are the server's.
-    pub fn from_variables() -> Result<Self, CommandError> {
-        let matches = Self::augment_args(clap::Command::new("rbd-sidecar")).try_get_matches_from([""]);
-        let flags = matches.and_then(|matches| Self::from_arg_matches(&matches));
-        flags.map_err(|error| Exit::BadInput.because(hide_keys(&error.to_string())))
-    }
-
     pub fn replace_login(&mut self, monitors: Monitors, user: User, key_file: PathBuf) {
         (self.monitors, self.ceph_user, self.key_file) = (Some(monitors), user, Some(key_file));
     }
@@ -106,6 +99,13 @@ impl KubernetesFlags {
 pub enum OutputFormat {
     Text,
     Json,
+}
+
+/// Flags of the server, for a command that does not take them. In a pod the variables are the server's own.
+pub fn from_variables<T: Args + FromArgMatches>() -> Result<T, CommandError> {
+    let matches = T::augment_args(clap::Command::new("rbd-sidecar")).try_get_matches_from([""]);
+    let flags = matches.and_then(|matches| T::from_arg_matches(&matches));
+    flags.map_err(|error| Exit::BadInput.because(hide_keys(&error.to_string())))
 }
 
 /// `kube/$UNSET` must not mean the pool itself.

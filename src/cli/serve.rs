@@ -5,7 +5,7 @@ use super::serve_flags::{ControllerFlags, ListenFlags, ServeFlags};
 use super::{CommandError, Exit};
 use crate::app::{self, ControllerConfig, ServerConfig};
 use crate::grpc::{Clients, Tls, TlsFiles};
-use crate::images::{ImageSettings, Policy};
+use crate::images::ImageSettings;
 use crate::kubernetes::runtime::Election;
 use crate::kubernetes::volumes::ClassFilter;
 use crate::model::Address;
@@ -37,13 +37,7 @@ fn image_settings(
     ServeFlags { ceph, safety, limits, .. }: &ServeFlags,
 ) -> Result<ImageSettings, CommandError> {
     let own_cluster = ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?;
-    let policy = Policy {
-        read_only: safety.read_only,
-        allowed_pools: safety.allow_pool.clone(),
-        max_image_size: safety.max_image_size,
-        allow_lock_break: safety.allow_lock_break,
-        trash_period: safety.trash_period,
-    };
+    let policy = safety.policy();
     for pool in &safety.purge_pool {
         let possible =
             policy.check_writable().and(policy.check_pool(pool.name.as_str())).and(own_cluster.monitors());

@@ -8,6 +8,7 @@ use super::flags::{
     CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, at_least_a_second, duration, pool_to_purge,
 };
 use crate::client::DEFAULT_ENDPOINT;
+use crate::images::Policy;
 use crate::model::{Address, Pool, PoolName, Size};
 use crate::telemetry::logs;
 
@@ -106,6 +107,18 @@ pub struct SafetyFlags {
     /// How often
     #[arg(long, env = "RBD_SIDECAR_PURGE_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = at_least_a_second)]
     pub purge_interval: Duration,
+}
+
+impl SafetyFlags {
+    pub fn policy(&self) -> Policy {
+        Policy {
+            read_only: self.read_only,
+            allowed_pools: self.allow_pool.clone(),
+            max_image_size: self.max_image_size,
+            allow_lock_break: self.allow_lock_break,
+            trash_period: self.trash_period,
+        }
+    }
 }
 
 #[derive(Args)]

@@ -25,6 +25,7 @@ pub fn code(reason: Reason) -> Code {
         | SnapshotIdMismatch
         | SnapshotHasClones
         | SnapshotProtected
+        | RollbackUnfinished
         | LayeringRequired
         | ShrinkNotAllowed
         | TrashPeriodNotOver

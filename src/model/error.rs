@@ -24,6 +24,7 @@ pub enum Reason {
     SnapshotIdMismatch,
     SnapshotHasClones,
     SnapshotProtected,
+    RollbackUnfinished,
     LayeringRequired,
     ShrinkNotAllowed,
     LockOwnerUnresponsive,

@@ -24,9 +24,9 @@ pub struct Features(pub u64);
 impl Features {
     pub const LAYERING: Self = Self(1 << 0);
     pub const EXCLUSIVE_LOCK: Self = Self(1 << 2);
-    const OBJECT_MAP: Self = Self(1 << 3);
+    pub const OBJECT_MAP: Self = Self(1 << 3);
     pub const FAST_DIFF: Self = Self(1 << 4);
-    const DEEP_FLATTEN: Self = Self(1 << 5);
+    pub const DEEP_FLATTEN: Self = Self(1 << 5);
     const JOURNALING: Self = Self(1 << 6);
     pub const DATA_POOL: Self = Self(1 << 7);
     /// The rest are set by Ceph itself.

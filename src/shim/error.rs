@@ -64,6 +64,7 @@ fn errno(reason: Reason) -> u8 {
         ImageInUse
         | SnapshotHasClones
         | SnapshotProtected
+        | RollbackUnfinished
         | ImageBound
         | ImageLocked
         | LockOwnerUnresponsive => 16,

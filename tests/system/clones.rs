@@ -52,7 +52,7 @@ fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
     let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
     let (confined, pool) = (Sidecar::start(ceph, "--allow-pool kube"), ceph.namespace());
     let [image, flat, taken] =
-        ["layering", "exclusive-lock", "layering"].map(|features| ceph.image(features));
+        ["layering", "exclusive-lock", "layering"].map(|features| ceph.import(&pool, 1, features).0);
     for snapshot in [format!("{image}@s"), format!("{image}@t"), format!("{flat}@s")] {
         ceph.run(format!("rbd snap create {snapshot}"));
     }
@@ -65,6 +65,8 @@ fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
         (format!("{image}@s {pool}/a --expected-id 123"), 5, "IMAGE_ID_MISMATCH".into()),
         (format!("{image}@s kube/absent/a"), 5, "NAMESPACE_NOT_FOUND".into()),
         (format!("{image}@s {pool}/a --data-pool absent"), 5, "POOL_NOT_FOUND".into()),
+        (format!("{image}@s kube/a-{}", unique()), 5, "another RADOS namespace".into()),
+        (format!("{image}@t {pool}/of-t --data-pool kube"), 4, "its data in pool \"data\"".into()),
         (format!("{image}@s {image}"), 2, "a name of its own".into()),
         (format!("{image}@s {taken} --flatten"), 4, "no clone of this snapshot".into()),
         (format!("{image}@s {pool}/of-t --flatten"), 4, "no clone of this snapshot".into()),
@@ -74,7 +76,19 @@ fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
     for rest in ["data/a".into(), format!("{pool}/a --data-pool data")] {
         confined.cli(format!("clone {image}@s {rest}")).fails(6, "POOL_NOT_ALLOWED");
     }
-    assert_eq!(ceph.run(format!("rbd ls {pool}")), "of-t\n");
+    assert_eq!(ceph.run(format!("rbd ls {pool}")).lines().count(), 4);
+
+    let (flatten, header) =
+        (format!("clone {image}@t {pool}/of-t --flatten"), tempfile::NamedTempFile::new().unwrap());
+    ceph.run(format!("rbd snap create {pool}/of-t@own"));
+    sidecar.cli(&flatten).fails(5, "lacks `deep-flatten`");
+    sidecar.cli(format!("snapshot delete {pool}/of-t@own")).ok();
+    // What `rbd encryption format` of Ceph 18 writes at the start of a clone.
+    std::fs::write(&header, b"RBDL\xba\xbe").unwrap();
+    let prefix = ceph.info(&format!("{pool}/of-t"))["block_name_prefix"].as_str().unwrap().to_owned();
+    let namespace = pool.replace("kube/", "");
+    ceph.run(format!("rados -p data -N {namespace} put {prefix}.{:016} {}", 0, header.path().display()));
+    sidecar.cli(&flatten).fails(5, "a key of its own");
     assert_eq!(ceph.info(&format!("{pool}/of-t"))["parent"]["snapshot"], "t");
 }
 

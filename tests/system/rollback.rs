@@ -59,7 +59,8 @@ fn a_rollback_that_was_killed_is_finished_at_the_size_from_before_it() {
         outsider.forget(&doomed);
         assert_eq!(ceph.size(&image), size_left * MIB);
         assert_has(survivor.cli(format!("snapshot list {image}")).ok(), "rollback-unfinished");
-        survivor.cli(format!("snapshot delete {image}@s")).fails(5, "repeat the rollback");
+        survivor.cli(format!("snapshot delete {image}@s")).fails(5, "ROLLBACK_UNFINISHED");
+        survivor.cli(format!("snapshot create {image}@t")).fails(5, "ROLLBACK_UNFINISHED");
 
         wait_until("the dead sidecar's watch to go", || {
             ceph.run(format!("rbd status {image}")).contains("none")
@@ -68,6 +69,41 @@ fn a_rollback_that_was_killed_is_finished_at_the_size_from_before_it() {
         assert_rolled_back(ceph, &image, &data, 16 * MIB);
         survivor.cli(format!("snapshot delete {image}@s")).ok();
     }
+}
+
+#[test]
+fn a_repeat_also_removes_the_objects_that_the_object_map_has_already_forgotten() {
+    let (ceph, sidecar, folder) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""), scratch());
+    let pool = ceph.namespace();
+    let image = format!("{pool}/a");
+    ceph.run(format!("rbd create {image} --size 8 --image-feature {WITH_OBJECT_MAP}"));
+    let created = sidecar.cli(format!("snapshot create {image}@s -o json")).json();
+    ceph.scribble(&image, 8);
+    // As if librbd had been killed just after it took the snapshot's map.
+    let (id, snapshot) = (created["image_id"].as_str().unwrap(), created["snapshot"]["id"].as_u64().unwrap());
+    let (rados, map) = (format!("rados -p kube -N {}", pool.replace("kube/", "")), folder.path().join("map"));
+    ceph.run(format!("{rados} get rbd_object_map.{id}.{snapshot:016x} {}", map.display()));
+    ceph.run(format!("{rados} put rbd_object_map.{id} {}", map.display()));
+    let mark = json!({"snapshot_id": snapshot, "size": 8 * MIB});
+    ceph.run(format!("{rados} setxattr rbd_header.{id} rbd-sidecar.rollback {mark}"));
+
+    sidecar.cli(format!("snapshot rollback {image}@s")).ok();
+    ceph.run(format!("rbd feature disable {image} object-map"));
+    assert_rolled_back(ceph, &image, &[], 8 * MIB);
+}
+
+#[test]
+fn a_rollback_whose_snapshot_another_client_deletes_is_not_called_a_success() {
+    let (ceph, mut sidecar) =
+        (Ceph::shared(), Sidecar::start(Ceph::shared(), "RBD_SIDECAR_TEST_FAULT=rolled-back"));
+    let (image, _) = changed_image(ceph, "kube", "layering");
+    let call = sidecar.background(format!("snapshot rollback {image}@s"));
+    sidecar.await_hold();
+    ceph.run(format!("rbd snap rm --no-progress {image}@s"));
+    sidecar.release_hold();
+    call.join().unwrap().fails(3, "may be damaged");
+    assert_eq!(ceph.size(&image), 16 * MIB);
+    sidecar.cli(format!("snapshot create {image}@t")).ok();
 }
 
 #[test]
@@ -80,7 +116,7 @@ fn a_rollback_that_times_out_is_not_tried_again() {
     sidecar.await_hold();
     ceph.lab.run("signal osd STOP");
     sidecar.release_hold();
-    call.join().unwrap().fails(7, "CEPH_TIMEOUT");
+    call.join().unwrap().fails(7, "repeat the rollback before using it: Ceph did not answer");
     ceph.lab.run("signal osd CONT");
     assert_eq!(sidecar.metric(r#"retries_total{reason="CEPH_TIMEOUT"}"#), 0.0);
 

@@ -86,13 +86,20 @@ fn the_wrong_snapshot_is_never_touched() {
 }
 
 #[test]
-fn no_snapshot_is_taken_behind_a_client_that_does_not_answer() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--ceph-timeout 4s"));
-    let image = ceph.image("layering");
-    let writer = ceph.open(&image);
-    signal(writer.pid(), "STOP");
-    sidecar.cli(format!("snapshot create {image}@s")).fails(5, "has it open and does not answer");
-    assert_eq!(ceph.snapshots(&image), [""; 0]);
+fn a_snapshot_that_an_interrupted_delete_has_hidden_is_cleared_and_blocks_nothing() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let pool = ceph.namespace();
+    let mut outsider = Outsider::start(ceph, &pool);
+    for last_command in ["snapshot delete #@s", "delete #"] {
+        let (image, _) = ceph.import(&pool, 1, "layering");
+        let created = sidecar.cli(format!("snapshot create {image}@s -o json")).json();
+        let id = created["image_id"].as_str().unwrap();
+        outsider.run(format!("hide-snapshot {id} {}", created["snapshot"]["id"]));
+        assert_eq!(ceph.snapshots(&image).len(), 1);
+        sidecar.cli(format!("snapshot delete {image}@other")).fails(3, "SNAPSHOT_NOT_FOUND");
+        sidecar.cli(last_command.replace('#', &image)).ok();
+        assert!(!ceph.exists(&image) || ceph.snapshots(&image).is_empty());
+    }
 }
 
 #[test]

@@ -2,10 +2,6 @@
 
 use crate::harness::*;
 
-fn du(ceph: &Ceph, subject: &str) -> Value {
-    ceph.attempt(format!("rbd du {subject} --format json")).json()
-}
-
 #[test]
 fn the_usage_of_images_and_of_their_pool_is_that_of_rbd_du() {
     let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--read-only"));
@@ -20,8 +16,8 @@ fn the_usage_of_images_and_of_their_pool_is_that_of_rbd_du() {
         let usage = || sidecar.cli(format!("usage {image} -o json")).json();
         ceph.run(format!("rbd create {image} --size 30 {layout}"));
         ceph.run(format!("rbd bench {image} --io-type write --io-size 4K --io-total 16K --io-pattern rand"));
-        let written = du(ceph, &image)["total_used_size"].clone();
-        assert!(written.as_i64() > Some(0));
+        let written = ceph.allocated(&image);
+        assert!(written > 0);
         let expected = json!({
             "size_bytes": 30 * MIB, "allocated_bytes": written, "allocated_without_snapshots_bytes": written,
             "fast_diff": has_fast_diff,
@@ -34,13 +30,15 @@ fn the_usage_of_images_and_of_their_pool_is_that_of_rbd_du() {
             ceph.fill(&image);
         }
         let usage = usage();
-        assert_eq!(usage["allocated_bytes"], du(ceph, &image)["total_used_size"], "{name}");
+        assert_eq!(usage["allocated_bytes"], ceph.allocated(&image), "{name}");
         assert!(usage["allocated_bytes"].as_i64() > usage["allocated_without_snapshots_bytes"].as_i64());
     }
     ceph.run(format!("rbd clone --rbd-default-clone-format 2 {pool}/plain@t {pool}/clone"));
     assert_has(sidecar.cli(format!("usage {pool}/clone")).ok(), "Allocated:       0 B  [----------]   0%");
 
-    let witness = du(ceph, &format!("--pool kube --namespace {}", pool.replace("kube/", "")));
+    let witness = ceph
+        .attempt(format!("rbd du --pool kube --namespace {} --format json", pool.replace("kube/", "")))
+        .json();
     let expected = json!({
         "image_count": 4, "provisioned_bytes": witness["total_provisioned_size"], "used_bytes": witness["total_used_size"],
         "available_bytes": null,
@@ -71,17 +69,19 @@ fn a_grow_past_the_free_space_succeeds_with_a_warning() {
         witness > Some(3 * GIB) && available() == witness
     });
 
+    ceph.run(format!("ceph osd pool set-quota kube max_bytes {}", 3 * GIB));
+    wait_until("the quota to count", || {
+        available().is_some_and(|bytes| (2 * GIB..=3 * GIB).contains(&bytes))
+    });
+
     scene.request(&modest, "2Gi");
     scene.await_grown(&modest, "2Gi", 2 * GIB);
     scene.request(&bold, "10Ti");
     scene.await_grown(&bold, "10Ti", 10 << 40);
-    scene.await_event(&bold, "PoolOvercommitted", "is now 10 TiB, but pool kube has only 3.");
+    scene.await_event(&bold, "PoolOvercommitted", "is now 10 TiB, but pool kube has only 3 GiB free");
     let reasons = scene.events_from("rbd-sidecar", &modest).concat();
     assert!(
         reasons.contains("VolumeResizeSuccessful") && !reasons.contains("PoolOvercommitted"),
         "{reasons}"
     );
-
-    ceph.run(format!("ceph osd pool set-quota kube max_bytes {GIB}"));
-    wait_until("the quota to count", || available().is_some_and(|bytes| (GIB / 2..=GIB).contains(&bytes)));
 }

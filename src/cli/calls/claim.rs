@@ -8,14 +8,15 @@ use tonic::transport::Endpoint;
 
 use super::session::{Options, Session};
 use crate::cli::cluster::{ContextFlag, own_images};
-use crate::cli::flags::{CephFlags, KubernetesFlags};
+use crate::cli::flags::{CephFlags, KubernetesFlags, from_variables};
+use crate::cli::serve_flags::SafetyFlags;
 use crate::cli::{CommandError, Exit};
 use crate::client::{Client, MAX_REPLY_BYTES};
 use crate::grpc::Server;
 use crate::images::Images;
 use crate::kubernetes::api::{ApiConnection, ApiErrorKind, NamespacedName, Reader};
-use crate::kubernetes::volumes::{ClaimError, Location, Locator, VolumeError};
-use crate::model::ImageRef;
+use crate::kubernetes::volumes::{ClaimError, Location, Locator, VolumeError, pods_with_claim};
+use crate::model::{ImageRef, Reason};
 use crate::telemetry::Metrics;
 use crate::v1;
 
@@ -29,22 +30,43 @@ pub struct ClaimFlags {
     context: ContextFlag,
 }
 
+/// The claim that stands for a command's image.
+pub struct Claim {
+    pub name: NamespacedName,
+    reader: Reader,
+}
+
+impl Claim {
+    /// Ceph forgets a node that is cut off for 30 s, though its pod may live on and write again.
+    pub async fn check_no_pod_has_it(&self) -> Result<(), CommandError> {
+        let pods = pods_with_claim(&self.reader, &self.name)
+            .await
+            .map_err(|error| explain(&self.name, error.into()))?;
+        if pods.is_empty() {
+            return Ok(());
+        }
+        let message = format!("claim {}: in use by pod {}; stop it first", self.name, pods.join(", "));
+        Err(Exit::Refused.because(message).with_reason(Reason::ImageInUse.into()))
+    }
+}
+
 /// Calls the sidecar at `--endpoint`, so that its policy and its log apply. Without one, this process does the work.
 pub async fn open(
     claim: NamespacedName,
     flags: ClaimFlags,
     options: Options,
 ) -> Result<(Session, ImageRef), CommandError> {
-    let mut ceph = CephFlags::from_variables()?;
+    let mut ceph = from_variables::<CephFlags>()?;
     if let Some((monitors, key_file)) = options.monitors.clone().zip(options.key_file.clone()) {
         ceph.replace_login(monitors, options.user()?, key_file);
     }
-    let (images, metrics) = own_images(&ceph, true, None)?;
+    let (images, metrics) = own_images(&ceph, from_variables::<SafetyFlags>()?.policy())?;
     let mut kubernetes = flags.kubernetes.options(true);
     kubernetes.client.context = flags.context.context;
     let connection =
         ApiConnection::open(&kubernetes.client).await.map_err(|error| Exit::Unavailable.because(error))?;
-    let locator = Locator::new(Reader(connection.client()), images.clone(), kubernetes.locator, true);
+    let reader = Reader(connection.client());
+    let locator = Locator::new(reader.clone(), images.clone(), kubernetes.locator, true);
     let Location { image, route } =
         locator.locate_claim(&claim).await.map_err(|error| explain(&claim, error))?;
 
@@ -63,7 +85,7 @@ pub async fn open(
             )));
         }
     };
-    Ok((Session { options, client, cluster, claim: Some(claim) }, image))
+    Ok((Session { options, client, cluster, claim: Some(Claim { name: claim, reader }) }, image))
 }
 
 async fn serve_here(

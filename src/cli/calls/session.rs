@@ -8,11 +8,11 @@ use clap::{ArgGroup, Args};
 use tonic::{Code, Request, Response, Status};
 use tonic_types::StatusExt;
 
+use super::claim::Claim;
 use crate::cli::flags::{OutputFormat, at_least_a_second};
 use crate::cli::output::{Printout, percent_bar};
 use crate::cli::{CommandError, Exit};
 use crate::client::{self, Client, DEFAULT_ENDPOINT, PROGRESS_ID, Tls, with_timeout};
-use crate::kubernetes::api::NamespacedName;
 use crate::model::{Key, Monitors, User};
 use crate::v1;
 
@@ -119,7 +119,7 @@ pub struct Session {
     pub client: Client,
     pub cluster: Option<v1::Cluster>,
     /// If the image was named by its claim.
-    pub claim: Option<NamespacedName>,
+    pub claim: Option<Claim>,
 }
 
 impl Session {
@@ -182,14 +182,14 @@ impl Session {
     /// An image or a snapshot, as the output names it.
     pub fn label(&self, name: impl std::fmt::Display) -> String {
         match &self.claim {
-            Some(claim) => format!("{name} (claim {claim})"),
+            Some(claim) => format!("{name} (claim {})", claim.name),
             None => name.to_string(),
         }
     }
 
     pub fn print(&self, mut printout: Printout) -> Result<Exit, CommandError> {
         if let Some(claim) = &self.claim {
-            printout.json["claim"] = claim.to_string().into();
+            printout.json["claim"] = claim.name.to_string().into();
         }
         printout.print(self.options.output).map(|()| Exit::Success)
     }
@@ -204,7 +204,8 @@ impl Session {
         let exit = Exit::of_code(status.code());
         match (status.get_details_error_info(), status.code()) {
             (Some(info), _) => {
-                let claim = self.claim.as_ref().map(|claim| format!("claim {claim}: ")).unwrap_or_default();
+                let claim =
+                    self.claim.as_ref().map(|claim| format!("claim {}: ", claim.name)).unwrap_or_default();
                 let error = exit.because(format!("{claim}{} [{}]", status.message(), info.reason));
                 CommandError {
                     metadata: info.metadata.into_iter().collect(),

@@ -34,6 +34,9 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
         return Err(Exit::BadInput.because(message));
     }
     let (mut session, name) = flags.subject.open().await?;
+    if let Some(claim) = &session.claim {
+        claim.check_no_pod_has_it().await?;
+    }
     session.allow_hours();
     let request = v1::RollbackImageRequest {
         snapshot: Some((&name).into()),

@@ -9,7 +9,7 @@ use crate::images::errors::{JobError, JobResult, refuse};
 use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
 
 /// As long as librbd itself waits for an answer to a notification.
-pub const OWNER_PATIENCE: Duration = Duration::from_secs(5);
+const OWNER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// On the header: the sidecars' clients that may hold the image's exclusive lock. A stored format.
 const SIDECARS_ATTRIBUTE: &CStr = c"rbd-sidecar.clients";
@@ -105,7 +105,8 @@ pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
 
 fn check_no_snapshots(image: &Image) -> JobResult<()> {
     let names: Vec<String> = image.all_snapshot_names()?.iter().map(|name| format!("{name:?}")).collect();
-    if names.is_empty() {
+    // librbd's removal of the image takes with it what an interrupted removal of a snapshot has left.
+    if names.is_empty() || image.hidden_snapshots()?.len() == names.len() && image.children()?.is_empty() {
         return Ok(());
     }
     let message = format!(

@@ -102,7 +102,7 @@ impl CloneImage {
                 Ok(Cloned { size: child.io.size_in_header(&id)?, id, is_new: true, has_parent: true })
             }
             Err(JobError::Ceph(Errno::EXISTS)) => self.accept_if_same(ends),
-            Err(JobError::Ceph(errno @ Errno(libc::ENOENT | libc::EINVAL | libc::ENOSYS))) => {
+            Err(JobError::Ceph(errno @ Errno(libc::ENOENT | libc::EINVAL | libc::ENOSYS | libc::EXDEV))) => {
                 self.explain_failure(ends, errno, data_pool.as_deref())
             }
             Err(error) => Err(error),
@@ -141,11 +141,16 @@ impl CloneImage {
         identify(parent, &image, Some(&info.id.parse()?))?;
         check_lock_owner(parent, &image, &info)?;
         parent_lease.confirm()?;
+        let protection = OurProtection { image_id: &info.id, snapshot_id: snapshot.id };
         if !snapshot.is_protected {
-            OurProtection { image_id: &info.id, snapshot_id: snapshot.id }.note(parent, true)?;
+            protection.note(parent, true)?;
         }
         // Also if it looks protected, as it does after an interrupted delete.
-        match parent.revealing_timeouts(|| image.protect_snapshot(&snapshot.name)) {
+        let protected = parent.revealing_timeouts(|| image.protect_snapshot(&snapshot.name));
+        if !snapshot.is_protected && protected.is_err_and(|errno| errno != Errno::TIMED_OUT) {
+            protection.note(parent, false)?;
+        }
+        match protected {
             Ok(()) | Err(Errno::BUSY) => Ok(()),
             Err(Errno(libc::EROFS)) => not_changeable(),
             Err(errno) => Err(errno.into()),
@@ -159,9 +164,12 @@ impl CloneImage {
         if let Some(name) = data_pool {
             open_pool(child.rados, &Pool { name: name.parse()?, namespace: None })?;
         }
-        let message =
-            format!("librbd cannot clone it ({errno}); an erasure-coded data pool needs allow_ec_overwrites");
-        refuse(Reason::Unsupported, message)
+        let advice = if errno == Errno(libc::EXDEV) {
+            "a clone into another RADOS namespace needs `ceph osd set-require-min-compat-client mimic`, and Linux 4.16"
+        } else {
+            "an erasure-coded data pool needs allow_ec_overwrites"
+        };
+        refuse(Reason::Unsupported, format!("librbd cannot clone it ({errno}); {advice}"))
     }
 
     /// librbd creates an empty image, gives it its parent, and last tells the parent of its child.
@@ -187,6 +195,13 @@ impl CloneImage {
                  interrupted clone has left it empty, delete it"
             );
             return refuse(Reason::ImageExists, message);
+        }
+        let data_pool = layout.data_pool.as_deref().unwrap_or(child.pool.name.as_str());
+        if self.data_pool.as_ref().is_some_and(|asked| asked.as_str() != data_pool) {
+            return refuse(
+                Reason::ImageExists,
+                format!("a clone with its data in pool {data_pool:?} has the name"),
+            );
         }
         let is_known = |clones: Vec<Child>| {
             clones.iter().any(|clone| clone.id == id && clone.pool_id == child.io.pool_id())

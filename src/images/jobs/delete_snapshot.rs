@@ -1,12 +1,12 @@
 use super::checks::{check_lock_owner, not_changeable, some_of};
-use super::snapshot::{SnapshotToChange, clones_of, replaced};
+use super::snapshot::{SnapshotToChange, clones_of, replaced, rollback_unfinished};
 use super::snapshot_marks::{OurProtection, UnfinishedRollback};
 use crate::ceph::{Child, Errno, Image};
 use crate::images::context::JobContext;
-use crate::images::errors::{JobError, JobResult, refuse};
+use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{Error, Pool, Reason, Snapshot, SnapshotRef};
+use crate::model::{Error, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
 
 pub struct DeleteSnapshot {
     pub target: SnapshotToChange,
@@ -48,47 +48,77 @@ impl DeleteSnapshot {
         let snapshot = match (self.target.find(&image)?, context.history.snapshot_id.get()) {
             (Some(found), Some(&begun)) if found.id != begun => return Err(replaced(&found, begun).into()),
             (Some(found), _) => found,
-            (None, Some(_)) => return Ok(true),
-            (None, None) if self.allow_missing => return Ok(false),
-            (None, None) => return self.target.missing(),
+            (None, begun) => {
+                let is_deleted =
+                    self.finish_earlier_delete(context, lease, &mut image, &info)? || begun.is_some();
+                return if is_deleted || self.allow_missing { Ok(is_deleted) } else { self.target.missing() };
+            }
         };
         let protection = OurProtection { image_id: &info.id, snapshot_id: snapshot.id };
         let is_our_protection = protection.is_noted(context)?;
         let is_needed =
             UnfinishedRollback::of(context, &info.id)?.is_some_and(|it| it.snapshot_id == snapshot.id);
         check_no_clones(&snapshot, &clones_of(context, &info.id, snapshot.id)?)?;
-        if !self.force {
-            check_not_kept(&snapshot, is_our_protection, is_needed)?;
+        if is_needed && !self.force {
+            return Err(rollback_unfinished(&snapshot).into());
+        }
+        if snapshot.is_protected && !is_our_protection && !self.force {
+            let message = format!(
+                "somebody has protected the snapshot {:?}; keep it, or delete it with --force",
+                snapshot.name
+            );
+            return refuse(Reason::SnapshotProtected, message);
         }
         check_lock_owner(context, &image, &info)?;
         lease.confirm()?;
         context.history.snapshot_id.get_or_init(|| snapshot.id);
         crate::fault::hold_at("removing-snapshot");
-        self.remove(context, &mut image, &snapshot)?;
-
-        // Only tidiness: no later snapshot has this id.
-        if is_our_protection {
-            let _ = protection.note(context, false);
+        if snapshot.is_protected {
+            explain(context.revealing_timeouts(|| image.unprotect_snapshot(&snapshot.name)))?;
         }
+        if is_our_protection {
+            protection.note(context, false)?;
+        }
+        explain(context.revealing_timeouts(|| image.remove_snapshot(snapshot.id)))?;
         if is_needed {
-            let _ = UnfinishedRollback::store(None, context, &info.id);
+            UnfinishedRollback::store(None, context, &info.id)?;
         }
         Ok(true)
     }
 
-    fn remove(&self, context: &JobContext, image: &mut Image, snapshot: &Snapshot) -> JobResult<()> {
-        let unprotected =
-            if snapshot.is_protected { image.unprotect_snapshot(&snapshot.name) } else { Ok(()) };
-        match unprotected.and_then(|()| context.revealing_timeouts(|| image.remove_snapshot(&snapshot.name)))
-        {
-            Ok(()) | Err(Errno::NOT_FOUND) => Ok(()),
-            Err(Errno::BUSY) => refuse(
-                Reason::SnapshotHasClones,
-                "another client has just cloned or protected the snapshot; see `rbd children`",
-            ),
-            Err(Errno(libc::EROFS)) => not_changeable(),
-            Err(errno) => Err(JobError::Ceph(errno)),
+    /// Removes the hidden snapshots of this name that no clone needs, and says whether there was one.
+    fn finish_earlier_delete(
+        &self,
+        context: &JobContext,
+        lease: &Lease,
+        image: &mut Image,
+        info: &ImageInfo,
+    ) -> JobResult<bool> {
+        let mut has_removed = false;
+        for (id, name) in image.hidden_snapshots()? {
+            let is_meant =
+                name == self.target.name() && self.target.expected_id.is_none_or(|expected| expected == id);
+            if is_meant && clones_of(context, &info.id, id)?.is_empty() {
+                check_lock_owner(context, image, info)?;
+                lease.confirm()?;
+                explain(context.revealing_timeouts(|| image.remove_snapshot(id)))?;
+                has_removed = true;
+            }
         }
+        Ok(has_removed)
+    }
+}
+
+fn explain(written: Result<(), Errno>) -> JobResult<()> {
+    match written {
+        // The `rbd` command was quicker.
+        Ok(()) | Err(Errno::NOT_FOUND) => Ok(()),
+        Err(Errno::BUSY) => refuse(
+            Reason::SnapshotHasClones,
+            "another client has just cloned or protected the snapshot; see `rbd children`",
+        ),
+        Err(Errno(libc::EROFS)) => not_changeable(),
+        Err(errno) => Err(errno.into()),
     }
 }
 
@@ -107,16 +137,4 @@ fn check_no_clones(snapshot: &Snapshot, clones: &[Child]) -> JobResult<()> {
         snapshot.name
     );
     Err(Error::new(Reason::SnapshotHasClones, message).with("clones", names).into())
-}
-
-fn check_not_kept(snapshot: &Snapshot, is_our_protection: bool, is_needed: bool) -> JobResult<()> {
-    let why = if is_needed {
-        "a rollback to it was interrupted, and only it can make the image whole; repeat the rollback"
-    } else if snapshot.is_protected && !is_our_protection {
-        "somebody has protected it with `rbd snap protect`; keep it"
-    } else {
-        return Ok(());
-    };
-    let message = format!("the snapshot {:?} stays: {why}, or delete it with --force", snapshot.name);
-    refuse(Reason::SnapshotProtected, message)
 }

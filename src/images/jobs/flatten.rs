@@ -2,10 +2,13 @@ use super::checks::{check_lock_owner, identify, not_changeable};
 use super::snapshot_marks::Origin;
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
-use crate::images::errors::JobResult;
+use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, with_lease};
-use crate::model::{ImageId, ImageRef, Pool};
+use crate::model::{Features, ImageId, ImageInfo, ImageRef, Pool, Reason};
+
+/// How librbd begins a clone that `rbd encryption format` has given a key of its own.
+const ENCRYPTED_CLONE: [u8; 6] = *b"RBDL\xba\xbe";
 
 /// Makes a whole clone independent of its parent.
 pub struct Flatten {
@@ -29,6 +32,7 @@ impl Job for Flatten {
             let mut image = Image::open(context.io, self.image.name.as_str())?;
             let info = identify(context, &image, Some(&self.id))?;
             let Some(parent) = image.parent()? else { return Ok(false) };
+            check_can_be_freed(&image, &info)?;
             check_lock_owner(context, &image, &info)?;
             lease.confirm()?;
             Origin::from(parent).store(context, &info.id)?;
@@ -43,4 +47,17 @@ impl Job for Flatten {
     fn summary(flattened: &bool) -> Summary {
         Summary { outcome: if *flattened { "flattened" } else { "unchanged" }, ..Summary::default() }
     }
+}
+
+fn check_can_be_freed(image: &Image, info: &ImageInfo) -> JobResult<()> {
+    if !info.layout.features.contains(Features::DEEP_FLATTEN) && !image.all_snapshot_names()?.is_empty() {
+        let message = "it has snapshots and lacks `deep-flatten`, so they would still need the parent; delete them first";
+        return refuse(Reason::ImageHasSnapshots, message);
+    }
+    if info.layout.size > 0 && image.first_bytes()? == ENCRYPTED_CLONE {
+        let message = "it is encrypted with a key of its own, without which a flatten would make its data unreadable; \
+                       use `rbd flatten` with the passphrases";
+        return refuse(Reason::Unsupported, message);
+    }
+    Ok(())
 }

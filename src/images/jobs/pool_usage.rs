@@ -3,11 +3,9 @@ use crate::ceph::{Errno, Image, PoolSpace};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists};
 use crate::images::job::{Job, JobKind, LongWork, Operation};
-use crate::model::{Pool, Progress, Reason};
+use crate::model::{Pool, Progress};
 
 const NAMES_PER_REQUEST: usize = 1024;
-/// For one image whose snapshots keep being deleted while it is measured.
-const ATTEMPTS: usize = 3;
 
 /// The sums over the images of a pool or namespace, without those in its trash.
 pub struct PoolUsage(pub Pool);
@@ -52,19 +50,11 @@ impl PoolSums {
         context: &JobContext,
         open: impl Fn() -> Result<Image<'a>, Errno>,
     ) -> JobResult<()> {
-        let mut attempts = 1..ATTEMPTS;
-        let usage = loop {
-            context.check_still_wanted()?;
-            let image = match open() {
-                // It has been deleted since it was listed, or is not whole yet.
-                Err(Errno::NOT_FOUND) => return Ok(()),
-                image => image?,
-            };
-            match measure(context, image, &Progress::default()) {
-                Err(JobError::Error(error))
-                    if error.reason == Reason::ImageLocked && attempts.next().is_some() => {}
-                usage => break usage?,
-            }
+        context.check_still_wanted()?;
+        let usage = match measure(context, open, &Progress::default()) {
+            // It has been deleted since it was listed, or is not whole yet.
+            Err(JobError::Ceph(Errno::NOT_FOUND)) => return Ok(()),
+            usage => usage?,
         };
         self.images += 1;
         self.provisioned = self.provisioned.saturating_add(usage.size);

@@ -3,10 +3,10 @@ use super::snapshot::SnapshotToChange;
 use super::snapshot_marks::UnfinishedRollback;
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
-use crate::images::errors::{JobError, JobResult, refuse};
+use crate::images::errors::{JobError, JobResult, explain, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{ImageInfo, Pool, Reason, SnapshotRef};
+use crate::model::{Features, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
 
 pub struct Rollback {
     pub target: SnapshotToChange,
@@ -36,9 +36,14 @@ impl Job for Rollback {
 
     fn run(&self, context: &JobContext) -> JobResult<RolledBack> {
         context.check_pool_names_with_monitor()?;
-        with_lease(context, self.target.image_name(), IfPoolIsFull::Fail, |lease| {
-            self.roll_back(context, lease)
-        })
+        let name = self.target.image_name();
+        let result = with_lease(context, name, IfPoolIsFull::Fail, |lease| self.roll_back(context, lease));
+        match result {
+            Err(JobError::Ceph(errno)) if context.history.before_write.get().is_some() => Err(explain(errno)
+                .about("it may be part old and part new, so repeat the rollback before using it")
+                .into()),
+            result => result,
+        }
     }
 
     fn summary(RolledBack { info, previous_size }: &RolledBack) -> Summary {
@@ -71,8 +76,16 @@ impl Rollback {
 
         let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size };
         UnfinishedRollback::store(Some(mark), context, &info.id)?;
+        context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("rolling-back");
-        let rolled_back = context.revealing_timeouts(|| image.roll_back(&snapshot.name, context.progress));
+        let rolled_back = context.revealing_timeouts(|| {
+            // librbd takes the snapshot's map first, and skips the objects that neither map has. After an
+            // interruption, that would leave those which were written since the snapshot.
+            if earlier.is_some() && info.layout.features.contains(Features::OBJECT_MAP) {
+                image.rebuild_object_map(context.progress)?;
+            }
+            image.roll_back(&snapshot.name, context.progress)
+        });
         crate::fault::hold_at("rolled-back");
         // Also after a failure, which may have come after librbd's own resize.
         let grown = grow_to(&mut image, size);
@@ -86,6 +99,7 @@ impl Rollback {
             rolled_back => rolled_back?,
         }
         info.layout.size = grown?;
+        check_still_there(context, &info.id, &snapshot)?;
         check_nobody_came(context, &image)?;
         UnfinishedRollback::store(None, context, &info.id)?;
         Ok(RolledBack { info, previous_size })
@@ -96,6 +110,20 @@ impl Rollback {
 fn grow_to(image: &mut Image, size: u64) -> Result<u64, Errno> {
     let present = image.layout()?.size;
     if present < size { image.resize(size, false).map(|()| size) } else { Ok(present) }
+}
+
+/// The `rbd` command can remove the snapshot at any time, and the OSD then "rolls back" each object by deleting it.
+fn check_still_there(context: &JobContext, image_id: &str, snapshot: &Snapshot) -> JobResult<()> {
+    if Image::open_read_only_by_id(context.io, image_id)?.snapshots()?.iter().any(|now| now.id == snapshot.id)
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "another client deleted the snapshot {:?} during the rollback, so the image may be damaged; roll back to \
+         another snapshot, or restore it from a backup",
+        snapshot.name
+    );
+    refuse(Reason::SnapshotNotFound, message)
 }
 
 /// Ceph cannot keep a client out, and one that came in has seen a mixture of old and new data.

@@ -61,6 +61,15 @@ pub fn replaced(found: &Snapshot, expected_id: u64) -> Error {
     Error::new(Reason::SnapshotIdMismatch, message).with("snapshot_id", found.id)
 }
 
+pub fn rollback_unfinished(snapshot: &Snapshot) -> Error {
+    let message = format!(
+        "a rollback to {:?} was interrupted, so the image is part old and part new; repeat the rollback or, if the \
+         image has been mended otherwise, delete that snapshot with --force",
+        snapshot.name
+    );
+    Error::new(Reason::RollbackUnfinished, message)
+}
+
 /// In every pool, the trash included.
 pub fn clones_of(context: &JobContext, image_id: &str, snapshot_id: u64) -> JobResult<Vec<Child>> {
     // Format 1 has neither ids nor clones.

@@ -9,6 +9,9 @@ use crate::model::{ImageRef, Pool, Progress, Reason};
 /// Without `fast-diff`, this many objects are read between two looks at whether the caller still waits.
 const OBJECTS_PER_STEP: u64 = 1024;
 
+/// A snapshot may be deleted while the image is measured.
+const ATTEMPTS: usize = 3;
+
 pub struct ImageUsage(pub ImageRef);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,18 +34,29 @@ impl Job for ImageUsage {
     }
 
     fn run(&self, context: &JobContext) -> JobResult<Usage> {
-        measure(context, Image::open_read_only(context.io, self.0.name.as_str())?, context.progress)
+        measure(context, || Image::open_read_only(context.io, self.0.name.as_str()), context.progress)
     }
 }
 
-pub fn measure(context: &JobContext, image: Image, progress: &Progress) -> JobResult<Usage> {
-    match sum_up(context, image, progress) {
-        // The runner tries again on this reason.
-        Err(JobError::Ceph(Errno::NOT_FOUND)) => {
-            refuse(Reason::ImageLocked, "the image or one of its snapshots was deleted meanwhile; try again")
+/// ENOENT: the image is not there.
+pub fn measure<'a>(
+    context: &JobContext,
+    open: impl Fn() -> Result<Image<'a>, Errno>,
+    progress: &Progress,
+) -> JobResult<Usage> {
+    let mut id = String::new();
+    for _ in 0..ATTEMPTS {
+        let image = open()?;
+        id = image.id()?;
+        match sum_up(context, image, progress) {
+            Err(JobError::Ceph(Errno::NOT_FOUND)) => {}
+            measured => return measured,
         }
-        measured => measured,
     }
+    let message = format!(
+        "image id {id} has snapshots that keep being deleted, or whose names are not UTF-8; try again"
+    );
+    refuse(Reason::Unsupported, message)
 }
 
 fn sum_up(context: &JobContext, mut image: Image, progress: &Progress) -> JobResult<Usage> {

@@ -23,7 +23,7 @@ pub async fn shortage(
     (layout.size > free).then(|| {
         format!(
             "image {image} is now {}, but pool {name} has only {} free; writes to all its volumes stop when it is \
-             full, so add capacity or watch `rbd-sidecar usage {name}`",
+             full, so add capacity or watch `ceph df`",
             human(layout.size),
             rounded(free)
         )

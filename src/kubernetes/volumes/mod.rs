@@ -27,7 +27,7 @@ mod table;
 mod volume;
 mod workload;
 
-pub use all_workloads::{AllWorkloads, NamedWorkload};
+pub use all_workloads::{AllWorkloads, NamedWorkload, pods_with_claim};
 pub use causes::Causes;
 pub use claim::{
     Claim, Condition, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, Progress, ResizeStatus,

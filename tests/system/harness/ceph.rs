@@ -139,9 +139,13 @@ impl Ceph {
 
     /// Writes over this many MiB from the start of the image.
     pub fn scribble(&self, image: &str, mib: i64) {
-        self.run(format!(
-            "rbd bench {image} --io-type write --io-size 1M --io-total {mib}M --io-pattern seq"
-        ));
+        self.run(format!("rbd bench {image} --io-type write --io-size 1M --io-total {mib}M --io-threads 1"));
+    }
+
+    /// The sum of the rows of `rbd du`: the image's and its snapshots'.
+    pub fn allocated(&self, image: &str) -> i64 {
+        let report = self.attempt(format!("rbd du {image} --format json")).json();
+        report["images"].as_array().unwrap().iter().map(|row| row["used_size"].as_i64().unwrap()).sum()
     }
 
     /// All its bytes.
@@ -197,10 +201,6 @@ impl Writer {
         self.send(b"e");
         assert!(self.process.0.wait().unwrap().success());
         self.written
-    }
-
-    pub fn pid(&self) -> u32 {
-        self.process.0.id()
     }
 
     fn send(&mut self, bytes: &[u8]) {

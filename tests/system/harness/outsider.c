@@ -110,6 +110,13 @@ static int print_snapshots(const char *name) {
   return code;
 }
 
+/* The first write of librbd's removal of a snapshot. */
+static int hide_snapshot(const char *id, uint64_t snapshot) {
+  char object[2 * TEXT];
+  snprintf(object, sizeof object, "rbd_header.%s", id);
+  return rados_exec(io, object, "rbd", "snapshot_trash_add", (char *)&snapshot, 8, NULL, 0);
+}
+
 static int print_id_behind(const char *name) {
   char object[2 * TEXT], length_and_id[TEXT] = "";
   snprintf(object, sizeof object, "rbd_id.%s", name);
@@ -172,6 +179,7 @@ static int run(const char *verb, const char *subject, const char *argument) {
   if (!strcmp(verb, "view")) return print_view(subject);
   if (!strcmp(verb, "write-both")) return write_both(subject, number);
   if (!strcmp(verb, "snapshots")) return print_snapshots(subject);
+  if (!strcmp(verb, "hide-snapshot")) return hide_snapshot(subject, number);
   if (!strcmp(verb, "id-behind")) return print_id_behind(subject);
   if (!strcmp(verb, "forget")) return forget(subject);
   if (!strcmp(verb, "list-names")) return list_names(subject, number);

@@ -15,7 +15,10 @@ fn alone(scene: &Scene, command: &str) -> Run {
 fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
     let csi = Csi::new(Kube::without_expander());
     let scene = &csi.0;
-    for name in [scene.volume(), csi.volume(|_, _| {})] {
+    let secret = json!({"name": scene.id, "namespace": scene.id});
+    for name in
+        [scene.volume_with(|volume, _| volume["spec"]["rbd"]["secretRef"] = secret), csi.volume(|_, _| {})]
+    {
         let (image, claim) = (scene.image_of(&name), format!("{}/{name}", scene.id));
         let run = |command: &str| alone(scene, &format!("{} {}", command.replace('#', &claim), csi.flag()));
         let data = scene.ceph.fill(&image);
@@ -37,18 +40,27 @@ fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
 
         let info = run("info --claim # -o json").json();
         assert_eq!([&info["claim"], &info["image"]["id"]], [&json!(claim), &scene.ceph.info(&image)["id"]]);
-        let witness = scene.ceph.attempt(format!("rbd du {image} --format json")).json();
-        assert_eq!(run("usage --claim # -o json").json()["allocated_bytes"], witness["total_used_size"]);
+        assert_eq!(run("usage --claim # -o json").json()["allocated_bytes"], scene.ceph.allocated(&image));
     }
     assert_eq!(scene.kube.writes_by(&scene.id), [""; 0]);
 }
 
 #[test]
-fn a_named_sidecar_keeps_its_policy_and_a_claim_leads_only_to_its_own_volume() {
+fn a_claim_keeps_the_servers_policy_and_leads_only_to_its_own_idle_volume() {
     let scene = Scene::new(Kube::without_expander());
     let (id, name, sidecar) = (&scene.id, scene.volume(), Sidecar::launch("--read-only"));
     sidecar.cli(line(&scene, &format!("info --claim {id}/{name}"))).ok();
     sidecar.cli(line(&scene, &format!("snapshot create --claim {id}/{name} s"))).fails(6, "READ_ONLY");
+
+    let rollback = format!("snapshot rollback --claim {id}/{name} s");
+    alone(&scene, &format!("RBD_SIDECAR_READ_ONLY=true {rollback}")).fails(6, "READ_ONLY");
+    alone(&scene, &format!("RBD_SIDECAR_ALLOW_POOL=data {rollback}")).fails(6, "POOL_NOT_ALLOWED");
+
+    // Its node is cut off, so Ceph knows of no client.
+    let volumes = json!([{"name": "a", "persistentVolumeClaim": {"claimName": name}}]);
+    let spec = json!({"nodeName": "lost", "containers": [{"name": "a", "image": "a"}], "volumes": volumes});
+    scene.kube.create(&scene.path("pods"), json!({"metadata": {"name": "db-0"}, "spec": spec}));
+    alone(&scene, &rollback).fails(5, "in use by pod db-0");
 
     let mut thief = claim_json("thief", id, "1Gi");
     thief["spec"]["volumeName"] = name.clone().into();

@@ -53,8 +53,9 @@ impl Action {
     fn possible_refusals(self) -> &'static [&'static str] {
         match self {
             Self::Grow { .. } => &[],
-            Self::Take { .. } | Self::DeleteClone { .. } => &["IMAGE_IN_USE"],
-            Self::Delete { .. } => &["SNAPSHOT_NOT_FOUND", "SNAPSHOT_HAS_CLONES", "SNAPSHOT_PROTECTED"],
+            Self::Take { .. } => &["ROLLBACK_UNFINISHED"],
+            Self::DeleteClone { .. } => &["IMAGE_IN_USE"],
+            Self::Delete { .. } => &["SNAPSHOT_NOT_FOUND", "SNAPSHOT_HAS_CLONES", "ROLLBACK_UNFINISHED"],
             Self::RollBack { .. } => &["SNAPSHOT_NOT_FOUND", "IMAGE_IN_USE"],
             Self::Clone { .. } => {
                 &["SNAPSHOT_NOT_FOUND", "IMAGE_EXISTS", "IMAGE_INCOMPLETE", "IMAGE_NOT_FOUND"]

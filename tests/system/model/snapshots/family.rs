@@ -87,10 +87,7 @@ impl Family {
             let (_, data) = view(outsider, &format!("{}@{name}", self.name)).unwrap();
             let is_right = match self.snapshots.get(name) {
                 Some((old_id, old)) if old_id == id => *old == data,
-                // One that was taken beside a killed rollback has what that had left.
-                _ => {
-                    [self.data, data_now].contains(&data) || round.0.iter().any(|(_, answer)| answer == LOST)
-                }
+                _ => [self.data, data_now].contains(&data),
             };
             assert!(is_right, "snapshot {name} holds {data:?}");
             found.insert(name.to_owned(), (id.to_owned(), data));
