@@ -152,15 +152,19 @@ the_grpc_service_serves_only_allowed_clients() {
   echo "$LAB_KEY" >"$etc/ceph/key"
   quietly openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca \
     -keyout "$etc/tls/ca.key" -out "$etc/tls/ca.crt"
-  for name in tls backup stranger; do issue_certificate "$etc/tls" "$name"; done
+  for name in tls backup monitoring stranger; do issue_certificate "$etc/tls" "$name"; done
   install_chart --set watchClaims=false \
-    --set 'grpc.enabled=true,grpc.tlsSecret=tls,grpc.allowClients={backup}' \
+    --set 'grpc.enabled=true,grpc.tlsSecret=tls,grpc.allowClients={backup},grpc.readOnlyClients={monitoring}' \
     --set "ceph.monitors=$LAB_MON,ceph.user=kube,ceph.keySecret=ceph"
   prints grpc field '.spec.ports[0].targetPort' -n rbd-sidecar service/rbd-sidecar
   start_replica grpc
   local call=(sidecar info kube/data --endpoint "127.0.0.1:${GRPC_PORT[grpc]}" --tls-ca "$etc/tls/ca.crt")
   quietly "${call[@]}" --tls-cert "$etc/tls/backup.crt" --tls-key "$etc/tls/backup.key"
   fails_with allow-client "${call[@]}" --tls-cert "$etc/tls/stranger.crt" --tls-key "$etc/tls/stranger.key"
+  call+=(--tls-cert "$etc/tls/monitoring.crt" --tls-key "$etc/tls/monitoring.key")
+  quietly "${call[@]}"
+  call[1]=restore
+  fails_with read-only-client "${call[@]}"
 }
 
 deployed_setting() { # NAME
