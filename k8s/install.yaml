@@ -133,7 +133,6 @@ spec:
         - name: rbd-sidecar
           image: "registry.invalid/rbd-sidecar:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: ["serve"]
           env:
             - {name: RBD_SIDECAR_DRY_RUN, value: "false"}
             - {name: RBD_SIDECAR_HTTP_LISTEN, value: "0.0.0.0:9928"}
@@ -143,6 +142,13 @@ spec:
             - {name: RBD_SIDECAR_STATE_NAMESPACE, value: "rbd-sidecar"}
             - {name: RBD_SIDECAR_TRASH_PERIOD, value: "7d"}
             - {name: RBD_SIDECAR_WATCH_CLAIMS, value: "true"}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: socket, mountPath: /run/rbd-sidecar}
+          args: ["serve"]
           ports:
             - {name: metrics, containerPort: 9928}
           livenessProbe:
@@ -157,12 +163,6 @@ spec:
             requests:
               cpu: 10m
               memory: 64Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: socket, mountPath: /run/rbd-sidecar}
       volumes:
         - {name: socket, emptyDir: {}}
       affinity:

@@ -56,6 +56,20 @@ prometheusRule:
   enabled: false
   labels: {}
 
+# A CronJob that runs `rbd-sidecar audit`, with a ServiceAccount of its own. A run with findings fails.
+audit:
+  enabled: false
+  schedule: 17 5 * * *
+  # Such as --ignore=blocks-upgrade.
+  extraArgs: []
+  # Empty means the server's.
+  resources: {}
+
+# Let a drain evict only one replica at a time.
+disruptionBudget: false
+
+# Reach Ceph through the node's network. Its ports 9928 and, with grpc.enabled, 9927 must be free.
+hostNetwork: false
 # Listen on IPv6 as well. Needed where pods have no IPv4 address; fails on a kernel without IPv6.
 ipv6: false
 
@@ -65,3 +79,13 @@ resources:
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""
+# Replaces the default, which prefers a node of its own for each replica.
+affinity: {}
+# One without a labelSelector spreads the server's pods.
+topologySpreadConstraints: []
+podLabels: {}
+# Such as k8s.v1.cni.cncf.io/networks, for Multus.
+podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

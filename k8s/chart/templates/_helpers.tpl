@@ -11,7 +11,7 @@ labels:
   {{- include "rbd-sidecar.labels" . | nindent 2 }}
 {{- end }}
 
-{{/* A binding of the ServiceAccount. Takes root, kind, name and, for a Role, namespace. */}}
+{{/* Takes root, kind, name, for a Role its namespace, and accounts unless that is only the server's. */}}
 {{- define "rbd-sidecar.binding" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}Binding
@@ -19,7 +19,9 @@ metadata:
   {{- include "rbd-sidecar.roleMetadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
 subjects:
-  - {kind: ServiceAccount, namespace: {{ .root.Release.Namespace }}, name: {{ .root.Release.Name }}}
+  {{- range .accounts | default (list .root.Release.Name) }}
+  - {kind: ServiceAccount, namespace: {{ $.root.Release.Namespace }}, name: {{ . }}}
+  {{- end }}
 {{- end }}
 
 {{- define "rbd-sidecar.roleMetadata" -}}
@@ -29,6 +31,16 @@ namespace: {{ quote . }}
 {{- end }}
 labels:
   {{- include "rbd-sidecar.labels" .root | nindent 2 }}
+{{- end }}
+
+{{/* Not empty if the audit runs. After `helm upgrade --reuse-values` from an older chart there is no such value. */}}
+{{- define "rbd-sidecar.audits" -}}
+{{- if (.Values.audit | default dict).enabled }}yes{{ end }}
+{{- end }}
+
+{{/* The ServiceAccounts that go from a volume to its image, with commas between them. */}}
+{{- define "rbd-sidecar.readers" -}}
+{{ .Release.Name }}{{ if include "rbd-sidecar.audits" . }},{{ .Release.Name }}-audit{{ end }}
 {{- end }}
 
 {{/* Not empty if any controller runs. */}}

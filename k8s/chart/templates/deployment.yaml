@@ -1,40 +1,31 @@
 {{- if .Values.replicas }}
+{{- $labels := include "rbd-sidecar.labels" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "rbd-sidecar.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if .Values.hostNetwork }}
+  # A new pod cannot start on a node where an old one has the ports.
+  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- end }}
   selector:
     matchLabels:
-      {{- include "rbd-sidecar.labels" . | nindent 6 }}
+      {{- $labels | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- include "rbd-sidecar.labels" . | nindent 8 }}
+      {{- include "rbd-sidecar.podMetadata" (dict "root" . "labels" $labels) | nindent 6 }}
     spec:
       serviceAccountName: {{ .Release.Name }}
-      # A Service named rbd-sidecar would add variables with the settings' prefix.
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        {{- if semverCompare ">=1.19.0-0" .Capabilities.KubeVersion.Version }}
-        seccompProfile: {type: RuntimeDefault}
-        {{- end }}
+      {{- include "rbd-sidecar.podSpec" . | nindent 6 }}
       containers:
-        - name: rbd-sidecar
-          image: {{ required "set image to one that you have built and pushed; see docs/image.md" .Values.image | quote }}
-          imagePullPolicy: {{ .Values.imagePullPolicy }}
+        - {{ include "rbd-sidecar.container" (dict "root" . "settings" (include "rbd-sidecar.settings" . | fromYaml)) | indent 10 | trim }}
+            - {name: socket, mountPath: /run/rbd-sidecar}
+            {{- if .Values.grpc.enabled }}
+            - {name: tls, mountPath: /etc/rbd-sidecar/tls, readOnly: true}
+            {{- end }}
           args: {{ prepend .Values.extraArgs "serve" | toJson }}
-          env:
-            {{- range $name, $value := include "rbd-sidecar.settings" . | fromYaml }}
-            {{- if $value }}
-            - {name: RBD_SIDECAR_{{ $name }}, value: {{ quote $value }}}
-            {{- end }}
-            {{- end }}
           ports:
             - {name: metrics, containerPort: 9928}
             {{- if .Values.grpc.enabled }}
@@ -48,28 +39,13 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-          volumeMounts:
-            - {name: socket, mountPath: /run/rbd-sidecar}
-            {{- if .Values.ceph.monitors }}
-            - {name: ceph, mountPath: /etc/rbd-sidecar/ceph, readOnly: true}
-            {{- end }}
-            {{- if .Values.grpc.enabled }}
-            - {name: tls, mountPath: /etc/rbd-sidecar/tls, readOnly: true}
-            {{- end }}
-      volumes:
+      {{- include "rbd-sidecar.volumes" . | nindent 6 }}
         - {name: socket, emptyDir: {}}
-        {{- if .Values.ceph.monitors }}
-        - name: ceph
-          secret: {secretName: {{ required "ceph.monitors needs ceph.keySecret" .Values.ceph.keySecret | quote }}, defaultMode: 0440}
-        {{- end }}
         {{- if .Values.grpc.enabled }}
         - name: tls
           secret: {secretName: {{ required "grpc.enabled needs grpc.tlsSecret" .Values.grpc.tlsSecret | quote }}, defaultMode: 0440}
         {{- end }}
+      {{- if not .Values.affinity }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -78,10 +54,12 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    {{- include "rbd-sidecar.labels" . | nindent 20 }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
-      {{- if $value }}
-      {{ $field }}: {{ toJson $value }}
+                    {{- $labels | nindent 20 }}
       {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - {{ set (deepCopy .) "labelSelector" (.labelSelector | default (dict "matchLabels" (fromYaml $labels))) | toJson }}
+        {{- end }}
       {{- end }}
 {{- end }}

@@ -1,5 +1,5 @@
 {{- with .Values.csiConfigMap }}
-{{- $role := dict "root" $ "kind" "Role" "name" (print $.Release.Name "-csi") "namespace" (dir .) }}
+{{- $role := dict "root" $ "kind" "Role" "name" (print $.Release.Name "-csi") "namespace" (dir .) "accounts" (include "rbd-sidecar.readers" $ | splitList ",") }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -5,7 +5,7 @@
 {{- $_ := set $namesIn (dir .) (append (get $namesIn (dir .) | default list) (base .)) }}
 {{- end }}
 {{- range $namespace, $names := $namesIn }}
-{{- $role := dict "root" $ "kind" "Role" "name" (print $.Release.Name "-secrets") "namespace" $namespace }}
+{{- $role := dict "root" $ "kind" "Role" "name" (print $.Release.Name "-secrets") "namespace" $namespace "accounts" (include "rbd-sidecar.readers" $ | splitList ",") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

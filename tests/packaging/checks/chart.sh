@@ -147,6 +147,7 @@ on_kubernetes() ( # VERSION COMMAND...
 )
 
 old_api_servers_accept_the_manifests() {
-  on_kubernetes 1.17.5 helm install rbd-sidecar k8s/chart --set image=test --set 'secrets={default/one}'
+  on_kubernetes 1.17.5 helm install rbd-sidecar k8s/chart --set image=test --set 'secrets={default/one}' \
+    --set audit.enabled=true,disruptionBudget=true
   on_kubernetes 1.20.3 kubectl apply -f k8s/install.yaml
 }
