@@ -75,11 +75,11 @@ impl Soak<'_> {
         None
     }
 
-    async fn operate(&self, client: &mut Client, rng: &mut Rng) -> Option<()> {
+    async fn operate(&self, client: &mut Client, rng: &mut Rng, may_copy: bool) -> Option<()> {
         let subject = rng.choice(&self.subjects)?;
         let (image, floor) =
             (reference(&format!("kube/{}", subject.name)), subject.acknowledged.load(SeqCst));
-        match rng.u8(..11) {
+        match rng.u8(..10 + u8::from(may_copy)) {
             0..5 => {
                 let request = ResizeImageRequest {
                     image,
@@ -171,11 +171,11 @@ impl Soak<'_> {
         .map(drop)
     }
 
-    fn work(&self, mut rng: Rng) {
+    fn work(&self, mut rng: Rng, may_copy: bool) {
         while !self.is_over.load(SeqCst) {
             let endpoint = self.sidecars[rng.usize(..2)].read().unwrap().endpoint.clone();
             if let Ok(mut client) = block_on(connect(&endpoint, None)) {
-                block_on(self.operate(&mut client, &mut rng));
+                block_on(self.operate(&mut client, &mut rng, may_copy));
             }
             sleep(Duration::from_millis(rng.u64(..50)));
         }
@@ -255,9 +255,10 @@ fn nothing_is_lost_under_faults() {
     let (mut rng, mut samples, started) = (Rng::with_seed(seed), Vec::new(), Instant::now());
     std::thread::scope(|scope| {
         let _end = EndOnDrop(&soak.is_over);
-        for _ in 0..6 {
+        for worker in 0..6 {
             let (soak, rng) = (&soak, rng.fork());
-            scope.spawn(move || soak.work(rng));
+            // A snapshot waits for 30 s for a killed sidecar that had the image open, and the others must go on.
+            scope.spawn(move || soak.work(rng, worker < 2));
         }
         while started.elapsed() < duration {
             let mut round = FAULTS;

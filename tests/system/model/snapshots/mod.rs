@@ -132,10 +132,13 @@ impl World<'_> {
     fn clear(&mut self, family: &Family) {
         self.replicas.iter_mut().for_each(Replica::spare);
         let snapshots = actions::SNAPSHOTS.map(|snapshot| Action::Delete { snapshot });
-        for action in CLONES.map(|clone| Action::DeleteClone { clone }).into_iter().chain(snapshots) {
-            self.finish(family, action, &mut Round(Vec::new()));
-        }
-        assert_eq!(self.ceph.snapshots(&format!("{}/{}", self.pool, family.name)), [""; 0]);
+        // A name may also stand for what an interrupted delete has left, which the next delete finds.
+        wait_until("the snapshots to be gone", || {
+            for action in CLONES.map(|clone| Action::DeleteClone { clone }).into_iter().chain(snapshots) {
+                self.finish(family, action, &mut Round(Vec::new()));
+            }
+            self.ceph.snapshots(&format!("{}/{}", self.pool, family.name)).is_empty()
+        });
     }
 }
 
