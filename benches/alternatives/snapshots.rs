@@ -39,22 +39,18 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     let (operations, mut rng) = (["snapshot", "clone"], fastrand::Rng::with_seed(1));
     let mut times = <[[Vec<f64>; 2]; 2]>::default();
     for _ in 0..WARM_UP + ROUNDS {
-        let (batches, mut order) = ([(); 2].map(|()| Batch::new(1, 1)), [0, 1]);
-        for batch in &batches {
-            witness.run("create", batch, 1);
-        }
-        for (operation, times) in operations.into_iter().zip(&mut times) {
-            rng.shuffle(&mut order);
-            for way in order {
-                let time = if way == 0 {
-                    floor.run(operation, &batches[way], 1)
-                } else {
-                    over_grpc(operation, &batches[way])
-                };
+        let mut order = [0, 1];
+        rng.shuffle(&mut order);
+        // A snapshot waits for the monitor's next commit, which is sooner just after another. So the same
+        // work comes before each.
+        for way in order {
+            let batch = Batch::new(1, 1);
+            witness.run("create", &batch, 1);
+            for (operation, times) in operations.into_iter().zip(&mut times) {
+                let time =
+                    if way == 0 { floor.run(operation, &batch, 1) } else { over_grpc(operation, &batch) };
                 times[way].push(milliseconds(time));
             }
-        }
-        for batch in batches {
             witness.run("info", &batch.of_copies(), 1);
         }
     }

@@ -1,4 +1,4 @@
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ptr;
 
 use jiff::Timestamp;
@@ -206,6 +206,25 @@ impl<'io> Image<'io> {
         reporting_to(&Progress::default(), |report, data| unsafe {
             sys::rbd_resize2(self.raw, size, allow_shrink, report, data)
         })
+    }
+
+    pub fn metadata(&self, key: &CStr) -> Result<Option<String>> {
+        // SAFETY: the image is open, `key` is a C string and the size is the buffer's.
+        let value = fill_buffer(64, |value: *mut u8, size| unsafe {
+            sys::rbd_metadata_get(self.raw, key.as_ptr(), value.cast(), size)
+        });
+        Ok(optional(value)?.map(|value| text_in(&value)))
+    }
+
+    /// A key `conf_OPTION` sets that option for every client of the image, this handle included.
+    pub fn set_metadata(&mut self, key: &CStr, value: Option<&str>) -> Result<()> {
+        let code = match value.map(c_string).transpose()? {
+            // SAFETY: the image is open and both are C strings.
+            Some(value) => unsafe { sys::rbd_metadata_set(self.raw, key.as_ptr(), value.as_ptr()) },
+            // SAFETY: the image is open and `key` is a C string.
+            None => unsafe { sys::rbd_metadata_remove(self.raw, key.as_ptr()) },
+        };
+        check(code).map(drop)
     }
 
     /// The first bytes of its data.

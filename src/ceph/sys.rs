@@ -126,6 +126,9 @@ declare! {
     ) -> c_int;
     fn rbd_rebuild_object_map(image: rbd_image_t, progress: librbd_progress_fn_t, data: *mut c_void) -> c_int;
     fn rbd_read(image: rbd_image_t, offset: u64, length: size_t, buffer: *mut c_char) -> ssize_t;
+    fn rbd_metadata_get(image: rbd_image_t, key: *const c_char, value: *mut c_char, size: *mut size_t) -> c_int;
+    fn rbd_metadata_set(image: rbd_image_t, key: *const c_char, value: *const c_char) -> c_int;
+    fn rbd_metadata_remove(image: rbd_image_t, key: *const c_char) -> c_int;
     fn rbd_get_flags(image: rbd_image_t, flags: *mut u64) -> c_int;
     fn rbd_get_stripe_count(image: rbd_image_t, count: *mut u64) -> c_int;
     fn rbd_stat(image: rbd_image_t, info: *mut rbd_image_info_t, size: size_t) -> c_int;

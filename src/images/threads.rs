@@ -22,7 +22,7 @@ pub const REMOVAL_SHARE: usize = 15;
 pub const ROLLBACK_SHARE: usize = 3;
 pub const USAGE_SHARE: usize = 4;
 pub const AILING_SHARE: usize = 16;
-/// In the whole process. A flatten passes the data through our memory, ten objects at a time.
+/// In the whole process. A flatten passes the data through our memory.
 pub const FLATTENS: usize = 1;
 
 /// In the order of `LongWork`: a connection's own threads, and the share of the spare ones.

@@ -41,6 +41,7 @@ fn a_clone_has_the_snapshots_data_and_keeps_the_snapshot_until_it_is_flattened()
             );
         }
         assert_eq!(ceph.info(&copy)["parent"], json!(null));
+        assert_has(ceph.run(format!("rbd image-meta list {copy}")), "There are 0 metadata");
         sidecar.cli(format!("snapshot delete {image}@s")).ok();
         sidecar.cli(format!("delete {image}")).ok();
         assert!(ceph.export(&copy) == data);
@@ -114,6 +115,22 @@ fn both_images_are_leased_for_the_clone_but_only_the_new_one_for_the_flatten() {
         sidecar.release_hold();
         call.join().unwrap().ok();
         assert!(ceph.export(&copy) == data);
+    }
+}
+
+#[test]
+fn a_flatten_takes_little_memory_and_leaves_the_clones_settings_as_they_were() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let image = ceph.image("layering");
+    ceph.scribble(&image, 120);
+    ceph.run(format!("rbd image-meta set {image} conf_rbd_concurrent_management_ops 20"));
+    sidecar.cli(format!("snapshot create {image}@s")).ok();
+    sidecar.cli(format!("clone {image}@s {image}-copy --flatten")).ok();
+    sidecar.assert_peak_data_below(64, "a flatten");
+    let settings = ceph.attempt(format!("rbd image-meta list {image}-copy --format json")).json();
+    assert_eq!(settings, json!({"conf_rbd_concurrent_management_ops": "20"}));
+    for command in ["delete #-copy", "snapshot delete #@s", "delete #"] {
+        sidecar.cli(command.replace('#', &image)).ok();
     }
 }
 

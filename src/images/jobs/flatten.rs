@@ -1,3 +1,5 @@
+use std::ffi::CStr;
+
 use super::checks::{check_lock_owner, identify, not_changeable};
 use super::snapshot_marks::Origin;
 use crate::ceph::{Errno, Image};
@@ -5,7 +7,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, with_lease};
-use crate::model::{Features, ImageId, ImageInfo, ImageRef, Pool, Reason};
+use crate::model::{Features, ImageId, ImageInfo, ImageRef, Pool, Progress, Reason};
 
 /// How librbd begins a clone that `rbd encryption format` has given a key of its own.
 const ENCRYPTED_CLONE: [u8; 6] = *b"RBDL\xba\xbe";
@@ -36,8 +38,7 @@ impl Job for Flatten {
             check_lock_owner(context, &image, &info)?;
             lease.confirm()?;
             Origin::from(parent).store(context, &info.id)?;
-            crate::fault::hold_at("flattening");
-            match context.revealing_timeouts(|| image.flatten(context.progress)) {
+            match context.revealing_timeouts(|| flatten_in_little_memory(&mut image, context.progress)) {
                 Err(Errno(libc::EROFS)) => not_changeable(),
                 flattened => Ok(flattened.map(|()| true)?),
             }
@@ -47,6 +48,19 @@ impl Job for Flatten {
     fn summary(flattened: &bool) -> Summary {
         Summary { outcome: if *flattened { "flattened" } else { "unchanged" }, ..Summary::default() }
     }
+}
+
+/// librbd holds about three copies of each object in flight, so its default of ten would outgrow the pod's memory.
+/// The option can be set for one image only through that image's metadata.
+fn flatten_in_little_memory(image: &mut Image, progress: &Progress) -> Result<(), Errno> {
+    const OPTION: &CStr = c"conf_rbd_concurrent_management_ops";
+    const OBJECTS_IN_FLIGHT: &str = "2";
+    // An interrupted flatten has left our own value.
+    let own_setting = image.metadata(OPTION)?.filter(|value| value != OBJECTS_IN_FLIGHT);
+    image.set_metadata(OPTION, Some(OBJECTS_IN_FLIGHT))?;
+    crate::fault::hold_at("flattening");
+    let flattened = image.flatten(progress);
+    flattened.and(image.set_metadata(OPTION, own_setting.as_deref()))
 }
 
 fn check_can_be_freed(image: &Image, info: &ImageInfo) -> JobResult<()> {

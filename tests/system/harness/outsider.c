@@ -30,13 +30,17 @@ static struct handle *handle_of(const char *id) {
   abort();
 }
 
+/* Keeps one handle for each image, since one close must end its watch. */
 static int open_image(const char *name) {
-  struct handle *handle = handle_of("");
-  int code = rbd_open(io, name, &handle->image, NULL);
+  struct handle opened = {0};
+  int code = rbd_open(io, name, &opened.image, NULL);
   if (code < 0) return code;
-  code = rbd_get_id(handle->image, handle->id, TEXT);
-  fprintf(values, " %s", handle->id);
-  return code;
+  if (rbd_get_id(opened.image, opened.id, TEXT) < 0) abort();
+  fprintf(values, " %s", opened.id);
+  for (int i = 0; i < MAX_HANDLES; i++)
+    if (strcmp(handles[i].id, opened.id) == 0) return rbd_close(opened.image);
+  *handle_of("") = opened;
+  return 0;
 }
 
 static int close_image(const char *id) {

@@ -55,6 +55,18 @@ fn no_acknowledged_image_is_lost_in_races_and_kills() {
     world.clear_everything();
 }
 
+/// A round can be planned on records from just before an open image came back from the trash.
+#[test]
+fn one_close_ends_the_outsiders_watch_however_often_it_has_opened_the_image() {
+    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+    let mut outsider = Outsider::start(ceph, &pool);
+    outsider.run("create a 1");
+    let id = outsider.run("open a").remove(0);
+    outsider.run("open a");
+    outsider.run(format!("close {id}"));
+    assert_has(ceph.run(format!("rbd status {pool}/a")), "Watchers: none");
+}
+
 struct World<'a> {
     ceph: &'a Ceph,
     pool: String,
