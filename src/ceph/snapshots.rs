@@ -129,6 +129,24 @@ impl Image<'_> {
 }
 
 impl IoCtx<'_> {
+    /// The id, name and size of an image's newest snapshot of any kind. librbd would read the whole header again.
+    pub fn newest_snapshot(&self, image_id: &str) -> Result<Option<(u64, String, u64)>> {
+        let header = header_object(image_id);
+        let Some(reply) = optional(self.read_method(&header, c"rbd", c"get_snapcontext", &[]))? else {
+            return Ok(None);
+        };
+        let mut context = Reader(&reply);
+        let _sequence = context.u64()?;
+        let Some(id) = context.list(Reader::u64)?.into_iter().max() else { return Ok(None) };
+        let reply = optional(self.read_method(&header, c"rbd", c"snapshot_get", &id.to_le_bytes()))?;
+        let decode = |reply: Vec<u8>| {
+            let mut fields = Reader(&reply).structure()?;
+            let (id, _kind) = (fields.u64()?, fields.structure()?);
+            Ok((id, fields.text()?, fields.u64()?))
+        };
+        reply.map(decode).transpose()
+    }
+
     /// From the OSD, because librbd's own function aborts the process if the snapshot has just been removed.
     pub fn snapshot_time(&self, image_id: &str, snapshot_id: u64) -> Result<Option<Timestamp>> {
         let (header, request) = (header_object(image_id), snapshot_id.to_le_bytes());

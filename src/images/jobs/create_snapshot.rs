@@ -7,7 +7,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{ImageInfo, Pool, Reason, SnapshotRef};
+use crate::model::{ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
 
 pub struct CreateSnapshot(pub SnapshotToChange);
 
@@ -35,14 +35,15 @@ impl Job for CreateSnapshot {
         with_lease(context, self.0.image_name(), IfPoolIsFull::Fail, |lease| {
             let (mut image, info) = self.0.open(context)?;
             let rollback = UnfinishedRollback::of(context, &info.id)?;
-            let is_new = match self.0.find(&image)? {
-                Some(_) => context.history.before_write.get().is_some(),
+            let (snapshot, is_new) = match self.0.find(&image)? {
+                Some(snapshot) => (snapshot, context.history.before_write.get().is_some()),
                 None => {
                     check_whole(&image, rollback)?;
-                    self.create(context, lease, &mut image, &info)?
+                    let is_new = self.create(context, lease, &mut image, &info)?;
+                    (self.just_taken(context, &image, &info.id)?, is_new)
                 }
             };
-            let snapshot = describe(context, &info.id, rollback, self.0.get(&image)?)?;
+            let snapshot = describe(context, &info.id, rollback, snapshot)?;
             Ok(CreatedSnapshot { image_id: info.id, snapshot, is_new })
         })
     }
@@ -53,6 +54,16 @@ impl Job for CreateSnapshot {
 }
 
 impl CreateSnapshot {
+    fn just_taken(&self, context: &JobContext, image: &Image, image_id: &str) -> JobResult<Snapshot> {
+        match context.io.newest_snapshot(image_id)? {
+            Some((id, name, size)) if name == self.0.name() => {
+                Ok(Snapshot { id, name, size, is_protected: false })
+            }
+            // It has format 1, or another client has taken one since.
+            _ => self.0.get(image),
+        }
+    }
+
     /// Says whether the snapshot is this call's.
     fn create(
         &self,
