@@ -101,7 +101,7 @@ fn a_rollback_whose_snapshot_another_client_deletes_is_not_called_a_success() {
     sidecar.await_hold();
     ceph.run(format!("rbd snap rm --no-progress {image}@s"));
     sidecar.release_hold();
-    call.join().unwrap().fails(3, "may be damaged");
+    assert_has(call.join().unwrap().fails(5, "ROLLBACK_UNFINISHED"), "may be damaged");
     assert_eq!(ceph.size(&image), 16 * MIB);
     sidecar.cli(format!("snapshot create {image}@t")).ok();
 }
@@ -156,5 +156,6 @@ fn a_long_rollback_shows_a_bar_holds_up_nothing_else_and_notices_an_intruder() {
     sidecar.release_hold();
     assert_eq!(terminal.0.wait().unwrap().code(), Some(5));
     assert_has(shown(), "opened during the rollback");
+    assert_has(shown(), "ROLLBACK_UNFINISHED");
     assert_eq!(ceph.size(&image), 16 * MIB);
 }

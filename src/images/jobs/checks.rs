@@ -73,7 +73,7 @@ pub fn name_obstacle(error: JobError) -> JobError {
             "it is open, locked or migrating; see `rbd status` (after an interrupted delete, try again in 30 s)",
         ),
         JobError::Ceph(Errno(libc::ENOTEMPTY)) => {
-            (Reason::ImageHasSnapshots, "it has snapshots; delete them first (`rbd-sidecar snapshot list`)")
+            (Reason::ImageHasSnapshots, "it has snapshots; delete them first (`rbd snap ls --all`)")
         }
         JobError::Ceph(Errno(libc::EMLINK)) => (Reason::ImageInUse, IN_A_GROUP),
         other => return other,
@@ -110,7 +110,7 @@ fn check_no_snapshots(image: &Image) -> JobResult<()> {
         return Ok(());
     }
     let message = format!(
-        "it has snapshots {}; delete them and their clones first (`rbd-sidecar snapshot list`)",
+        "it has snapshots {}; delete them and their clones first (`rbd snap ls --all` shows hidden ones too)",
         some_of(&names)
     );
     Err(Error::new(Reason::ImageHasSnapshots, message).with("snapshots", some_of(&names)).into())

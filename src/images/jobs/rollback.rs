@@ -6,7 +6,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, explain, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{Features, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+use crate::model::{Error, Features, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
 
 pub struct Rollback {
     pub target: SnapshotToChange,
@@ -123,13 +123,14 @@ fn check_still_there(context: &JobContext, image_id: &str, snapshot: &Snapshot) 
          another snapshot, or restore it from a backup",
         snapshot.name
     );
-    refuse(Reason::SnapshotNotFound, message)
+    refuse(Reason::RollbackUnfinished, message)
 }
 
 /// Ceph cannot keep a client out, and one that came in has seen a mixture of old and new data.
 fn check_nobody_came(context: &JobContext, image: &Image) -> JobResult<()> {
     match check_unused(context, image) {
-        Err(JobError::Error(in_use)) => Err(in_use
+        // Not IMAGE_IN_USE, which says that nothing has changed.
+        Err(JobError::Error(in_use)) => Err(Error { reason: Reason::RollbackUnfinished, ..in_use }
             .about("it was opened during the rollback and may be inconsistent, so repeat the rollback")
             .into()),
         checked => checked,
