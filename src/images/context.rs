@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 
-use super::errors::{JobResult, refuse};
+use super::errors::{JobError, JobResult, refuse};
 use super::{Guard, ImageSettings, ImageToTrash, TrashObserver};
 use crate::ceph::{Errno, IoCtx, Rados};
 use crate::model::{Error, ImageInfo, ImageRef, Pool, Progress, Reason};
@@ -106,8 +106,8 @@ impl JobContext<'_> {
         }
     }
 
-    /// Costs no request. An idle client's OSD map grows old, but an OSD sends the new one ahead of its
-    /// answer, so this is worth asking once the job has made some requests.
+    /// Costs no request. An idle client's OSD map grows old, but an OSD sends the new one with its answer,
+    /// and librados reads it soon after. So this is worth asking once the job has made some requests.
     pub fn check_pool_name(&self) -> JobResult<()> {
         match self.rados.pool_name(self.io.pool_id()) {
             Ok(name) if name == self.pool.name.as_str() => Ok(()),
@@ -130,6 +130,16 @@ impl JobContext<'_> {
         let has_ours = pools.contains(&(self.io.pool_id(), self.pool.name.to_string()));
         let is_renamed = |(id, name): &(i64, String)| self.rados.pool_name(*id).is_ok_and(|old| old != *name);
         if !has_ours || pools.iter().any(is_renamed) { pool_renamed() } else { Ok(()) }
+    }
+
+    /// For an answer that took too few requests for `check_pool_name`, but can do no harm.
+    pub(super) fn check_pool_names_if_a_monitor_answers(&self) -> JobResult<()> {
+        match self.check_pool_names_with_monitor() {
+            Err(JobError::Error(error)) if error.reason == Reason::ClusterUnreachable => {
+                self.check_pool_name()
+            }
+            result => result,
+        }
     }
 
     /// librbd reports every failure to get an image's exclusive lock as EROFS or EBUSY, even a time-out.

@@ -57,6 +57,8 @@ pub trait Job: Send + Sync + 'static {
     /// Whether to run the job again after a transient failure, which may come at any point of `run`.
     /// Every job waits for another sidecar's lease, since it has written nothing by then.
     const MAY_RETRY: bool;
+    /// Whether it can succeed in so few requests that it may not hear of a renamed pool from the OSDs.
+    const IS_BRIEF: bool = false;
 
     /// The pool, and the image if the job is about one.
     fn subject(&self) -> (&Pool, Option<&str>);

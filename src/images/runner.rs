@@ -210,18 +210,28 @@ impl<J: Job> Running<J> {
             history: &self.history,
             progress: &self.call.progress,
         };
-        let mut result = context.check_pinned_pool().and_then(|()| self.job.run(&context));
-        // The job's own requests may have brought the news that its answer is about the wrong pool.
-        if !self.history.has_chosen() {
-            result = context.check_pool_name().and(result);
-        }
-        result.map_err(|error| match error {
+        let word = |error| match error {
             JobError::Error(error) => error,
             JobError::Ceph(errno @ Errno::NOT_FOUND) => {
                 check_pool_exists(rados, io, pool).err().unwrap_or_else(|| explain(errno))
             }
             JobError::Ceph(errno) => explain(errno),
-        })
+        };
+        let result = context.check_pinned_pool().and_then(|()| self.job.run(&context)).map_err(word);
+        if self.history.has_chosen() {
+            return result;
+        }
+        // The answer may be about a pool that has lost its name. A refusal can come from a single request.
+        let is_brief = match &result {
+            Ok(_) => J::IS_BRIEF,
+            Err(error) => !error.reason.is_transient() && !self.abandoned.is_cancelled(),
+        };
+        let checked = if is_brief {
+            context.check_pool_names_if_a_monitor_answers()
+        } else {
+            context.check_pool_name()
+        };
+        checked.map_err(word).and(result)
     }
 
     async fn wait<T>(&self, stage: Stage, future: impl Future<Output = T>) -> Result<T> {

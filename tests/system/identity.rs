@@ -24,7 +24,9 @@ fn every_call_acts_on_the_pool_that_has_the_name_now() {
         ("resize kube/shrunk -s 4Mi --allow-shrink", "from 16 MiB"),
         ("delete kube/deleted", "Removed"),
         ("info kube/read", "16 MiB"),
+        ("info kube/only-here", "1 MiB"),
         ("list kube", "only-here"),
+        ("list kube --trash", "trashed"),
         ("restore kube/trashed", "Restored"),
         ("create kube/new -s 1Mi --data-pool data", "Created"),
     ];

@@ -78,6 +78,7 @@ impl Job for List {
     const OPERATION: Operation = Operation::List;
     const KIND: JobKind = JobKind::Read;
     const MAY_RETRY: bool = true;
+    const IS_BRIEF: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.0.pool, None)
@@ -138,6 +139,7 @@ impl Job for ListTrash {
     const OPERATION: Operation = Operation::List;
     const KIND: JobKind = JobKind::Read;
     const MAY_RETRY: bool = true;
+    const IS_BRIEF: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.0.pool, None)
@@ -169,6 +171,7 @@ impl Job for Namespaces {
     const OPERATION: Operation = Operation::ScanTrash;
     const KIND: JobKind = JobKind::Read;
     const MAY_RETRY: bool = true;
+    const IS_BRIEF: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.0, None)

@@ -61,6 +61,7 @@ impl Job for FindTrashed {
     const OPERATION: Operation = Operation::ScanTrash;
     const KIND: JobKind = JobKind::Read;
     const MAY_RETRY: bool = true;
+    const IS_BRIEF: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
         (&self.0, None)
