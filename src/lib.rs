@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+mod ceph_files;
 pub mod client;
 // The shim needs only part of the model.
 #[cfg_attr(not(feature = "server"), allow(dead_code, unused_imports))]

@@ -2,6 +2,7 @@ use std::ptr;
 
 use super::ffi::{Errno, Result, c_string, check, fill_buffer, text_in};
 use super::progress::reporting_to;
+use super::wire::{Reader, sized};
 use super::{Rados, sys};
 use crate::model::{Layout, Progress};
 
@@ -41,7 +42,7 @@ impl<'rados> IoCtx<'rados> {
     /// EEXIST: the name is taken. ENOENT: no such namespace or data pool.
     #[doc(alias = "rbd_create4")]
     pub fn create_image(&self, name: &str, layout: &Layout) -> Result<()> {
-        let (name, options) = (c_string(name)?, Options::new(layout.data_pool.as_deref())?);
+        let (name, options) = (c_string(name)?, Options::new(self, layout.data_pool.as_deref())?);
         for (option, value) in [
             (sys::RBD_IMAGE_OPTION_FORMAT, layout.format.into()),
             (sys::RBD_IMAGE_OPTION_FEATURES, layout.features.chosen().0),
@@ -64,7 +65,7 @@ impl<'rados> IoCtx<'rados> {
         data_pool: Option<&str>,
     ) -> Result<()> {
         let (parent, snapshot, name) = (c_string(parent)?, c_string(snapshot)?, c_string(name)?);
-        let options = Options::new(data_pool)?;
+        let options = Options::new(self, data_pool)?;
         // SAFETY: the ioctxs and the options are live, and the names are C strings.
         check(unsafe {
             sys::rbd_clone3(
@@ -112,34 +113,26 @@ impl<'rados> IoCtx<'rados> {
         Ok(names.split(|&byte| byte == 0).filter(|name| !name.is_empty()).map(text_in).collect())
     }
 
-    /// An `rbd_*` option as librbd sees it here: the pool's own setting, else the client's.
-    pub fn rbd_option(&self, option: &str) -> Result<String> {
-        // The settings are in the default namespace, where a user confined to another may list but not get them.
-        let pool = Self::open(self.rados, &self.rados.pool_name(self.pool_id())?, "")?;
-        let key = format!("conf_{option}");
-        let just_before = c_string(&key.as_bytes()[..key.len() - 1])?;
-        let (mut next_key, mut value) = ([0_u8; 4096], [0_u8; 4096]);
-        let (mut key_size, mut value_size) = (next_key.len(), value.len());
-        // SAFETY: the ioctx is live, the start is a C string and each size is its buffer's.
-        let code = unsafe {
-            sys::rbd_pool_metadata_list(
-                pool.raw,
-                just_before.as_ptr(),
-                1,
-                next_key.as_mut_ptr().cast(),
-                &mut key_size,
-                value.as_mut_ptr().cast(),
-                &mut value_size,
-            )
+    /// The `rbd_default_*` options that `rbd config pool set` has stored for this pool.
+    pub fn default_settings(&self) -> Result<Vec<(String, String)>> {
+        const PREFIX: &str = "conf_rbd_default_";
+        /// More than Ceph has such options.
+        const COUNT: u64 = 24;
+        // They are in the default namespace, where a user confined to another may list but not get them.
+        let pool = Self::open(self.rados, &self.name()?, "")?;
+        let request = [&sized(PREFIX)[..], &COUNT.to_le_bytes()].concat();
+        let reply = match pool.read_method("rbd_info", c"rbd", c"metadata_list", &request) {
+            // librbd too goes on without those that it may not read.
+            Err(Errno(libc::ENOENT | libc::EPERM | libc::EACCES)) => return Ok(Vec::new()),
+            reply => reply?,
         };
-        match check(code) {
-            Ok(_) if text_in(&next_key) == key => Ok(text_in(&value)),
-            // An entry that does not fit is not an option. librbd too goes on without those it may not read.
-            Ok(_) | Err(Errno(libc::ENOENT | libc::ERANGE | libc::EPERM | libc::EACCES)) => {
-                self.rados.config().get(option)
-            }
-            Err(errno) => Err(errno),
-        }
+        let entries = Reader(&reply).list(|entry| Ok((entry.text()?, entry.text()?)))?;
+        let settings = entries.into_iter().filter(|(key, _)| key.starts_with(PREFIX));
+        Ok(settings.map(|(key, value)| (key.replacen("conf_", "", 1), value)).collect())
+    }
+
+    fn name(&self) -> Result<String> {
+        self.rados.pool_name(self.pool_id())
     }
 }
 
@@ -153,17 +146,17 @@ impl Drop for IoCtx<'_> {
 struct Options(sys::rbd_image_options_t);
 
 impl Options {
-    fn new(data_pool: Option<&str>) -> Result<Self> {
+    fn new(io: &IoCtx, data_pool: Option<&str>) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is valid for a write.
         unsafe { sys::rbd_image_options_create(&mut raw) };
         let options = if raw.is_null() { return Err(Errno::INVALID) } else { Self(raw) };
-        if let Some(pool) = data_pool.map(c_string).transpose()? {
-            // SAFETY: the options are live and copy the C string.
-            check(unsafe {
-                sys::rbd_image_options_set_string(raw, sys::RBD_IMAGE_OPTION_DATA_POOL, pool.as_ptr())
-            })?;
-        }
+        // Given none, librbd would take rbd_default_data_pool. The image's own pool means none to it.
+        let pool = c_string(data_pool.map_or_else(|| io.name(), |pool| Ok(pool.into()))?)?;
+        // SAFETY: the options are live and copy the C string.
+        check(unsafe {
+            sys::rbd_image_options_set_string(raw, sys::RBD_IMAGE_OPTION_DATA_POOL, pool.as_ptr())
+        })?;
         Ok(options)
     }
 }

@@ -1,7 +1,7 @@
 //! What a process must do because Ceph's C++ libraries live in it.
 
-/// Call first in `main`. Does nothing once a second thread exists.
-pub fn prepare() {
+/// Call first in `main`. Does nothing once a second thread exists, which is also why `variables` are set here.
+pub fn prepare(variables: &[(&str, String)]) {
     if std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() > 1) {
         return;
     }
@@ -9,6 +9,7 @@ pub fn prepare() {
     unsafe {
         // librados applies these options to every client, also to one with a request's credentials.
         std::env::remove_var("CEPH_ARGS");
+        variables.iter().for_each(|(name, value)| std::env::set_var(name, value));
     }
     #[cfg(target_env = "gnu")]
     // SAFETY: only tunes the allocator.

@@ -1,6 +1,4 @@
 use std::ffi::CStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::ptr;
 
 use serde::de::DeserializeOwned;
@@ -25,14 +23,6 @@ impl Config {
         // SAFETY: `handle` is valid for a write and both names are C strings.
         check(unsafe { sys::rados_create2(&mut handle, c"ceph".as_ptr(), name.as_ptr(), 0) })?;
         if handle.is_null() { Err(Errno::INVALID) } else { Ok(Self(handle)) }
-    }
-
-    /// With no path, searches `CEPH_CONF` and Ceph's default locations.
-    pub fn read_file(&mut self, path: Option<&Path>) -> Result<()> {
-        let path = path.map(|path| c_string(path.as_os_str().as_bytes())).transpose()?;
-        let pointer = path.as_ref().map_or(ptr::null(), |path| path.as_ptr());
-        // SAFETY: the handle is live, and the path is null or a C string.
-        check(unsafe { sys::rados_conf_read_file(self.0, pointer) }).map(drop)
     }
 
     pub fn set(&mut self, option: &str, value: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 mod audit;
 mod calls;
 mod cluster;
+mod completions;
 mod error;
 mod flags;
 mod grow;
@@ -62,11 +63,13 @@ enum Command {
     /// Move in-tree RBD volumes to ceph-csi; without --apply, print the plan
     #[command(after_help = HELP)]
     Migrate(Box<migrate::MigrateFlags>),
+    /// Print the script that completes these commands in a shell
+    Completions(completions::CompletionsFlags),
 }
 
 /// Runs the program and exits.
 pub fn main() -> ! {
-    process::prepare();
+    process::prepare(&crate::kubernetes::api::tidy_proxy_variables());
     let command = Arguments::try_parse().unwrap_or_else(|error| refuse(&error)).command;
     let is_server = matches!(command, Command::Serve(_));
     // The work is in librbd's threads. Passing calls between more of ours would only slow them.
@@ -80,6 +83,7 @@ pub fn main() -> ! {
         Command::Undelete(flags) => runtime.block_on(undelete::run(*flags)),
         Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
         Command::Migrate(flags) => runtime.block_on(migrate::run(*flags)),
+        Command::Completions(flags) => completions::run(&flags),
     });
     let exit = result.unwrap_or_else(|failure| {
         output::complain(&failure.message);

@@ -1,14 +1,20 @@
 //! Opens one connection to a cluster. Everything here blocks.
 
 use std::net::ToSocketAddrs;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{ImageSettings, probe};
+use super::ImageSettings;
+use super::own_cluster::Login;
+use super::probe::{self, Answering};
 use crate::ceph::{Config, Errno, Rados};
-use crate::model::{Credentials, Error, Host, Key, Monitor, Monitors, Reason, Result, User};
+use crate::model::{Credentials, Error, Host, Monitor, Monitors, Reason, Result, hide_keys};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How soon near monitors are asked again, as during their election.
+const HUNT_INTERVAL: Duration = Duration::from_secs(1);
+/// Logging in takes up to seven round trips. A greeting can take half of one, where a proxy is near.
+const GREETINGS_PER_HANDSHAKE: u32 = 16;
+const LONGEST_HANDSHAKE: Duration = Duration::from_secs(30);
 
 /// Ceph's log prints keys that it cannot parse, and good ones at high levels, so it stays off.
 const SILENCE: [(&str, &str); 8] = [
@@ -30,7 +36,6 @@ const TUNING: &[(&str, &str, bool)] = &[
     ("admin_socket", "", true),
     // Ask every address at once, so that a monitor out of quorum costs no time.
     ("mon_client_hunt_parallel", "16", true),
-    ("mon_client_hunt_interval", "1", true),
     // Otherwise one slow OSD makes a resize mark the object map invalid, and report success.
     ("rbd_invalidate_object_map_on_timeout", "false", false),
     // We move no data: caches would only cost time and memory.
@@ -48,97 +53,55 @@ const TUNING: &[(&str, &str, bool)] = &[
     ("debug_objecter", "0/0", false),
 ];
 
-/// Where the server finds its own cluster. Files are read at each connect, so a new key needs no restart.
-#[derive(Debug, Clone)]
-pub struct OwnCluster {
-    pub conf: Option<PathBuf>,
-    pub monitors: Option<Monitors>,
-    pub user: User,
-    pub key_file: Option<PathBuf>,
-}
-
-impl OwnCluster {
-    /// Finds mistakes in the flags' files without contacting the cluster.
-    pub fn check(&self) -> Result<()> {
-        self.read_conf()?;
-        self.key_file.iter().try_for_each(|path| self.read_key(path).map(drop))
-    }
-
-    pub fn monitors(&self) -> Result<Monitors> {
-        self.monitors_in(&self.read_conf()?)
-    }
-
-    fn monitors_in(&self, config: &Config) -> Result<Monitors> {
-        if let Some(monitors) = &self.monitors {
-            return Ok(monitors.clone());
-        }
-        match config.get("mon_host").map_err(misconfigured)?.trim() {
-            "" => Err(not_configured(
-                "this server has no cluster of its own: give it --monitors or a ceph.conf with mon_host, \
-                 or name the cluster in the request",
-            )),
-            list => list.parse().map_err(|error| not_configured(format!("mon_host in ceph.conf: {error}"))),
-        }
-    }
-
-    fn read_conf(&self) -> Result<Config> {
-        let mut config = silent_config(&self.user)?;
-        let named = self
-            .conf
-            .clone()
-            .or_else(|| std::env::var_os("CEPH_CONF").filter(|v| !v.is_empty()).map(Into::into));
-        match (config.read_file(self.conf.as_deref()), named) {
-            (Ok(()), _) | (Err(Errno::NOT_FOUND), None) => Ok(config),
-            (Err(errno), path) => {
-                let path = path.unwrap_or_else(|| "ceph.conf".into());
-                Err(not_configured(format!("cannot read the Ceph configuration {}: {errno}", path.display())))
-            }
-        }
-    }
-
-    fn read_key(&self, path: &Path) -> Result<Key> {
-        let name = path.to_string_lossy();
-        if name.parse::<Key>().is_ok() {
-            return Err(not_configured("--key-file takes the path of a file, not the key itself"));
-        }
-        let contents =
-            std::fs::read(path).map_err(|error| not_configured(format!("--key-file {name}: {error}")))?;
-        Key::from_file_contents(&contents, &self.user)
-            .map_err(|error| not_configured(format!("--key-file {name}: {error}")))
-    }
-}
+/// We have read these ourselves, and librados must not read the files that they name.
+const LOGIN_OPTIONS: [&str; 5] = ["key", "keyfile", "keyring", "mon_host", "mon_host_override"];
 
 /// Connects with the given credentials and nothing else, or else with the server's own.
 pub fn connect(settings: &ImageSettings, credentials: Option<&Credentials>) -> Result<Rados> {
-    let own = &settings.own_cluster;
-    let (mut config, monitors, user, key) = match credentials {
-        Some(given) => {
-            (silent_config(&given.user)?, given.monitors.clone(), &given.user, Some(given.key.clone()))
+    let login = match credentials.cloned() {
+        Some(Credentials { monitors, user, key }) => {
+            Login { monitors, user, key: Ok(key), options: Vec::new() }
         }
-        None => {
-            let config = own.read_conf()?;
-            let monitors = own.monitors_in(&config)?;
-            (config, monitors, &own.user, own.key_file.as_deref().map(|path| own.read_key(path)).transpose()?)
-        }
+        None => settings.own_cluster.login()?,
     };
+    let mut config = configure(&login)?;
+    let mut set = |option, value: &str| config.set(option, value).map_err(misconfigured);
+    match &login.key {
+        Ok(key) => set("keyring", "/dev/null").and(set("key", key.expose()))?,
+        Err(_) => set("keyring", "")?,
+    }
+    let patience = settings.ceph_timeout.min(CONNECT_TIMEOUT);
+    let Answering { monitors, greeting_time } = live_addresses(&login.monitors, patience)?;
+    // librados starts again when either time is up, so a far monitor would never be reached.
+    let handshake = (greeting_time * GREETINGS_PER_HANDSHAKE).min(LONGEST_HANDSHAKE);
+    let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
+    set("mon_client_hunt_interval", &(HUNT_INTERVAL + handshake).as_secs_f64().to_string())?;
+    set("client_mount_timeout", &seconds(patience + handshake))?;
+    set("rados_mon_op_timeout", &seconds(settings.request_timeout()))?;
+    set("rados_osd_op_timeout", &seconds(settings.request_timeout()))?;
+    set("mon_host", &monitors.to_string())?;
+    if login.options.iter().any(|(option, value)| option == "mon_host_override" && !value.is_empty()) {
+        set("mon_host_override", &monitors.to_string())?;
+    }
+    config.connect().map_err(|errno| explain(errno, login))
+}
+
+fn configure(login: &Login) -> Result<Config> {
+    let mut config = Config::new(login.user.as_str()).map_err(misconfigured)?;
+    SILENCE.iter().try_for_each(|(option, value)| config.set(option, value)).map_err(misconfigured)?;
+    let ours = SILENCE.iter().map(|it| it.0).chain(TUNING.iter().map(|it| it.0)).chain(LOGIN_OPTIONS);
+    for (option, value) in login.options.iter().filter(|(option, _)| !ours.clone().any(|it| it == option)) {
+        // Ceph too passes over an option that it does not know, or whose value it cannot parse.
+        if let Err(errno) = config.set(option, value) {
+            tracing::debug!(option = hide_keys(option), %errno, "librados does not take this option");
+        }
+    }
     for &(option, value, required) in TUNING {
         config
             .set(option, value)
             .or_else(|errno| if required { Err(misconfigured(errno)) } else { Ok(()) })?;
     }
-    let mut set = |option, value: &str| config.set(option, value).map_err(misconfigured);
-    if let Some(key) = key {
-        set("keyring", "/dev/null")?;
-        set("keyfile", "")?;
-        set("key", key.expose())?;
-    }
-    let seconds = |duration: Duration| duration.as_secs().max(1).to_string();
-    let patience = settings.ceph_timeout.min(CONNECT_TIMEOUT);
-    set("client_mount_timeout", &seconds(patience))?;
-    set("rados_mon_op_timeout", &seconds(settings.request_timeout()))?;
-    set("rados_osd_op_timeout", &seconds(settings.request_timeout()))?;
-    set("mon_host", &live_addresses(&monitors, patience)?.to_string())?;
-    config.connect().map_err(|errno| explain(errno, &monitors, user))
+    Ok(config)
 }
 
 /// The addresses behind one monitor; none if its name does not resolve.
@@ -149,7 +112,7 @@ pub fn resolve(monitor: &Monitor) -> Vec<Monitor> {
 }
 
 /// Names are resolved here because Ceph's own lookup fails as a whole for one stale name.
-fn live_addresses(monitors: &Monitors, patience: Duration) -> Result<Monitors> {
+fn live_addresses(monitors: &Monitors, patience: Duration) -> Result<Answering> {
     let addresses: Vec<_> = monitors.iter().flat_map(resolve).collect();
     let probing = probe::answering(addresses.into_iter(), patience);
     tokio::runtime::Handle::current().block_on(probing).map_err(|error| {
@@ -159,13 +122,10 @@ fn live_addresses(monitors: &Monitors, patience: Duration) -> Result<Monitors> {
     })
 }
 
-fn silent_config(user: &User) -> Result<Config> {
-    let mut config = Config::new(user.as_str()).map_err(misconfigured)?;
-    SILENCE.iter().try_for_each(|(option, value)| config.set(option, value)).map_err(misconfigured)?;
-    Ok(config)
-}
-
-fn explain(errno: Errno, monitors: &Monitors, user: &User) -> Error {
+fn explain(errno: Errno, Login { monitors, user, key, .. }: Login) -> Error {
+    if let (Err(missing), libc::EPERM | libc::EACCES | libc::EOPNOTSUPP | libc::ENOENT) = (key, errno.0) {
+        return missing.with("monitors", monitors).with("errno", errno.0);
+    }
     let (reason, message) = match errno.0 {
         libc::EPERM | libc::EACCES | libc::EOPNOTSUPP => (
             Reason::CephAuthFailed,
@@ -175,12 +135,12 @@ fn explain(errno: Errno, monitors: &Monitors, user: &User) -> Error {
         ),
         libc::ENOENT => (
             Reason::ClusterNotConfigured,
-            format!("no key was found for {user}; give the server --key-file, or a keyring in ceph.conf"),
+            "librados cannot find a file that ceph.conf names, such as its monmap".into(),
         ),
         libc::EINVAL | libc::EIO => (
             Reason::CephAuthFailed,
             format!(
-                "librados cannot use the key of {user} ({errno}); the keyring is malformed, or its key type needs a newer librados"
+                "librados cannot use the key of {user} ({errno}); its key type may need a newer librados"
             ),
         ),
         _ => (
@@ -191,10 +151,6 @@ fn explain(errno: Errno, monitors: &Monitors, user: &User) -> Error {
         ),
     };
     Error::new(reason, message).with("monitors", monitors).with("errno", errno.0)
-}
-
-fn not_configured(message: impl Into<String>) -> Error {
-    Error::new(Reason::ClusterNotConfigured, message)
 }
 
 fn misconfigured(errno: Errno) -> Error {

@@ -12,6 +12,7 @@ mod guard;
 mod job;
 mod jobs;
 mod lease;
+mod own_cluster;
 mod policy;
 mod probe;
 mod purger;
@@ -28,11 +29,12 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-pub use connect::{OwnCluster, resolve};
+pub use connect::resolve;
 use connections::Connections;
 pub use guard::{Guard, ImageToTrash, TrashObserver};
 pub use job::{Job, Operation};
 pub use jobs::*;
+pub use own_cluster::OwnCluster;
 pub use policy::Policy;
 pub use purger::Purged;
 #[cfg(test)]

@@ -17,26 +17,38 @@ use crate::model::{Host, Monitor, Monitors};
 /// Once one address has answered, how long the others have.
 const STRAGGLER_TIME: Duration = Duration::from_millis(500);
 
+pub struct Answering {
+    pub monitors: Monitors,
+    /// How long the slowest of them took, which shows how far away they are.
+    pub greeting_time: Duration,
+}
+
 /// Takes resolved addresses. The error is why the last one did not answer.
-pub async fn answering(addresses: impl Iterator<Item = Monitor>, patience: Duration) -> io::Result<Monitors> {
+pub async fn answering(
+    addresses: impl Iterator<Item = Monitor>,
+    patience: Duration,
+) -> io::Result<Answering> {
     let with_ports = addresses.flat_map(|monitor| {
         let ports = monitor.port.map_or_else(|| Monitor::DEFAULT_PORTS.to_vec(), |port| vec![port]);
         ports.into_iter().map(move |port| (monitor.host.clone(), port))
     });
     let mut probes: FuturesUnordered<_> = with_ports.map(|(host, port)| greet(host, port)).collect();
     let (mut found, mut failure) = (Vec::new(), io::Error::other("the names do not resolve"));
-    let mut deadline = Instant::now() + patience;
-    loop {
+    let (started, mut greeting_time) = (Instant::now(), Duration::ZERO);
+    let mut deadline = started + patience;
+    let failure = loop {
         match timeout_at(deadline, probes.next()).await {
             Ok(Some(Ok(monitor))) => {
                 found.push(monitor);
+                greeting_time = started.elapsed();
                 deadline = deadline.min(Instant::now() + STRAGGLER_TIME);
             }
             Ok(Some(Err(error))) => failure = error,
-            Ok(None) => return Monitors::new(found).map_err(|_| failure),
-            Err(_) => return Monitors::new(found).map_err(|_| io::ErrorKind::TimedOut.into()),
+            Ok(None) => break failure,
+            Err(_) => break io::ErrorKind::TimedOut.into(),
         }
-    }
+    };
+    Ok(Answering { monitors: Monitors::new(found).map_err(|_| failure)?, greeting_time })
 }
 
 /// A Ceph daemon speaks first, with a banner.

@@ -1,7 +1,7 @@
 //! What a ceph.conf means to one client: which section wins, what `$name` stands for, and where the
 //! monitors are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::ini::{self, BadLine, Entry};
 use super::{Error, Monitors, Result, User};
@@ -13,21 +13,14 @@ pub struct Identity {
     pub cluster: String,
     pub user: User,
     pub home: String,
+    /// The machine's name, up to its first dot.
+    pub host: String,
 }
 
 impl Identity {
     /// Replaces `$cluster`, `${name}` and their like.
     pub fn expand(&self, text: &str) -> Result<String> {
-        let mut parts = text.split('$');
-        let mut expanded = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let braced = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
-            let name_ends = part.find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap_or(part.len());
-            let (name, rest) = braced.unwrap_or(part.split_at(name_ends));
-            expanded += &self.variable(name)?;
-            expanded += rest;
-        }
-        Ok(expanded)
+        expand(text, |name| self.variable(name))
     }
 
     /// Ceph also has a variable for each of its options. Leaving one as it stands would be a guess.
@@ -39,11 +32,24 @@ impl Identity {
             "id" | "num" => Ok(self.user.as_str().into()),
             "name" => Ok(self.user.to_string()),
             "home" => Ok(self.home.clone()),
-            _ => Err(Error::invalid(
-                "only $cluster, $type, $id, $name and $home are known here; write the value out",
-            )),
+            "host" => Ok(self.host.clone()),
+            "run_dir" => Ok("/var/run/ceph".into()),
+            _ => Err(Error::invalid("a variable in it is not known here; write the value out")),
         }
     }
+}
+
+fn expand(text: &str, variable: impl Fn(&str) -> Result<String>) -> Result<String> {
+    let mut parts = text.split('$');
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let braced = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let name_ends = part.find(|c: char| !c.is_ascii_lowercase() && c != '_').unwrap_or(part.len());
+        let (name, rest) = braced.unwrap_or(part.split_at(name_ends));
+        expanded += &variable(name)?;
+        expanded += rest;
+    }
+    Ok(expanded)
 }
 
 /// A parsed ceph.conf. It has no `Debug`, since it may hold a key.
@@ -61,31 +67,63 @@ impl CephConf {
 
     /// `file` is only for messages.
     pub fn parse(file: &str, contents: &[u8], identity: Identity) -> Result<Self> {
-        let entries = ini::entries(&String::from_utf8_lossy(contents)).into_iter().collect::<Result<_, _>>();
+        let entries = ini::entries(&ini::text_of(contents)).into_iter().collect::<Result<_, _>>();
         let entries =
             entries.map_err(|BadLine { line, problem }| Error::invalid(problem).about(place(file, line)))?;
         Ok(Self { file: file.into(), entries, identity })
     }
 
+    /// As `Identity::expand`, and with the options that installers use as variables in paths.
+    pub fn expand(&self, text: &str) -> Result<String> {
+        expand(text, |name| match self.entry(name).filter(|entry| !entry.value.is_empty()) {
+            Some(entry) if ["fsid", "host", "run_dir"].contains(&name) => self.identity.expand(&entry.value),
+            _ => self.identity.variable(name),
+        })
+    }
+
     /// The client's value of an option, passed through `parse`. An empty value is none.
     pub fn get<T>(&self, option: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        self.get_from([&self.identity.user.to_string(), "client", "global"], option, parse)
+        self.value(self.entry(option).filter(|entry| !entry.value.is_empty()), parse)
+    }
+
+    pub fn get_even_if_empty<T>(
+        &self,
+        option: &str,
+        parse: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.value(self.entry(option), parse)
+    }
+
+    /// Every option that applies to the client, with its value as it is written.
+    pub fn options(&self) -> Vec<(String, String)> {
+        let mut options = BTreeMap::new();
+        for section in self.sections().iter().rev() {
+            let entries = self.entries.iter().filter(|entry| entry.section == *section);
+            options.extend(entries.map(|entry| (entry.name.clone(), entry.value.clone())));
+        }
+        options.into_iter().collect()
     }
 
     /// The monitors that Ceph would contact, when its command line has `given`.
     pub fn monitors(&self, given: Option<Monitors>) -> Result<Option<Monitors>> {
-        // These two outrank even the command line.
-        if let Some(monitors) = self.get("mon_host_override", str::parse)? {
+        // This outranks even the command line.
+        if let Some(monitors) = self.get("mon_host_override", str::parse)?.or(given) {
             return Ok(Some(monitors));
-        }
-        self.get("monmap", |_| Err::<(), _>(Error::invalid("a monitor map cannot be read; use mon_host")))?;
-        if given.is_some() {
-            return Ok(given);
         }
         match self.get("mon_host", str::parse)? {
             Some(monitors) => Ok(Some(monitors)),
             None => self.monitors_in_sections(),
         }
+    }
+
+    /// Only librados reads a monitor map, which outranks all but `mon_host_override`.
+    pub fn refuse_monitor_map(&self) -> Result<()> {
+        if self.get("mon_host_override", |_| Ok(()))?.is_none() {
+            self.get("monmap", |_| {
+                Err::<(), _>(Error::invalid("a monitor map cannot be read; use mon_host"))
+            })?;
+        }
+        Ok(())
     }
 
     /// The place of the first setting that may be about a cluster. Only librbd's options surely are not.
@@ -99,8 +137,9 @@ impl CephConf {
         let sections = self.entries.iter().map(|entry| entry.section.as_str());
         let mut found = Vec::new();
         for section in sections.filter(|section| section.starts_with("mon.")).collect::<BTreeSet<_>>() {
+            let entry = self.entry_in([section, "mon", "global"], "mon_addr");
             if let Some(addresses) =
-                self.get_from([section, "mon", "global"], "mon_addr", str::parse::<Monitors>)?
+                self.value(entry.filter(|entry| !entry.value.is_empty()), str::parse::<Monitors>)?
             {
                 found.extend(addresses.iter().cloned());
             }
@@ -111,21 +150,26 @@ impl CephConf {
         Monitors::new(found).map(Some).map_err(|error| error.about(&self.file))
     }
 
+    /// From the narrowest to the widest.
+    fn sections(&self) -> [String; 3] {
+        [self.identity.user.to_string(), "client".into(), "global".into()]
+    }
+
+    fn entry(&self, option: &str) -> Option<&Entry> {
+        self.entry_in(self.sections().each_ref().map(String::as_str), option)
+    }
+
     /// The first of the sections that has the option wins, and within it the last line.
-    fn get_from<T>(
-        &self,
-        sections: [&str; 3],
-        option: &str,
-        parse: impl FnOnce(&str) -> Result<T>,
-    ) -> Result<Option<T>> {
+    fn entry_in(&self, sections: [&str; 3], option: &str) -> Option<&Entry> {
         let last_in =
             |section| self.entries.iter().rfind(|entry| entry.section == section && entry.name == option);
-        let Some(entry) = sections.into_iter().find_map(last_in).filter(|entry| !entry.value.is_empty())
-        else {
-            return Ok(None);
-        };
-        let value = self.identity.expand(&entry.value).and_then(|value| parse(&value));
-        value.map(Some).map_err(|error| error.about(option).about(place(&self.file, entry.line)))
+        sections.into_iter().find_map(last_in)
+    }
+
+    fn value<T>(&self, entry: Option<&Entry>, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        let Some(entry) = entry else { return Ok(None) };
+        let value = self.expand(&entry.value).and_then(|value| parse(&value));
+        value.map(Some).map_err(|error| error.about(&entry.name).about(place(&self.file, entry.line)))
     }
 }
 
@@ -140,7 +184,12 @@ mod tests {
     const KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==";
 
     fn parse(text: &str) -> Result<CephConf> {
-        let identity = Identity { cluster: "backup".into(), user: "kube".parse()?, home: "/home/me".into() };
+        let identity = Identity {
+            cluster: "backup".into(),
+            user: "kube".parse()?,
+            home: "/home/me".into(),
+            host: "n1".into(),
+        };
         CephConf::parse("my.conf", text.as_bytes(), identity)
     }
 
@@ -150,6 +199,7 @@ mod tests {
             ("[client.kube]\na = 1\n[client]\na = 2\n[global]\na = 3", Some("1")),
             ("[client]\na = 1\n[global]\na = 2\n[client]\na = 3\n[client.admin]\na = 4", Some("3")),
             ("[global]\na = 1\n[client]\na =", None),
+            ("a = $run_dir/$fsid/$host\nfsid = f-$id", Some("/var/run/ceph/f-kube/n1")),
             ("[mon]\na = 1\n[ global ]\na = 2\n[Global]\na = 3", None),
             (
                 "a = $home/$cluster.$type.${id}x.$name-$id2$",
@@ -185,10 +235,11 @@ mod tests {
             (format!("[{KEY}"), "a section must begin"),
             (KEY.replace('=', ""), "neither"),
             (format!("mon host = 10.0.0.1:{KEY}"), "mon_host: "),
-            ("mon host = $host".into(), "write the value out"),
+            ("mon host = $pid".into(), "write the value out"),
             ("monmap = /etc/ceph/monmap".into(), "use mon_host"),
         ] {
-            let error = parse(&format!("# ours\n[global]\n{line}\n")).and_then(|conf| conf.monitors(None));
+            let error = parse(&format!("# ours\n[global]\n{line}\n"))
+                .and_then(|conf| conf.refuse_monitor_map().and(conf.monitors(None)));
             let message = error.unwrap_err().message;
             assert!(message.starts_with("my.conf, line 3: ") && message.contains(part), "{message}");
             assert!(!message.contains(&KEY[20..36]), "{message}");

@@ -59,7 +59,7 @@ impl Key {
 
     /// Reads a bare key, or the key of `user` from a keyring.
     pub fn from_file_contents(contents: &[u8], user: &User) -> Result<Self> {
-        let text = decode_text(contents);
+        let text = ini::text_of(contents);
         if !text.contains('[') {
             return text.parse();
         }
@@ -70,17 +70,6 @@ impl Key {
             .rfind(|entry| entry.section.trim() == section && entry.name == "key")
             .ok_or_else(|| Error::invalid(format!("the keyring has no key for {user}; name its user")))?;
         entry.value.parse().map_err(|error: Error| error.about(format!("line {}", entry.line)))
-    }
-}
-
-/// Windows PowerShell's `>` writes UTF-16.
-fn decode_text(bytes: &[u8]) -> String {
-    match bytes.strip_prefix(b"\xff\xfe") {
-        Some(rest) => {
-            let units: Vec<u16> = rest.as_chunks().0.iter().map(|pair| u16::from_le_bytes(*pair)).collect();
-            String::from_utf16_lossy(&units)
-        }
-        None => String::from_utf8_lossy(bytes).into_owned(),
     }
 }
 

@@ -19,6 +19,11 @@ impl ObjectSize {
             .ok_or_else(|| Error::invalid("the object size must be a power of two from 4Ki to 32Mi"))
     }
 
+    /// Ceph's order is the exponent.
+    pub fn of_order(order: u32) -> Result<Self> {
+        Self::new(1_u64.checked_shl(order).unwrap_or(0))
+    }
+
     pub fn bytes(self) -> u64 {
         self.0
     }

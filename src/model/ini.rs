@@ -4,6 +4,8 @@
 //! Whatever Ceph accepts means the same here. In particular `mon-host` is not `mon_host`, and
 //! `[ global ]` is not `[global]`.
 
+use std::borrow::Cow;
+
 /// One `name = value`. It has no `Debug`, since the value may be a key.
 pub struct Entry {
     pub line: usize,
@@ -18,6 +20,11 @@ pub struct Entry {
 pub struct BadLine {
     pub line: usize,
     pub problem: &'static str,
+}
+
+/// A byte order mark decides the encoding: Windows PowerShell's `>` writes UTF-16.
+pub fn text_of(contents: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(contents).0
 }
 
 /// Every setting and every bad line, in the file's order.
@@ -46,7 +53,7 @@ pub fn entries(text: &str) -> Vec<Result<Entry, BadLine>> {
 /// The lines that are not blank, each with its number, without its comment, and joined to the lines that
 /// continue it.
 fn statements(text: &str) -> Vec<(usize, String)> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let mut lines = (1..).zip(text.split(['\n', '\r']));
     let mut statements = Vec::new();
     while let Some((number, line)) = lines.next() {
@@ -127,7 +134,7 @@ mod tests {
             Ok(Entry { line, section, name, value }) => format!("{line} [{section}] {name}={value}"),
             Err(BadLine { line, .. }) => format!("{line} bad"),
         };
-        entries(text).into_iter().map(show).collect()
+        entries(&text_of(text.as_bytes())).into_iter().map(show).collect()
     }
 
     #[test]

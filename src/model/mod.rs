@@ -2,10 +2,13 @@
 
 mod address;
 mod ceph_conf;
+#[cfg(test)]
+mod ceph_conf_fuzz;
 mod credentials;
 mod error;
 mod features;
 mod image;
+mod image_defaults;
 mod ini;
 mod monitors;
 mod names;
@@ -19,6 +22,7 @@ pub use credentials::{Credentials, Key, User};
 pub use error::{Error, Reason, Result};
 pub use features::Features;
 pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, Snapshot, TrashEntry, Watcher};
+pub use image_defaults::ImageDefaults;
 pub use monitors::{Host, Monitor, Monitors};
 pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName, SnapshotName, SnapshotRef};
 pub use progress::Progress;

@@ -23,6 +23,19 @@ pub struct Arguments {
     pub cluster: ClusterOptions,
     #[command(flatten)]
     pub pool: PoolOptions,
+    #[command(flatten)]
+    pub defaults: DefaultOptions,
+}
+
+/// Ceph takes any of its options on the command line, where it outranks ceph.conf.
+#[derive(Args)]
+pub struct DefaultOptions {
+    #[arg(long, alias = "rbd_default_features", global = true, value_name = "FEATURES")]
+    pub rbd_default_features: Option<String>,
+    #[arg(long, alias = "rbd_default_order", global = true, value_name = "ORDER")]
+    pub rbd_default_order: Option<String>,
+    #[arg(long, alias = "rbd_default_data_pool", global = true, value_name = "POOL")]
+    pub rbd_default_data_pool: Option<String>,
 }
 
 #[derive(Args)]
@@ -130,7 +143,7 @@ pub struct LayoutOptions {
     /// Only 2
     #[arg(long)]
     pub image_format: Option<u8>,
-    /// [default: as in ceph.conf, else layering, exclusive-lock, object-map, fast-diff, deep-flatten]
+    /// [default: rbd_default_features]
     #[arg(long, value_parser = known_features)]
     pub image_feature: Vec<String>,
     #[arg(long, value_parser = |text: &str| parse_size(text, 1))]

@@ -1,16 +1,10 @@
 //! Finds the monitors and the key that `rbd` would use, as far as that takes no Ceph library.
 
-use std::path::Path;
-
 use super::arguments::ClusterOptions;
-use super::conf::{Configuration, is_absent};
 use super::error::{EINVAL, ShimError};
-use super::variable;
-use crate::model::{CephConf, Error, Key, User};
+use crate::ceph_files::{self, Configuration, default_keyring, read_key, variable};
+use crate::model::{CephConf, Error, Key};
 use crate::v1;
-
-const DEFAULT_KEYRINGS: &str =
-    "/etc/ceph/$cluster.$name.keyring,/etc/ceph/$cluster.keyring,/etc/ceph/keyring,/etc/ceph/keyring.bin";
 
 /// `None`, the sidecar's own cluster, only if nothing names any part of another.
 pub fn choose(
@@ -18,6 +12,7 @@ pub fn choose(
     configuration: &Configuration,
 ) -> Result<Option<v1::Cluster>, ShimError> {
     let conf = &configuration.conf;
+    conf.refuse_monitor_map()?;
     let given = options.monitors.as_deref().map(str::parse).transpose()?;
     if let Some(monitors) = conf.monitors(given)? {
         return Ok(Some(v1::Cluster {
@@ -54,59 +49,18 @@ fn sign_of_another_cluster(
         ("CEPH_KEYRING", variable("CEPH_KEYRING").is_some()),
         ("the empty CEPH_CONF", variable("CEPH_CONF").is_some_and(|list| list.is_empty())),
     ];
-    let keyrings = conf.identity.expand(DEFAULT_KEYRINGS)?;
     Ok(conf
         .first_cluster_setting()
         .or_else(|| unreadable.as_ref().map(|cause| format!("the unreadable {cause}")))
         .or_else(|| given.iter().find(|(_, is_given)| *is_given).map(|(sign, _)| sign.to_string()))
-        .or_else(|| first_present(&keyrings).map(String::from)))
+        .or(default_keyring(conf)?))
 }
 
-/// In Ceph a key outranks a key file and that a keyring, wherever each of them is set.
 fn find_key(options: &ClusterOptions, conf: &CephConf) -> Result<Key, Error> {
-    let user = &conf.identity.user;
-    if let Some(key) = &options.key {
-        return key.parse();
+    match (&options.key, &options.keyfile) {
+        (Some(key), _) => key.parse(),
+        (None, Some(path)) => read_key(path, &conf.identity.user),
+        (None, None) => ceph_files::find_key(conf, options.keyring.as_deref())
+            .map_err(|error| Error::invalid(format!("{error}; mend that, or give --key or --keyfile"))),
     }
-    if let Some(path) = &options.keyfile {
-        return read_key(path, user);
-    }
-    if let Some(key) = conf.get("key", str::parse)? {
-        return Ok(key);
-    }
-    if let Some(key) = conf.get("keyfile", |path| read_key(path.as_ref(), user))? {
-        return Ok(key);
-    }
-    if let Some(list) = options.keyring.clone().or_else(|| variable("CEPH_KEYRING")) {
-        return search_keyrings(&conf.identity.expand(&list)?, user);
-    }
-    match conf.get("keyring", |list| search_keyrings(list, user))? {
-        Some(key) => Ok(key),
-        None => search_keyrings(&conf.identity.expand(DEFAULT_KEYRINGS)?, user),
-    }
-}
-
-/// Only the first keyring of the list that is there is read.
-fn search_keyrings(list: &str, user: &User) -> Result<Key, Error> {
-    match first_present(list) {
-        Some(path) => read_key(path.as_ref(), user),
-        None => Err(Error::invalid(format!(
-            "no keyring for {user} at {list}; give --key, --keyfile or --keyring"
-        ))),
-    }
-}
-
-/// The first file of a list that exists, or may exist behind a folder that cannot be entered.
-fn first_present(list: &str) -> Option<&str> {
-    let is_present =
-        |path: &&str| *path == "-" || !std::fs::metadata(path).is_err_and(|error| is_absent(&error));
-    list.split([',', ';']).map(str::trim).find(is_present)
-}
-
-fn read_key(path: &Path, user: &User) -> Result<Key, Error> {
-    let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
-    let contents = std::fs::read(path).map_err(|error| {
-        Error::invalid(format!("cannot read the key file or keyring {}: {error}", path.display()))
-    })?;
-    Key::from_file_contents(&contents, user).map_err(|error| error.about(path.display()))
 }

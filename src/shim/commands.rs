@@ -1,11 +1,11 @@
 use std::time::Duration;
 
-use super::arguments::{Arguments, Command, ImageSpec};
-use super::conf::Configuration;
+use super::arguments::{Arguments, ClusterOptions, Command, ImageSpec};
 use super::error::{EEXIST, EINVAL, ENOTCONN, ShimError};
 use super::sidecar::{TIMEOUT, connect};
 use super::target::Targets;
 use super::{cluster, layout, output};
+use crate::ceph_files::Configuration;
 use crate::client::{self, with_timeout};
 use crate::model::Error;
 use crate::v1;
@@ -16,7 +16,9 @@ const REMOVE_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Returns what to print. The sidecar lets every call be repeated, but `rbd` fails on a repeat, and
 /// scripts rely on that.
 pub async fn run(arguments: Arguments) -> Result<String, ShimError> {
-    let configuration = Configuration::find(&arguments.cluster)?;
+    let ClusterOptions { id, conf, cluster_name, .. } = &arguments.cluster;
+    let user = id.as_deref().unwrap_or("admin").parse()?;
+    let configuration = Configuration::find(user, conf.as_deref(), cluster_name.as_deref())?;
     let cluster = cluster::choose(&arguments.cluster, &configuration)?;
     let targets = Targets { options: &arguments.pool, conf: &configuration.conf, cluster: cluster.clone() };
     let reference =
@@ -27,7 +29,7 @@ pub async fn run(arguments: Arguments) -> Result<String, ShimError> {
                 image: reference(image).await?,
                 size_bytes: size.bytes()?,
                 cluster,
-                ..layout::request(layout, &configuration.conf)?
+                ..layout::request(layout, &arguments.defaults, &configuration.conf)?
             };
             let created =
                 connect().await?.create_image(with_timeout(request, TIMEOUT)).await?.into_inner().created;

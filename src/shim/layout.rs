@@ -1,55 +1,59 @@
-//! The layout of a new image: from the command line, else from ceph.conf, else as librbd has it.
+//! The layout of a new image, as far as the command line and ceph.conf give it. The sidecar adds what the
+//! pool and the monitors say.
 
-use super::arguments::LayoutOptions;
+use super::arguments::{DefaultOptions, LayoutOptions};
 use super::error::{EDOM, EINVAL, ShimError};
-use crate::model::{CephConf, Error, Features, ObjectSize};
+use crate::model::{CephConf, Error, ImageDefaults, ObjectSize};
 use crate::v1;
 
-const DEFAULT_FEATURES: &str = "layering,exclusive-lock,object-map,fast-diff,deep-flatten";
+/// Options that the API has no field for, each with the value that it implies.
+const FIXED: [(&str, &str); 3] =
+    [("rbd_default_format", "2"), ("rbd_default_stripe_unit", "0"), ("rbd_default_stripe_count", "0")];
 
 /// A request that lacks only the image, its size and its cluster.
-pub fn request(options: &LayoutOptions, conf: &CephConf) -> Result<v1::CreateImageRequest, ShimError> {
+pub fn request(
+    options: &LayoutOptions,
+    given_defaults: &DefaultOptions,
+    conf: &CephConf,
+) -> Result<v1::CreateImageRequest, ShimError> {
     if let Some(format) = options.image_format.filter(|&format| format != 2) {
         return Err(ShimError::new(
             EINVAL,
             format!("--image-format {format} is not supported by rbd-shim; use 2"),
         ));
     }
-    let names = if options.image_feature.is_empty() {
-        conf.get("rbd_default_features", feature_names)?.unwrap_or_else(|| vec![DEFAULT_FEATURES.into()])
-    } else {
-        options.image_feature.clone()
-    };
-    let object_size = match options.object_size.or(options.order.map(bytes_of_order)) {
-        Some(bytes) => ObjectSize::new(bytes).map_err(|error| ShimError::new(EDOM, error))?,
-        None => conf.get("rbd_default_order", object_size)?.unwrap_or(ObjectSize::DEFAULT),
-    };
-    let data_pool = match &options.data_pool {
-        Some(pool) => pool.clone(),
-        None => conf.get("rbd_default_data_pool", |pool| Ok(pool.to_owned()))?.unwrap_or_default(),
-    };
+    for (option, implied) in FIXED.into_iter().skip(options.image_format.is_some().into()) {
+        let refusal = || Error::invalid(format!("rbd-shim can honour only {implied} here"));
+        conf.get(option, |value| if value == implied { Ok(()) } else { Err(refusal()) })?;
+    }
+    let object_size = options.object_size.map(ObjectSize::new).or(options.order.map(ObjectSize::of_order));
+    let object_size = object_size.transpose().map_err(|error| ShimError::new(EDOM, error))?;
+    let names = options.image_feature.clone();
     Ok(v1::CreateImageRequest {
-        features: Some(v1::Features { names }),
-        object_size_bytes: object_size.bytes().cast_signed(),
-        data_pool,
+        features: (!names.is_empty()).then_some(v1::Features { names }),
+        object_size_bytes: bytes(object_size),
+        data_pool: options.data_pool.clone().unwrap_or_default(),
+        defaults: Some(defaults(given_defaults, conf)?),
         ..Default::default()
     })
 }
 
-/// Ceph takes a sum of bits, or names. It sets `striping` and `data-pool` by itself, where they apply.
-fn feature_names(setting: &str) -> Result<Vec<String>, Error> {
-    if let Ok(bits) = setting.parse() {
-        return Ok(Features(bits).chosen().names());
+fn defaults(given: &DefaultOptions, conf: &CephConf) -> Result<v1::ImageDefaults, Error> {
+    let mut defaults = ImageDefaults::default();
+    let given = [&given.rbd_default_features, &given.rbd_default_order, &given.rbd_default_data_pool];
+    for (option, given) in ImageDefaults::OPTIONS.into_iter().zip(given) {
+        given
+            .iter()
+            .try_for_each(|value| defaults.offer(option, value).map_err(|error| error.about(option)))?;
+        conf.get_even_if_empty(option, |value| defaults.offer(option, value))?;
     }
-    let names = setting.split(',').map(str::trim).filter(|name| !["striping", "data-pool"].contains(name));
-    Features::from_names(names).map(Features::names)
+    Ok(v1::ImageDefaults {
+        features: defaults.features.map(|features| v1::Features { names: features.names() }),
+        object_size_bytes: bytes(defaults.object_size),
+        data_pool: defaults.data_pool.map(|pool| pool.map(|pool| pool.to_string()).unwrap_or_default()),
+    })
 }
 
-fn object_size(order: &str) -> Result<ObjectSize, Error> {
-    let order = order.parse().map_err(|_| Error::invalid("an order is a number from 12 to 25"))?;
-    ObjectSize::new(bytes_of_order(order))
-}
-
-fn bytes_of_order(order: u32) -> u64 {
-    1_u64.checked_shl(order).unwrap_or(0)
+fn bytes(object_size: Option<ObjectSize>) -> i64 {
+    object_size.map_or(0, |size| size.bytes().cast_signed())
 }

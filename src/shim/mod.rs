@@ -3,7 +3,6 @@
 mod arguments;
 mod cluster;
 mod commands;
-mod conf;
 mod error;
 mod layout;
 mod output;
@@ -15,6 +14,7 @@ use std::process::ExitCode;
 
 use error::ShimError;
 
+use crate::ceph_files::variable;
 use crate::model::hide_keys;
 
 /// Runs the program.
@@ -29,11 +29,6 @@ pub fn main() -> ExitCode {
             ExitCode::from(failure.code)
         }
     }
-}
-
-/// A variable that is not UTF-8 is still set, so it must not pass for a missing one.
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }
 
 fn run() -> Result<String, ShimError> {

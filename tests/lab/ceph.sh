@@ -15,9 +15,11 @@ write_ceph_conf() { # DIR FSID MONITORS
 fsid = $2
 mon host = $3
 keyring = $1/keyring
+$(for peer in cluster service client; do [[ ${LAB_CEPHX:-on} == on ]] || echo "auth $peer required = none"; done)
 [mon]
 mon data = $1/mon-\$id
 mon data avail crit = 0
+${LAB_MONITOR_BIND:+public bind addr = $LAB_MONITOR_BIND}
 mon allow pool delete = true
 mon cluster log file = /dev/null
 auth allow insecure global id reclaim = false

@@ -56,6 +56,8 @@ unpack_released() { # FOLDER DESTINATION
   git archive "$RELEASED_COMMIT" "$1" | tar -xC "$2"
 }
 
+crate_version() { sed -n 's/^version = "\(.*\)"/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../../Cargo.toml"; }
+
 link_tool() { # PROGRAM
   mkdir -p "$LAB_TOOLS/bin"
   ln -sfn "$1" "$LAB_TOOLS/bin/"
@@ -66,12 +68,12 @@ need_ceph() {
   local version program
   version=$(dpkg-query -Wf '${Version}' librados2)
   # The daemons load a private library from librados2, so the two must be of one build.
-  [[ $(cat "$CEPH_ROOT/version" 2>/dev/null) == "$version" ]] && return
+  [[ $(cat "$CEPH_ROOT/version" 2>/dev/null) == "$version" && -x $LAB_TOOLS/bin/ceph-conf ]] && return
   say "Unpacking Ceph $version"
   unpack_packages "$CEPH_ROOT" '^(ceph|python3-|lib)' ceph-mon ceph-osd ceph-common
   # Wrappers keep the unpacked libraries away from every other program.
   mkdir -p "$LAB_TOOLS/bin"
-  for program in ceph ceph-authtool ceph-mon ceph-osd monmaptool rados rbd; do
+  for program in ceph ceph-authtool ceph-conf ceph-mon ceph-osd monmaptool rados rbd; do
     {
       echo '#!/bin/sh'
       echo "export LD_LIBRARY_PATH='$CEPH_LIB:$CEPH_LIB/ceph:${CEPH_LIB/\/usr\/lib\//\/lib\/}'"
@@ -162,6 +164,11 @@ from_release() { # NAME VERSION DIR
       download "$base" "$base.sha256sum" "$dir/archive"
       tar -xzf "$dir/archive" -C "$dir/bin" --strip-components 1 "linux-$arch/helm"
       ;;
+    actionlint)
+      base=https://github.com/rhysd/actionlint/releases/download/v$version/actionlint_$version
+      download "${base}_linux_$arch.tar.gz" "${base}_checksums.txt" "$dir/archive"
+      tar -xzf "$dir/archive" -C "$dir/bin" actionlint
+      ;;
     cargo-deny) cargo install --locked --root "$dir" "cargo-deny@$version" ;;
   esac
 }
@@ -171,6 +178,7 @@ need_tools() { # NAME...
   for name; do
     case $name in
       grpcurl) package=grpcurl version=1.9.3 ;;
+      actionlint) package=actionlint version=1.7.12 ;;
       buf) package=buf version=1.66.0 ;;
       helm) package=kubernetes-helm version=3.19.0 ;;
       prometheus | promtool)
@@ -193,4 +201,26 @@ need_tools() { # NAME...
     fi
     link_tool "$dir/bin/$name"
   done
+}
+
+# The Debian archive that this machine's apt uses.
+debian_mirror() {
+  local mirror=${DEBIAN_MIRROR:-}
+  if [[ ! $mirror ]]; then
+    apt_update
+    # shellcheck disable=SC2016 # apt expands it
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  fi
+  [[ $mirror ]] || die "apt has no Debian source; set DEBIAN_MIRROR"
+  echo "$mirror"
+}
+
+# bootstrap_debian SUITE TARGET [MMDEBSTRAP FLAG...]
+bootstrap_debian() {
+  local suite=$1 target=$2 mirror
+  shift 2
+  need_packages mmdebstrap debian-archive-keyring
+  mirror=$(debian_mirror)
+  say "Bootstrapping Debian $suite"
+  as_root mmdebstrap --quiet --variant=apt "$@" "$suite" "$target" "$mirror" >&2
 }

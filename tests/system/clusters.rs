@@ -129,3 +129,22 @@ fn connections_open_on_first_use_are_shared_and_close_when_idle() {
     sidecar.info(&image, Some(ceph.cluster())).unwrap();
     assert_eq!(connects(), 2);
 }
+
+#[test]
+fn a_far_monitor_is_reached_and_a_dead_one_is_passed_over() {
+    let (port, distance) = (closed_port(), Distance::default());
+    for port in [port, port + 1] {
+        distance.carry(([127, 0, 0, 1], port).into(), ([127, 0, 0, 2], port).into());
+    }
+    let ceph = Ceph::private(&format!("LAB_PORT={port} LAB_MONITOR_BIND=127.0.0.2"));
+    let image = ceph.image("layering");
+    // It takes connections and never speaks.
+    let dead = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for (milliseconds, port) in [(260, port), (260, port + 1), (600, port + 1)] {
+        distance.set_round_trip(std::time::Duration::from_millis(milliseconds));
+        let monitors = vec![dead.local_addr().unwrap().to_string(), format!("127.0.0.1:{port}")];
+        let sidecar = Sidecar::launch("");
+        sidecar.info(&image, Some(Cluster { monitors, ..ceph.cluster() })).unwrap();
+        assert_eq!(sidecar.metric("retries_total{reason=\"CLUSTER_UNREACHABLE\"}"), 0.0);
+    }
+}

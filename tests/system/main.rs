@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod ceph_conf;
 mod ceph_faults;
 mod cli;
 mod clones;

@@ -1,7 +1,5 @@
 //! `rbd-shim` beside the real `rbd`, and under a real controller manager.
 
-mod configuration;
-
 use std::process::Command;
 
 use crate::harness::*;

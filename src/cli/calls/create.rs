@@ -38,6 +38,7 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     let (session, name) = (flags.options.open().await?, &flags.image);
     let names = flags.features.iter().filter(|list| *list != "none").cloned().collect();
     let request = v1::CreateImageRequest {
+        defaults: None,
         image: Some(name.into()),
         size_bytes: int64(flags.size.bytes()),
         cluster: session.cluster.clone(),

@@ -1,5 +1,6 @@
 use super::checks::{check_expected_id, check_lock_owner, identify, not_changeable};
-use super::create::{advice, choose_data_pool};
+use super::create::advice;
+use super::defaults::choose_data_pool;
 use super::snapshot::{SnapshotToChange, clones_of};
 use super::snapshot_marks::{Origin, OurProtection};
 use super::unfinished::{self, Found};

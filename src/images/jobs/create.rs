@@ -1,3 +1,4 @@
+use super::defaults::{API_DEFAULTS, data_pool_of, fill_gaps};
 use super::unfinished::{self, Found, Unfinished};
 use crate::ceph::{Errno, Image};
 use crate::images::Policy;
@@ -6,15 +7,18 @@ use crate::images::errors::{JobError, JobResult, check_pool_exists, open_pool, r
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{
-    Details, Error, Features, ImageInfo, ImageRef, Layout, ObjectSize, Pool, PoolName, Reason, Result, Size,
+    Details, Error, Features, ImageDefaults, ImageInfo, ImageRef, Layout, ObjectSize, Pool, PoolName, Reason,
+    Result, Size,
 };
 
 pub struct Create {
     pub image: ImageRef,
     pub size: Size,
-    pub features: Features,
-    pub object_size: ObjectSize,
+    pub features: Option<Features>,
+    pub object_size: Option<ObjectSize>,
     pub data_pool: Option<PoolName>,
+    /// The caller's own, if it wants the gaps filled as `rbd` fills them. Otherwise only the data pool is.
+    pub defaults: Option<ImageDefaults>,
     /// Clears what an interrupted create left under this name, instead of reporting it.
     pub replace_incomplete: bool,
     /// The id of a new image takes one more request.
@@ -66,16 +70,23 @@ impl Job for Create {
 impl Create {
     /// The image that librbd will make of this request.
     fn layout(&self, context: &JobContext) -> JobResult<Layout> {
-        let data_pool = choose_data_pool(context, self.data_pool.as_ref())?;
+        let Self { features, object_size, data_pool, defaults, .. } = self;
+        let asked = ImageDefaults {
+            features: *features,
+            object_size: *object_size,
+            data_pool: data_pool.clone().map(Some),
+        };
+        let chosen = match defaults {
+            Some(own) => fill_gaps(context, asked, own.clone())?,
+            None => fill_gaps(context, asked.or(API_DEFAULTS), ImageDefaults::default())?,
+        };
+        let (features, data_pool) =
+            (chosen.features.unwrap_or(Features::LAYERING), data_pool_of(context, &chosen)?);
         Ok(Layout {
             size: self.size.bytes(),
             format: 2,
-            features: if data_pool.is_some() {
-                self.features.union(Features::DATA_POOL)
-            } else {
-                self.features
-            },
-            object_size: self.object_size.bytes(),
+            features: if data_pool.is_some() { features.union(Features::DATA_POOL) } else { features },
+            object_size: chosen.object_size.unwrap_or(ObjectSize::DEFAULT).bytes(),
             data_pool,
         })
     }
@@ -131,17 +142,6 @@ impl Create {
             created => created,
         }
     }
-}
-
-/// The other pool, if any, in which librbd will keep the data of a new image. It must be an allowed one.
-pub fn choose_data_pool(context: &JobContext, asked: Option<&PoolName>) -> JobResult<Option<String>> {
-    let pool = match asked {
-        Some(pool) => pool.to_string(),
-        None => context.io.rbd_option("rbd_default_data_pool")?,
-    };
-    let pool = Some(pool).filter(|pool| !pool.is_empty() && pool != context.pool.name.as_str());
-    pool.iter().try_for_each(|pool| context.settings.policy.check_pool(pool))?;
-    Ok(pool)
 }
 
 fn accept_if_same(image: &Image, wanted: &Layout) -> JobResult<Created> {

@@ -5,6 +5,7 @@ mod clone;
 mod create;
 mod create_snapshot;
 mod csi_journal;
+mod defaults;
 mod delete;
 mod delete_snapshot;
 mod flatten;

@@ -1,14 +1,14 @@
-//! Finds the kubeconfig, and follows its changes.
+//! Keeps a client for the kubeconfig, and follows its changes.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::kubeconfig::{self, ConfigError, Sources, unusable};
 use super::transport::{self, Connect};
 use crate::telemetry::Readiness;
 
@@ -23,31 +23,25 @@ pub struct ClientOptions {
     pub qps: u32,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum ConfigError {
-    #[error("no kubeconfig, and this is no pod with a service account; set --kubeconfig")]
-    Missing,
-    #[error("cannot use the kubeconfig: {0}")]
-    Unusable(String),
-}
-
 #[derive(Clone)]
 pub struct ApiConnection {
     options: ClientOptions,
     current: Arc<Mutex<Loaded>>,
+    /// When refused credentials were last fetched again. It is held while they are.
+    renewed: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 struct Loaded {
     config: Config,
     /// It owns a pool of TCP connections.
     client: Arc<Client>,
-    /// The files that the configuration came from, and what they held.
-    files: Vec<(PathBuf, Option<Vec<u8>>)>,
+    files: Sources,
 }
 
 impl ApiConnection {
     pub async fn open(options: &ClientOptions) -> Result<Self, ConfigError> {
-        Ok(Self { current: Arc::new(Mutex::new(load(options).await?)), options: options.clone() })
+        let current = Arc::new(Mutex::new(load(options).await?));
+        Ok(Self { current, options: options.clone(), renewed: Arc::default() })
     }
 
     /// A static pod may start before its kubeconfig has been written.
@@ -76,14 +70,18 @@ impl ApiConnection {
                 changed |= std::mem::replace(contents, now) != *contents;
             }
             if changed {
-                match load(&self.options).await {
-                    Ok(loaded) => {
-                        *self.current.lock() = loaded;
-                        tracing::info!("reloaded the kubeconfig");
-                    }
-                    Err(error) => tracing::warn!(%error, "keeping the previous kubeconfig"),
-                }
+                self.reload().await;
             }
+        }
+    }
+
+    async fn reload(&self) {
+        match load(&self.options).await {
+            Ok(loaded) => {
+                *self.current.lock() = loaded;
+                tracing::info!("reloaded the kubeconfig");
+            }
+            Err(error) => tracing::warn!(%error, "keeping the previous kubeconfig"),
         }
     }
 
@@ -108,6 +106,21 @@ impl Connect for ApiConnection {
         self.current.lock().client.clone()
     }
 
+    async fn renew(&self, refused: &Arc<Client>) -> bool {
+        let (connection, refused) = (self.clone(), refused.clone());
+        // A task of its own, so that a plugin which outlasts its caller is not started a second time.
+        let renewal = tokio::spawn(async move {
+            let mut renewed = connection.renewed.lock().await;
+            let is_current = || Arc::ptr_eq(&connection.current(), &refused);
+            if is_current() && renewed.is_none_or(|time| time.elapsed() >= RELOAD_INTERVAL) {
+                connection.reload().await;
+                *renewed = Some(Instant::now());
+            }
+            !is_current()
+        });
+        renewal.await.unwrap_or(false)
+    }
+
     fn abandon(&self, silent: &Arc<Client>) {
         let mut current = self.current.lock();
         if Arc::ptr_eq(&current.client, silent) {
@@ -120,39 +133,12 @@ impl Connect for ApiConnection {
 }
 
 async fn load(options: &ClientOptions) -> Result<Loaded, ConfigError> {
-    let from_variable = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-    let named: Vec<PathBuf> = options
-        .kubeconfig
-        .as_ref()
-        .map(|path| vec![path.clone()])
-        .or(from_variable.map(|list| std::env::split_paths(&list).collect()))
-        .unwrap_or_default();
-    let home = std::env::home_dir()
-        .map(|home| home.join(".kube/config"))
-        .filter(|path| named.is_empty() && path.exists());
-    let snapshot = |path: PathBuf| (path.clone(), std::fs::read(path).ok());
-    let mut files: Vec<_> = named.into_iter().chain(home).map(snapshot).collect();
-
-    // A kubeconfig that is named but broken must not fall back on the pod's service account.
-    let mut config = if files.is_empty() && options.context.is_none() {
-        Config::incluster().map_err(|_| ConfigError::Missing)?
-    } else {
-        // As for kubectl, some of the files in the list may be missing.
-        let present = files.iter().filter(|(_, contents)| contents.is_some() || files.len() == 1);
-        let merged = present
-            .map(|(path, _)| Kubeconfig::read_from(path))
-            .try_fold(Kubeconfig::default(), |all, next| all.merge(next?));
-        let chosen = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
-        Config::from_custom_kubeconfig(merged.map_err(unusable)?, &chosen).await.map_err(unusable)?
-    };
-    let certificate_files = [&config.auth_info.client_certificate, &config.auth_info.client_key];
-    files.extend(certificate_files.into_iter().flatten().map(|path| snapshot(path.into())));
+    let (mut config, files) = kubeconfig::read(options.kubeconfig.clone(), options.context.clone()).await?;
     // kube would also repeat a write that timed out, and so may have happened.
     config.default_retry = false;
-    Ok(Loaded { client: Arc::new(config.clone().try_into().map_err(unusable)?), config, files })
-}
-
-/// The YAML parser goes on to quote the file, tokens and all.
-fn unusable(error: impl ToString) -> ConfigError {
-    ConfigError::Unusable(error.to_string().lines().next().unwrap_or_default().into())
+    // This runs the kubeconfig's credential plugin, if it has one.
+    let build = move || {
+        Client::try_from(config.clone()).map(|client| Loaded { config, client: Arc::new(client), files })
+    };
+    tokio::task::spawn_blocking(build).await.map_err(unusable)?.map_err(unusable)
 }

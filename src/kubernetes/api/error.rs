@@ -27,6 +27,10 @@ impl ApiError {
     /// `action` completes "cannot …".
     pub fn new(action: impl ToString, error: &kube::Error) -> Self {
         let (kind, cause) = match error {
+            kube::Error::Api(status) if status.code == 401 => (
+                ApiErrorKind::Refused,
+                "Unauthorized; the API server does not accept these credentials".into(),
+            ),
             kube::Error::Api(status) => {
                 let kind = match status.code {
                     403 => ApiErrorKind::Forbidden,
@@ -43,7 +47,8 @@ impl ApiError {
             }
             kube::Error::BuildRequest(error) => (ApiErrorKind::Refused, error.to_string()),
             other => {
-                (ApiErrorKind::Unreachable, format!("the API server is unreachable ({})", root_cause(other)))
+                let cause = with_tls_advice(&root_cause(other));
+                (ApiErrorKind::Unreachable, format!("the API server is unreachable ({cause})"))
             }
         };
         Self { kind, action: action.to_string(), cause }
@@ -61,4 +66,26 @@ impl ApiError {
     pub fn is_conflict(&self) -> bool {
         self.kind == ApiErrorKind::Conflict
     }
+}
+
+/// rustls refuses some certificates that kubectl takes, in words that mean little. kube passes on only the words.
+pub(super) fn with_tls_advice(cause: &str) -> String {
+    const ADVICE: [(&str, &str); 5] = [
+        (
+            "UnsupportedCertVersion",
+            "a certificate is X.509 v1, and only v3 is supported; issue it again with any extension",
+        ),
+        ("CaUsedAsEndEntity", "the server's certificate is a CA's; issue it one of its own, with CA:FALSE"),
+        (
+            "UnsupportedSignatureAlgorithm",
+            "a certificate is signed with SHA-1, P-521 or RSA below 2048 bits; issue it again",
+        ),
+        (
+            "failed to parse private key",
+            "the client's key must be RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519",
+        ),
+        ("UnknownIssuer", "the kubeconfig's certificate-authority did not sign the server's certificate"),
+    ];
+    let advice = ADVICE.iter().find(|(sign, _)| cause.contains(sign));
+    advice.map_or_else(|| cause.into(), |(_, advice)| format!("{advice} [{cause}]"))
 }

@@ -5,6 +5,7 @@ mod error;
 mod events;
 #[cfg(test)]
 pub mod fake;
+mod kubeconfig;
 mod name;
 mod object;
 mod rate_limit;
@@ -14,9 +15,10 @@ mod warning;
 mod whole;
 mod writer;
 
-pub use config::{ApiConnection, ClientOptions, ConfigError};
+pub use config::{ApiConnection, ClientOptions};
 pub use error::{ApiError, ApiErrorKind};
 pub use events::{EventReason, REPEAT_AFTER, Subject};
+pub use kubeconfig::{ConfigError, tidy_proxy_variables};
 pub use name::NamespacedName;
 pub use object::{
     Annotated, Annotations, Content, Identity, Object, Record, Stored, Unreadable, Update, lenient,

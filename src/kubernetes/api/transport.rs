@@ -42,6 +42,9 @@ type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 pub trait Connect: Clone + Send + Sync + 'static {
     fn current(&self) -> Arc<Client>;
 
+    /// The API server has refused its credentials. Returns whether `current` may now have others.
+    fn renew(&self, refused: &Arc<Client>) -> impl Future<Output = bool> + Send;
+
     /// One of its connections has gone silent. The idle ones in its pool are then as good as dead, and
     /// trying each would take minutes.
     fn abandon(&self, silent: &Arc<Client>);
@@ -73,11 +76,20 @@ impl<C: Connect> Transport<C> {
     async fn send(&self, request: Request<Body>) -> Result<Answer, BoxError> {
         let (head, body) = request.into_parts();
         let (body, give_up) = (body.collect_bytes().await?, Instant::now() + THROTTLED_TIME);
+        let mut may_renew = true;
         loop {
+            let client = self.connection.current();
             let answer = match parameter(&head.uri, "limit").and_then(|limit| limit.parse().ok()) {
                 Some(limit) => self.fetch_page(&head, limit).await?,
                 None => self.exchange(head.clone(), body.clone(), MAX_OBJECT_BYTES).await?,
             };
+            // The API server has done nothing with such a request, so a write too can be sent again.
+            if answer.status() == StatusCode::UNAUTHORIZED
+                && std::mem::take(&mut may_renew)
+                && timeout(REQUEST_TIME, self.connection.renew(&client)).await == Ok(true)
+            {
+                continue;
+            }
             match retry_after(&head.method, &answer) {
                 Some(delay) if Instant::now() + delay < give_up => sleep(delay).await,
                 _ => return Ok(answer),
@@ -181,6 +193,10 @@ mod tests {
     impl Connect for Pool {
         fn current(&self) -> Arc<Client> {
             self.0.clone()
+        }
+
+        async fn renew(&self, _: &Arc<Client>) -> bool {
+            false
         }
 
         fn abandon(&self, _: &Arc<Client>) {

@@ -4,9 +4,7 @@ use serde_json::{Value, json};
 
 use crate::images::Create;
 use crate::kubernetes::volumes::{AccessMode, Claim, Class, Login, PROVISIONED_BY, Unprovisioned};
-use crate::model::{
-    Error, Features, ImageRef, Monitors, ObjectSize, Pool, PoolName, Result, Size, User, size,
-};
+use crate::model::{Error, Features, ImageRef, Monitors, Pool, PoolName, Result, Size, User, size};
 
 const PARAMETERS: [&str; 12] = [
     "monitors",
@@ -107,8 +105,9 @@ impl NewVolume {
         Create {
             image: self.placement.image.clone(),
             size: self.size,
-            features: self.features,
-            object_size: ObjectSize::DEFAULT,
+            features: Some(self.features),
+            object_size: None,
+            defaults: None,
             data_pool: self.data_pool.clone(),
             replace_incomplete: true,
             return_id: false,

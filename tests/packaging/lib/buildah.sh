@@ -20,28 +20,6 @@ unpack_image() { # IMAGE FOLDER
   buildah rm "$container" >/dev/null
 }
 
-# The Debian archive that this machine's apt uses.
-debian_mirror() {
-  local mirror=${DEBIAN_MIRROR:-}
-  if [[ ! $mirror ]]; then
-    apt_update
-    # shellcheck disable=SC2016 # apt expands it
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-  fi
-  [[ $mirror ]] || die "apt has no Debian source; set DEBIAN_MIRROR"
-  echo "$mirror"
-}
-
-# bootstrap_debian SUITE TARGET [MMDEBSTRAP FLAG...]
-bootstrap_debian() {
-  local suite=$1 target=$2 mirror
-  shift 2
-  need_packages mmdebstrap debian-archive-keyring
-  mirror=$(debian_mirror)
-  say "Bootstrapping Debian $suite"
-  as_root mmdebstrap --quiet --variant=apt "$@" "$suite" "$target" "$mirror" >&2
-}
-
 # Stands in for debian:SUITE-slim. Prints the image's name.
 stand_in_debian() { # SUITE
   local image=localhost/stand-in/debian:$1 archive=$CONTAINERS/tmp/debian-$1.tar container

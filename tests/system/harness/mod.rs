@@ -1,6 +1,7 @@
 //! Starts labs and sidecars, and waits for things.
 
 mod ceph;
+mod distance;
 mod gateway;
 mod kube;
 mod lab;
@@ -14,6 +15,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use ceph::{Ceph, Writer};
+pub use distance::Distance;
 pub use gateway::{Gateway, Treatment, parameter};
 pub use kube::Kube;
 pub use lab::{closed_port, scratch};

@@ -78,8 +78,9 @@ impl Sidecar {
 
     /// The program with none of our environment. Words like `NAME=value` are variables for it.
     pub fn command(line: &str) -> Command {
-        let (variables, arguments): (Vec<_>, Vec<_>) =
-            words(line).partition(|word| word.starts_with("RBD_") || word.starts_with("CEPH_"));
+        let (variables, arguments): (Vec<_>, Vec<_>) = words(line).partition(|word| {
+            ["RBD_", "CEPH_", "HTTPS_PROXY=", "NO_PROXY="].iter().any(|start| word.starts_with(start))
+        });
         // Another build, such as the last release, shows whether a test finds a fault that it had.
         let mut command = Command::new(std::env::var("SIDECAR_UNDER_TEST").as_deref().unwrap_or(SIDECAR));
         command

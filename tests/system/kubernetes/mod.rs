@@ -8,6 +8,7 @@ mod csi_config;
 mod expander;
 mod fresh_deletes;
 mod grow;
+mod kubeconfigs;
 mod leader;
 mod migrate;
 mod monitoring;
