@@ -133,10 +133,12 @@ fn connections_open_on_first_use_are_shared_and_close_when_idle() {
 #[test]
 fn a_far_monitor_is_reached_and_a_dead_one_is_passed_over() {
     let (port, distance) = (closed_port(), Distance::default());
-    for port in [port, port + 1] {
-        distance.carry(([127, 0, 0, 1], port).into(), ([127, 0, 0, 2], port).into());
+    // A monitor that binds to another address than its own takes the default ports there.
+    let behind = std::net::Ipv4Addr::new(127, 2, fastrand::u8(..), fastrand::u8(..));
+    for (port, default) in [(port, 6789), (port + 1, 3300)] {
+        distance.carry(([127, 0, 0, 1], port).into(), (behind, default).into());
     }
-    let ceph = Ceph::private(&format!("LAB_PORT={port} LAB_MONITOR_BIND=127.0.0.2"));
+    let ceph = Ceph::private(&format!("LAB_PORT={port} LAB_MONITOR_BIND={behind}"));
     let image = ceph.image("layering");
     // It takes connections and never speaks.
     let dead = std::net::TcpListener::bind("127.0.0.1:0").unwrap();

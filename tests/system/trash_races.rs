@@ -178,6 +178,22 @@ fn a_repeated_delete_keeps_the_period_of_an_earlier_image_of_that_name() {
 }
 
 #[test]
+fn a_delete_that_loses_the_name_of_a_half_trashed_image_leaves_both_images() {
+    let subject = Subject::new("");
+    Sidecar::start(subject.ceph, "").cli(format!("delete {} --trash-period 7d", subject.image)).ok();
+    subject.rewind(MOVING, false, false);
+    let mut sidecar = Sidecar::start(subject.ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm");
+    let call = sidecar.background(format!("delete {}", subject.image));
+    sidecar.await_hold();
+    subject.ceph.run(format!("rbd create {} --size 1", subject.image));
+    sidecar.release_hold();
+    call.join().unwrap().fails(5, "IMAGE_ID_MISMATCH");
+    assert_eq!(subject.ceph.size(&subject.image), MIB);
+    sidecar.cli(format!("restore {}/b --id {}", subject.pool, subject.id)).ok();
+    subject.ceph.assert_holds(&format!("{}/b", subject.pool), &subject.data);
+}
+
+#[test]
 fn a_name_that_an_interrupted_rename_has_left_destroys_nothing() {
     let subject = Subject::new("");
     let length = u32::try_from(subject.id.len()).unwrap().to_le_bytes();

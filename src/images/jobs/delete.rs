@@ -195,8 +195,15 @@ impl Delete {
             // Starting afresh gives it every check, and the period of this call.
             Unfinished::HalfMoved(entry) => {
                 lease.confirm()?;
-                unfinished::put_back(context, &entry, self.name())?;
-                return self.delete(context, lease);
+                return match unfinished::put_back(context, &entry, self.name()) {
+                    Err(JobError::Error(error)) if error.reason == Reason::ImageExists => refuse(
+                        Reason::ImageIdMismatch,
+                        format!(
+                            "another client took the name, or image {id}, during the call; look at it again"
+                        ),
+                    ),
+                    put_back => put_back.and_then(|()| self.delete(context, lease)),
+                };
             }
             Unfinished::HalfCreated => {
                 self.approve(context, lease)?;

@@ -36,7 +36,7 @@ const PIECES: &[&str] = &[
     "\\\n  ",
     "$id",
     "${cluster}",
-    "$type.",
+    "$type",
     "$name",
     "$host",
     "'",
@@ -53,7 +53,7 @@ fn generate(rng: &mut Rng) -> String {
             text += &format!("{}\n", pick(SECTIONS));
         }
         // A dot ends the name of a variable before it.
-        let value = Vec::from_iter((0..length).map(|_| pick(PIECES))).join(".");
+        let value = String::from_iter((0..length).flat_map(|_| [pick(PIECES), "."]));
         let quote = pick(&["", "", "\"", "'"]);
         text += &format!("{}{}{quote}p{value}z{quote}{}\n", pick(NAMES), pick(EQUALS), pick(ENDS));
     }

@@ -87,6 +87,11 @@ impl Promises {
                 let is_protected = |promise: &Promise| promise.may_go > Some(Timestamp::now());
                 round.steps.len() > 1 || !self.0.get(id).is_some_and(is_protected)
             }
+            // Only a client that takes no lease can take a name in the middle of a call.
+            (Action::Delete { .. }, "IMAGE_ID_MISMATCH") => round.steps.iter().any(|other| {
+                other.actor == Actor::Outsider
+                    && matches!(other.action, Action::Create { .. } | Action::Restore { .. })
+            }),
             (Action::Write { .. } | Action::GrowOpen { .. }, answer) => answer == "done",
             (Action::Create { .. } | Action::Restore { .. }, "IMAGE_EXISTS")
             | (Action::Grow { .. }, "IMAGE_NOT_FOUND" | "SHRINK_NOT_ALLOWED")
