@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::images::Images;
 use crate::kubernetes::api::ApiConnection;
+use crate::kubernetes::expander::Burst;
 use crate::kubernetes::protection::BoundGuard;
 use crate::kubernetes::runtime::{Candidate, Election, follow};
 use crate::kubernetes::undelete::Recorder;
@@ -39,13 +40,28 @@ pub struct Controllers {
 }
 
 impl Controllers {
-    /// Runs until `stop`. A controller may be cut off between any two steps, so stopping needs no drain.
+    /// Runs until `stop`. A controller may be cut off between any two steps, so only events are waited for.
     pub async fn run(self, bound_guard: Arc<BoundGuard>, stop: CancellationToken) {
         let Self { config, readiness, .. } = &self;
         let configured = ApiConnection::await_config(&config.context.client, readiness);
         let Some(connection) = stop.run_until_cancelled(configured).await else { return };
         let context = Arc::new(Context::unfilled(&connection, config.context.clone(), self.images.clone()));
         bound_guard.connect(context.clone());
+        let (burst, outbox) = Burst::new();
+        tokio::join!(
+            self.serve(&connection, &context, Arc::new(burst), stop),
+            outbox.drain(|notice| context.writer.deliver(notice))
+        );
+    }
+
+    async fn serve(
+        &self,
+        connection: &ApiConnection,
+        context: &Arc<Context>,
+        burst: Arc<Burst>,
+        stop: CancellationToken,
+    ) {
+        let Self { config, readiness, .. } = self;
         // Every replica records, since the shim may call one that does not lead.
         let recorder = Arc::new(Recorder::new(context.clone(), config.classes.clone()));
         self.images.set_trash_observer(recorder.clone());
@@ -53,19 +69,19 @@ impl Controllers {
         let mut candidate =
             config.election.as_ref().map(|election| election.candidate(connection.priority_client()));
 
-        let (Context { reader, store, .. }, recovered) = (&*context, &Notify::new());
+        let (Context { reader, store, .. }, recovered) = (&**context, &Notify::new());
         let lead = async {
             match &mut candidate {
-                Some(candidate) => candidate.lead(|| self.control(&context), readiness).await,
-                None => self.control(&context).await,
+                Some(candidate) => candidate.lead(|| self.control(context, &burst), readiness).await,
+                None => self.control(context, &burst).await,
             }
         };
         let work = async {
             // Standby replicas keep a full store, so that they can take over at once.
             store.loaded().await;
-            read_version(&context).await;
+            read_version(context).await;
             readiness.done("kubernetes");
-            tokio::join!(lead, recorder.run(), resync(&context, recovered))
+            tokio::join!(lead, recorder.run(), resync(context, recovered))
         };
         let everything = async {
             tokio::join!(
@@ -80,7 +96,7 @@ impl Controllers {
         OptionFuture::from(candidate.map(Candidate::resign)).await;
     }
 
-    async fn control(&self, context: &Arc<Context>) {
+    async fn control(&self, context: &Arc<Context>, burst: &Arc<Burst>) {
         let Self {
             config: ControllerConfig { expand, provisioner, classes, size_check_interval, .. },
             metrics,
@@ -88,7 +104,8 @@ impl Controllers {
         } = self;
         let _leading = metrics.count_as_leader();
         tracing::info!(dry_run = context.writer.is_dry_run(), "controllers started");
-        let expander = expand.then(|| expander::run(context.clone(), classes.clone(), metrics.clone()));
+        let expander =
+            expand.then(|| expander::run(context.clone(), classes.clone(), metrics.clone(), burst.clone()));
         let provisioner = provisioner
             .clone()
             .map(|name| provisioner::run(context.clone(), classes.clone(), name, metrics.clone()));

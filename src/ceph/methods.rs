@@ -15,28 +15,40 @@ impl IoCtx<'_> {
         method: &CStr,
         request: &[u8],
     ) -> Result<Vec<u8>> {
-        let (object, mut reply, mut length) = (c_string(object)?, ptr::null_mut(), 0);
-        // SAFETY: the ioctx is live, the names are C strings and the request's length is its own. The op
-        // is checked before use and freed once. It stores the reply before `operate` returns, or never.
+        self.read_methods(object, class, [(method, request)]).map(|[reply]| reply)
+    }
+
+    /// In one request, which sees one version of the object and fails as a whole.
+    pub(super) fn read_methods<const N: usize>(
+        &self,
+        object: &str,
+        class: &CStr,
+        calls: [(&CStr, &[u8]); N],
+    ) -> Result<[Vec<u8>; N]> {
+        let (object, mut replies) = (c_string(object)?, [(ptr::null_mut(), 0); N]);
+        // SAFETY: the ioctx is live, the names are C strings and each request's length is its own. The op
+        // is checked before use and freed once. It stores a reply before `operate` returns, or never.
         unsafe {
             let op = sys::rados_create_read_op();
             if op.is_null() {
                 return Err(Errno(libc::ENOMEM));
             }
-            sys::rados_read_op_exec(
-                op,
-                class.as_ptr(),
-                method.as_ptr(),
-                request.as_ptr().cast(),
-                request.len(),
-                &mut reply,
-                &mut length,
-                ptr::null_mut(),
-            );
+            for ((method, request), (reply, length)) in calls.into_iter().zip(&mut replies) {
+                sys::rados_read_op_exec(
+                    op,
+                    class.as_ptr(),
+                    method.as_ptr(),
+                    request.as_ptr().cast(),
+                    request.len(),
+                    reply,
+                    length,
+                    ptr::null_mut(),
+                );
+            }
             let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
             sys::rados_release_read_op(op);
-            let reply = take_buffer(reply, length);
-            check(code).map(|_| reply)
+            let replies = replies.map(|(reply, length)| take_buffer(reply, length));
+            check(code).map(|_| replies)
         }
     }
 }

@@ -10,6 +10,7 @@ use super::flags::{DEFAULT_MAX_IMAGE_SIZE, OutputFormat};
 use super::output::{self, progress_bar, table};
 use super::volumes::with_fields_of;
 use super::{CommandError, Exit};
+use crate::images::Depth;
 use crate::kubernetes::audit::{self, Finding, Kind, Report};
 use crate::model::Size;
 
@@ -31,7 +32,8 @@ pub struct AuditFlags {
 pub async fn run(flags: AuditFlags) -> Result<Exit, CommandError> {
     let progress = progress_bar("Checking volumes");
     let context = flags.cluster.connect(false, Some(flags.max_image_size)).await?;
-    let mut report = audit::run(&context, progress).await;
+    let depth = if matches!(flags.output, OutputFormat::Json) { Depth::Details } else { Depth::Size };
+    let mut report = audit::run(&context, depth, progress).await;
     report.ignore(&flags.ignore);
     output::Printout { text: text(&report), json: json(&report) }.print(flags.output)?;
     Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {

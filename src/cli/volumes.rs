@@ -7,6 +7,7 @@ use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::OutputFormat;
 use super::output::{self, or_dash, progress_bar, share_bar, table};
 use super::{CommandError, Exit};
+use crate::images::Depth;
 use crate::kubernetes::inventory::{self, Inventory};
 use crate::kubernetes::volumes::VolumeSummary;
 use crate::model::size::{human, rounded};
@@ -36,7 +37,8 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
     let progress = progress_bar("Reading volumes");
     let context = flags.cluster.connect(false, None).await?;
     let selection = flags.selection.selection(&context.reader);
-    let inventory = inventory::run(&context, &selection, flags.usage, progress)
+    let depth = if flags.output == Format::Text { Depth::Size } else { Depth::Details };
+    let inventory = inventory::run(&context, &selection, depth, flags.usage, progress)
         .await
         .map_err(|error| Exit::Unavailable.because(error))?;
     let Inventory { entries, unchecked } = &inventory;

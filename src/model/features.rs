@@ -29,6 +29,8 @@ impl Features {
     pub const DEEP_FLATTEN: Self = Self(1 << 5);
     const JOURNALING: Self = Self(1 << 6);
     pub const DATA_POOL: Self = Self(1 << 7);
+    /// Those up to `operations`, which say nothing of whether an image can be opened.
+    pub const ORDINARY: Self = Self((1 << 9) - 1);
     /// The rest are set by Ceph itself.
     const CHOOSABLE: Self = Self(
         Self::LAYERING.0

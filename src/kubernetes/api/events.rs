@@ -61,6 +61,7 @@ impl EventReason {
 }
 
 /// The object that an event or a call is about.
+#[derive(Clone)]
 pub struct Subject {
     pub reference: ObjectReference,
     /// For people, like `claim default/data`.
@@ -88,24 +89,33 @@ impl fmt::Display for Subject {
     }
 }
 
-pub fn compose(subject: &Subject, reason: EventReason, mut message: String) -> (NamespacedName, Event) {
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-    let name = format!("rbd-sidecar.{}", Uuid::new_v4().simple());
-    let key = NamespacedName::new(subject.reference.namespace.as_deref().unwrap_or("default"), &name);
-    let now = Some(Time(jiff::Timestamp::now()));
-    let event = Event {
-        metadata: ObjectMeta { name: Some(name), ..Default::default() },
-        involved_object: subject.reference.clone(),
-        type_: Some(if reason.is_warning() { "Warning" } else { "Normal" }.into()),
-        reason: Some(<&str>::from(reason).into()),
-        message: Some(message),
-        source: Some(EventSource { component: Some("rbd-sidecar".into()), host: None }),
-        count: Some(1),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        ..Default::default()
-    };
-    (key, event)
+/// An event that has yet to be written.
+pub struct Notice {
+    pub(super) subject: Subject,
+    pub(super) reason: EventReason,
+    pub(super) message: String,
+    pub(super) time: jiff::Timestamp,
+}
+
+impl Notice {
+    pub(super) fn compose(&self) -> (NamespacedName, Event) {
+        let Self { subject, reason, message, time } = self;
+        let name = format!("rbd-sidecar.{}", Uuid::new_v4().simple());
+        let key = NamespacedName::new(subject.reference.namespace.as_deref().unwrap_or("default"), &name);
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name), ..Default::default() },
+            involved_object: subject.reference.clone(),
+            type_: Some(if reason.is_warning() { "Warning" } else { "Normal" }.into()),
+            reason: Some(<&str>::from(reason).into()),
+            message: Some(message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into()),
+            source: Some(EventSource { component: Some("rbd-sidecar".into()), host: None }),
+            count: Some(1),
+            first_timestamp: Some(Time(*time)),
+            last_timestamp: Some(Time(*time)),
+            ..Default::default()
+        };
+        (key, event)
+    }
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ mod writer;
 
 pub use config::{ApiConnection, ClientOptions};
 pub use error::{ApiError, ApiErrorKind};
-pub use events::{EventReason, REPEAT_AFTER, Subject};
+pub use events::{EventReason, Notice, REPEAT_AFTER, Subject};
 pub use kubeconfig::{ConfigError, tidy_proxy_variables};
 pub use name::NamespacedName;
 pub use object::{

@@ -14,7 +14,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::events::{self, RecentEvents};
+use super::events::{Notice, RecentEvents};
 use super::object::requests_for;
 use super::{ApiError, ApiErrorKind, EventReason, NamespacedName, Object, Record, Stored, Subject};
 
@@ -181,13 +181,19 @@ impl Writer {
         self.send::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)
     }
 
-    /// Logs the event and writes it, unless it is a repeat. One that cannot be written is only logged:
-    /// the work matters more than the news of it.
+    /// Logs the event and writes it, unless it is a repeat.
     pub async fn publish(&self, subject: &Subject, reason: EventReason, message: String) {
+        if let Some(notice) = self.announce(subject, reason, message) {
+            self.deliver(notice).await;
+        }
+    }
+
+    /// Logs the event, and returns it for `deliver`, unless it is a repeat.
+    pub fn announce(&self, subject: &Subject, reason: EventReason, message: String) -> Option<Notice> {
         // The others report what was done, and a dry run does nothing.
         let is_true = reason.is_warning() || !self.dry_run;
         if !is_true || !self.recent_events.is_news(subject, reason, &message) {
-            return;
+            return None;
         }
         let (object, name, dry_run) =
             (subject.to_string(), <&str>::from(reason), self.dry_run.then_some(true));
@@ -196,10 +202,15 @@ impl Writer {
         } else {
             tracing::info!(object, reason = name, note = message, "event");
         }
-        let (key, event) = events::compose(subject, reason, message);
+        Some(Notice { subject: subject.clone(), reason, message, time: jiff::Timestamp::now() })
+    }
+
+    /// An event that cannot be written is only logged: the work matters more than the news of it.
+    pub async fn deliver(&self, notice: Notice) {
+        let (key, event) = notice.compose();
         if let Err(error) = self.create::<Event>(&key.0, &event).await {
-            tracing::warn!(object, %error, "cannot write an event");
-            self.recent_events.forget(subject, |other| other == reason);
+            tracing::warn!(object = notice.subject.to_string(), %error, "cannot write an event");
+            self.recent_events.forget(&notice.subject, |other| other == notice.reason);
         }
     }
 

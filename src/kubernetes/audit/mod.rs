@@ -18,14 +18,14 @@ use super::volumes::{
     AllWorkloads, Class, Describer, Location, Login, Route, Source, Volume, VolumeError, VolumeSummary,
     growth, kubelet_objection,
 };
-use crate::images::Inspect;
+use crate::images::{Depth, Survey};
 use crate::model::Pool;
 
 const CONCURRENCY: usize = 16;
 const CALLER: &str = "audit";
 
-/// `progress` is told the number of volumes checked, and the total.
-pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
+/// `depth` is what each finding is to say of its image. `progress` is told the number of volumes checked, and the total.
+pub async fn run(context: &Context, depth: Depth, progress: impl Fn(usize, usize)) -> Report {
     let (Context { reader, store, state_namespace, .. }, mut report) = (context, Report::default());
     for unreadable in store.unreadable() {
         report.unchecked(
@@ -49,7 +49,7 @@ pub async fn run(context: &Context, progress: impl Fn(usize, usize)) -> Report {
     }
     volumes.retain(|volume| volume.is_ours());
     let mut checked = stream::iter(&volumes)
-        .map(|volume| check_volume(context, describer, volume))
+        .map(|volume| check_volume(context, describer, volume, depth))
         .buffer_unordered(CONCURRENCY);
     let mut pools = HashMap::new();
     while let Some((found, location)) = checked.next().await {
@@ -89,6 +89,7 @@ async fn check_volume(
     context: &Context,
     describer: &Describer<'_>,
     volume: &Volume,
+    depth: Depth,
 ) -> (Report, Option<Location>) {
     let (Context { reader, store, locator, .. }, mut report) = (context, Report::default());
     let login = Login::choose(volume, store.class(&volume.class).as_ref());
@@ -96,7 +97,7 @@ async fn check_volume(
     let location = locator.reach(volume, login.clone()).await;
     let (info, sharers) = match &location {
         Ok(location) => {
-            let info = locator.ask(&location.route, CALLER, Inspect(location.image.clone())).await;
+            let info = locator.ask(&location.route, CALLER, Survey(location.image.clone(), depth)).await;
             (info, context.sharers(location, &volume.name).await)
         }
         Err(error) => (Err(error.clone()), Vec::new()),
@@ -119,7 +120,7 @@ async fn check_volume(
         None => None,
     };
     let about = describer.volume(volume, info.as_ref());
-    let (size, max_size) = (info.map(|info| info.layout.size), context.images.policy().max_image_size);
+    let (size, max_size) = (info.map(|info| info.size), context.images.policy().max_image_size);
     checks::volume(store, volume, &checks::Evidence { size, sharers, max_size, warning }, &mut report);
     report.findings.iter_mut().for_each(|finding| finding.about = about.clone());
     if volume.has_rbd_source() {

@@ -26,6 +26,16 @@ use crate::model::{Layout, Size};
 
 const HEAD_START: Duration = Duration::from_millis(250);
 
+/// When a claim gets the condition `Resizing`.
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    /// While the Secret is being read.
+    AtOnce,
+    /// Another volume has an image of the same name.
+    UnlessRefused,
+    AfterFailure,
+}
+
 /// A claim with its volume and class, as we last saw them.
 pub struct Expansion<'a> {
     expander: &'a Expander,
@@ -104,11 +114,27 @@ impl<'a> Expansion<'a> {
     }
 
     async fn expand(&mut self, size: Size) -> Result<Next, VolumeError> {
-        let context = self.context;
-        context.images.policy().check_pool(&self.volume.pool)?;
-        // With no namesake nothing can refuse it any more, so the mark need not wait for the Secret.
-        let is_alone = context.store.volumes.indexed(&self.volume.image).len() == 1;
-        let early_status = if is_alone { self.facts().growing() } else { self.claim.progress.clone() };
+        self.context.images.policy().check_pool(&self.volume.pool)?;
+        let is_in_burst = self.expander.burst.count();
+        let mark = if self.context.store.volumes.indexed(&self.volume.image).len() > 1 {
+            Mark::UnlessRefused
+        } else if is_in_burst && self.facts().may_grow_unmarked() {
+            Mark::AfterFailure
+        } else {
+            Mark::AtOnce
+        };
+        let outcome = self.carry_out(size, mark).await;
+        if mark == Mark::AfterFailure && outcome.as_ref().is_err_and(|error| !error.is_conflict()) {
+            // The first failure is the one to report, and the retry marks the claim if this does not.
+            let _ = self.write_status(&self.facts().growing(), "").await;
+        }
+        outcome
+    }
+
+    async fn carry_out(&mut self, size: Size, mark: Mark) -> Result<Next, VolumeError> {
+        let (context, expander) = (self.context, self.expander);
+        let early_status =
+            if mark == Mark::AtOnce { self.facts().growing() } else { self.claim.progress.clone() };
         let (location, claim) =
             tokio::join!(context.locate(&self.volume), self.write_status(&early_status, ""));
         self.claim = claim?;
@@ -118,7 +144,7 @@ impl<'a> Expansion<'a> {
             // It may also end because the other volume's cluster answers, with another fsid.
             return Ok(Next::Retry);
         }
-        if !is_alone {
+        if mark == Mark::UnlessRefused {
             self.claim = self.write_status(&self.facts().growing(), "").await?;
         }
         hold_at("claim-marked");
@@ -129,7 +155,7 @@ impl<'a> Expansion<'a> {
         let announce = async {
             // The work goes first, unless it is slow.
             let _ = timeout(HEAD_START, ended).await;
-            context.writer.publish(&subject, EventReason::Resizing, message).await;
+            expander.report_progress(&subject, EventReason::Resizing, message).await;
         };
         let ((), grown) = tokio::join!(announce, self.grow(&location, size).inspect(|_| drop(growing)));
         let layout = grown?;
@@ -148,9 +174,9 @@ impl<'a> Expansion<'a> {
         let done = format!("image {image} is now {}", human(layout.size));
         if self.volume.needs_node() {
             let message = format!("{done}; the node grows the file system once it is mounted");
-            self.publish(EventReason::FileSystemResizeRequired, message).await;
+            expander.report_progress(&subject, EventReason::FileSystemResizeRequired, message).await;
         } else {
-            self.publish(EventReason::VolumeResizeSuccessful, done).await;
+            expander.report_progress(&subject, EventReason::VolumeResizeSuccessful, done).await;
         }
         if let Some(message) = shortage(&context.images, &location, &layout).await {
             self.publish(EventReason::PoolOvercommitted, message).await;

@@ -1,6 +1,7 @@
 //! Grows the image and the PV of a claim that asks for more. Its plan is `volumes::growth`.
 
 mod apply;
+mod burst;
 mod room;
 mod sizes;
 mod status_patch;
@@ -12,9 +13,11 @@ use futures::StreamExt;
 use futures::stream::{iter, select};
 
 use self::apply::Expansion;
+pub use self::burst::Burst;
 pub use self::sizes::check_sizes;
 use self::verified::VerifiedSizes;
 use super::Context;
+use super::api::{EventReason, Subject};
 use super::runtime::{Controller, Next, run_controller};
 use super::volumes::growth::Plan;
 use super::volumes::{ClassFilter, Source, VolumeError};
@@ -23,7 +26,7 @@ use crate::telemetry::Metrics;
 /// kube-controller-manager writes to the same claim, so a conflict or two is normal.
 const ROUNDS: usize = 5;
 
-pub async fn run(context: Arc<Context>, classes: ClassFilter, metrics: Arc<Metrics>) {
+pub async fn run(context: Arc<Context>, classes: ClassFilter, metrics: Arc<Metrics>, burst: Arc<Burst>) {
     let store = &context.store;
     // A volume matters to its own claim, and to those of volumes that name the same image.
     let of_volumes = store.volumes.changes().flat_map(|changed| {
@@ -40,6 +43,7 @@ pub async fn run(context: Arc<Context>, classes: ClassFilter, metrics: Arc<Metri
         classes,
         metrics: metrics.clone(),
         verified: VerifiedSizes::default(),
+        burst,
     };
     run_controller(Arc::new(expander), claims.map(|claim| claim.name.0.clone()), metrics).await;
 }
@@ -49,6 +53,19 @@ struct Expander {
     classes: ClassFilter,
     metrics: Arc<Metrics>,
     verified: VerifiedSizes,
+    burst: Arc<Burst>,
+}
+
+impl Expander {
+    /// For good news, which can wait.
+    async fn report_progress(&self, subject: &Subject, reason: EventReason, message: String) {
+        let writer = &self.context.writer;
+        if let Some(Err(notice)) =
+            writer.announce(subject, reason, message).map(|notice| self.burst.post(notice))
+        {
+            writer.deliver(notice).await;
+        }
+    }
 }
 
 impl Drop for Expander {

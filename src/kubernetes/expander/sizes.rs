@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use crate::images::Depth;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::EventReason;
 use crate::kubernetes::volumes::ClassFilter;
@@ -17,11 +18,15 @@ pub async fn check_sizes(context: &Context, classes: &ClassFilter, interval: Dur
         for volume in
             store.volumes.all().iter().filter(|volume| volume.is_ours() && classes.serves(&volume.class))
         {
-            let (image, size) = match locator
-                .inspect(volume, store.class(&volume.class).as_ref(), "size check")
-                .await
-            {
-                Ok((location, info)) => (location.image, info.layout.size),
+            let class = store.class(&volume.class);
+            let survey = |depth| locator.survey(volume, class.as_ref(), "size check", depth);
+            let found = match survey(Depth::Size).await {
+                // The quick look takes too few requests to hear of a renamed pool.
+                Ok((_, image)) if image.size < volume.capacity => survey(Depth::Details).await,
+                found => found,
+            };
+            let (image, size) = match found {
+                Ok((location, image)) => (location.image, image.size),
                 Err(error) => {
                     tracing::debug!(object = volume.subject().to_string(), %error, "cannot check the size");
                     continue;

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use super::Context;
 use super::api::{ApiError, Selection};
 use super::volumes::{AllWorkloads, Claim, Describer, Location, Volume, VolumeSummary, split_ordinal};
-use crate::images::ImageUsage;
+use crate::images::{Depth, ImageUsage};
 
 const CONCURRENCY: usize = 16;
 /// Without `fast-diff` every object of an image is asked for, and other images may be ahead of it.
@@ -24,6 +24,7 @@ pub struct Inventory {
 pub async fn run(
     context: &Context,
     selection: &Selection,
+    depth: Depth,
     with_usage: bool,
     progress: impl Fn(usize, usize),
 ) -> Result<Inventory, ApiError> {
@@ -41,8 +42,8 @@ pub async fn run(
     let describer = Describer::new(reader, store, &workloads).await;
 
     let read = async |volume: &Volume| {
-        let found = locator.inspect(volume, store.class(&volume.class).as_ref(), "volumes").await;
-        let mut entry = describer.volume(volume, found.as_ref().map(|(_, info)| info));
+        let found = locator.survey(volume, store.class(&volume.class).as_ref(), "volumes", depth).await;
+        let mut entry = describer.volume(volume, found.as_ref().map(|(_, image)| image));
         // Only ceph-csi's configuration knows the RADOS namespace.
         entry.image = found.as_ref().ok().map(|(location, _)| location.image.to_string()).or(entry.image);
         let error = match found {

@@ -177,6 +177,12 @@ impl Facts<'_> {
         )
     }
 
+    /// Whether the image may be grown before the status says so. `allocatedResources` has to come first:
+    /// it keeps the quota true if the request is lowered meanwhile.
+    pub fn may_grow_unmarked(&self) -> bool {
+        !self.has_recovery()
+    }
+
     /// The status once the volume has been grown.
     pub fn grown(&self) -> Progress {
         let Claim { progress, request, .. } = self.claim;

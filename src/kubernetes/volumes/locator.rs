@@ -8,9 +8,9 @@ use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
 use super::memo::Memo;
 use super::sharing::Place;
 use super::{Claim, ClaimError, Class, Login, MonitorMapping, Source, Volume, VolumeError};
-use crate::images::{Call, Identify, Images, Inspect, Job, Target, resolve};
+use crate::images::{Call, Depth, Identify, Images, Job, Survey, Surveyed, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
-use crate::model::{Credentials, Error, ImageInfo, ImageRef, Monitors, Namespace, Pool, Reason};
+use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, Reason};
 
 type Result<T, E = VolumeError> = std::result::Result<T, E>;
 
@@ -86,15 +86,16 @@ impl Locator {
         Ok(location)
     }
 
-    pub async fn inspect(
+    pub async fn survey(
         &self,
         volume: &Volume,
         class: Option<&Class>,
         caller: &str,
-    ) -> Result<(Location, ImageInfo)> {
+        depth: Depth,
+    ) -> Result<(Location, Surveyed)> {
         let location = self.reach(volume, Login::choose(volume, class)).await?;
-        let info = self.ask(&location.route, caller, Inspect(location.image.clone())).await?;
-        Ok((location, info))
+        let surveyed = self.ask(&location.route, caller, Survey(location.image.clone(), depth)).await?;
+        Ok((location, surveyed))
     }
 
     pub async fn secret(&self, name: &NamespacedName) -> Result<Arc<Entries>> {

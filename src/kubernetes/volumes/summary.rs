@@ -7,9 +7,8 @@ use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 
 use super::{AllWorkloads, Claim, Condition, NamedWorkload, Phase, Source, Store, Volume, VolumeError};
-use crate::images::Usage;
+use crate::images::{Surveyed, Usage};
 use crate::kubernetes::api::{Identity, NamespacedName, Reader, Record, Selection};
-use crate::model::ImageInfo;
 
 /// Their own workloads, such as pods, are known by the name of the owner.
 const BUILT_IN_OWNERS: [&str; 7] =
@@ -90,11 +89,11 @@ impl<'a> Describer<'a> {
         }
     }
 
-    pub fn volume(&self, volume: &Volume, image: Result<&ImageInfo, &VolumeError>) -> VolumeSummary {
-        let (claim, details) = (self.claim_of(volume), image.ok().map(|info| &info.details));
+    pub fn volume(&self, volume: &Volume, image: Result<&Surveyed, &VolumeError>) -> VolumeSummary {
+        let (claim, details) = (self.claim_of(volume), image.ok().and_then(|image| image.details.as_ref()));
         VolumeSummary {
-            size_bytes: image.ok().map(|info| info.layout.size),
-            state: Some(state(volume, claim.as_ref(), image.map(|info| info.layout.size))),
+            size_bytes: image.ok().map(|image| image.size),
+            state: Some(state(volume, claim.as_ref(), image.map(|image| image.size))),
             mapped_on: details
                 .map(|details| details.watchers.iter().map(|watcher| self.host(&watcher.address)).collect()),
             snapshots: details.map(|details| details.snapshots.clone()),

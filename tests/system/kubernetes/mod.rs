@@ -2,6 +2,7 @@
 
 mod api_faults;
 mod audit;
+mod bursts;
 mod by_claim;
 mod credentials;
 mod csi_config;
@@ -18,5 +19,6 @@ mod protection;
 mod provisioner;
 mod refusals;
 mod static_csi;
+mod surveys;
 mod undelete;
 mod volumes;

@@ -7,7 +7,11 @@ pub struct Csi<'a>(pub Scene<'a>);
 
 impl<'a> Csi<'a> {
     pub fn new(kube: &'a Kube) -> Self {
-        let scene = Scene::with(kube, Ceph::shared(), |class| {
+        Self::with(kube, Ceph::shared())
+    }
+
+    pub fn with(kube: &'a Kube, ceph: &'a Ceph) -> Self {
+        let scene = Scene::with(kube, ceph, |class| {
             (class["provisioner"], class["parameters"]) = ("rbd.csi.ceph.com".into(), json!({}))
         });
         scene.ceph.run(format!("rbd namespace create kube/{}", scene.id));
