@@ -88,8 +88,10 @@ mod tests {
             [(7, 0, 0, 0), (50, 200, 0, 9800), (50, 0, 1000, 1000), (400, 100, 0, 40_200), (1500, 0, 0, 1000)]
         {
             let ((burst, outbox), started, written) = (Burst::new(), Instant::now(), Mutex::new(Vec::new()));
-            let write =
-                |event: u64| std::future::ready(written.lock().push((event, started.elapsed().as_millis())));
+            let write = |event: u64| {
+                written.lock().push((event, started.elapsed().as_millis()));
+                std::future::ready(())
+            };
             let expand = async move {
                 for event in 0..count {
                     if gap > 0 {

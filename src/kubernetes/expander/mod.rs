@@ -60,8 +60,8 @@ impl Expander {
     /// For good news, which can wait.
     async fn report_progress(&self, subject: &Subject, reason: EventReason, message: String) {
         let writer = &self.context.writer;
-        if let Some(Err(notice)) =
-            writer.announce(subject, reason, message).map(|notice| self.burst.post(notice))
+        if let Some(notice) = writer.announce(subject, reason, message)
+            && let Err(notice) = self.burst.post(notice)
         {
             writer.deliver(notice).await;
         }
