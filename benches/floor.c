@@ -2,7 +2,8 @@
  * The floor of the benchmark: librbd called directly on a warm connection, at its default settings.
  *
  * Each input line is "OPERATION PREFIX CALLERS EACH MIB". Every caller, on a thread of its own, does
- * the operation to the images PREFIX-CALLER-0 and onwards. The answer is the nanoseconds that it took.
+ * the operation to the images PREFIX-CALLER-0 and onwards; the prefix =NAME stands for that one image.
+ * The answer is the nanoseconds that it took.
  * Any failure ends the program; "info" fails on another size, and "absent" on an image that exists.
  */
 #include <errno.h>
@@ -71,7 +72,7 @@ static void *call(void *caller) {
   for (int n = 0; n < each; n++) {
     char name[96];
     snprintf(name, sizeof name, "%s-%d-%d", prefix, (int)(intptr_t)caller, n);
-    operate(name);
+    operate(prefix[0] == '=' ? prefix + 1 : name);
   }
   return NULL;
 }

@@ -18,6 +18,11 @@ impl Batch {
         Self { prefix: unique(), callers, each }
     }
 
+    /// For the floor alone: the one image of exactly this name.
+    pub fn named(name: &str) -> Self {
+        Self { prefix: format!("={name}"), callers: 1, each: 1 }
+    }
+
     /// The images that the operation `clone` makes of these.
     pub fn of_copies(self) -> Self {
         Self { prefix: format!("copy-{}", self.prefix), ..self }

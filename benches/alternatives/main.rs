@@ -1,6 +1,7 @@
 //! Measures the product beside its alternatives, alternating between them. Run it with `./dev bench`.
 #![allow(clippy::unwrap_used)]
 
+mod ceph_csi;
 mod chart;
 mod claims;
 mod deletes;
@@ -20,6 +21,7 @@ mod snapshots;
 mod volumes;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 
@@ -49,7 +51,7 @@ enum Part {
     Deletes,
 }
 
-fn main() {
+fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let mut report = report::Report::default();
     for &part in Part::value_variants()
@@ -74,4 +76,5 @@ fn main() {
     if let Some(path) = arguments.chart {
         std::fs::write(path, chart::draw(&report)).unwrap();
     }
+    if report.has_miss() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

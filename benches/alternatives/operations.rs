@@ -1,11 +1,13 @@
 //! Image operations: one at a time, and from 64 callers.
 
+use std::collections::HashMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rbd_sidecar::client::Client;
 use rbd_sidecar::v1::*;
 
+use crate::ceph_csi::{self, CephCsi, Controller, Volume};
 use crate::floor::{Batch, Floor};
 use crate::harness::*;
 use crate::report::Target::{AtLeast, AtMost};
@@ -27,6 +29,11 @@ impl Operation {
         ["create", "info", "resize", "delete"][self as usize]
     }
 
+    /// What the floor is asked, to see that it happened.
+    fn check(self) -> &'static str {
+        if self == Self::Delete { "absent" } else { "info" }
+    }
+
     /// The size of the image that it leaves, or deletes.
     fn gib(self) -> i64 {
         [1, 1, 2, 2][self as usize]
@@ -34,7 +41,10 @@ impl Operation {
 }
 
 const FLOOR: &str = "librbd from C";
-const WAYS: [&str; 4] = [FLOOR, "gRPC", "rbd-shim", "rbd command"];
+const GRPC: &str = "gRPC";
+const SHIM: &str = "rbd-shim";
+const COMMAND: &str = "rbd command";
+const WAYS: [&str; 5] = [FLOOR, GRPC, SHIM, ceph_csi::NAME, COMMAND];
 
 struct Bench<'a> {
     ceph: &'a Ceph,
@@ -45,22 +55,50 @@ struct Bench<'a> {
     /// Of one thread, as the C program and the commands are.
     runtime: tokio::runtime::Runtime,
     client: Client,
+    csi: Option<Controller>,
+    /// By the names that they were asked for under.
+    csi_volumes: HashMap<String, Volume>,
 }
 
 impl Bench<'_> {
-    fn run(&mut self, way: &str, operation: Operation, batch: &Batch) -> Duration {
+    /// `None` if this way cannot do it.
+    fn run(&mut self, way: &str, operation: Operation, batch: &Batch) -> Option<Duration> {
         let time = match way {
             FLOOR => self.floor.run(operation.name(), batch, operation.gib()),
-            "gRPC" => self.over_grpc(operation, batch),
-            "rbd-shim" => self.by_command(&shim(), operation, batch),
+            ceph_csi::NAME => return self.over_csi(operation, batch),
+            GRPC => self.over_grpc(operation, batch),
+            SHIM => self.by_command(&shim(), operation, batch),
             _ => self.by_command("rbd".as_ref(), operation, batch),
         };
-        self.witness.run(
-            if operation == Operation::Delete { "absent" } else { "info" },
-            batch,
-            operation.gib(),
-        );
-        time
+        self.witness.run(operation.check(), batch, operation.gib());
+        Some(time)
+    }
+
+    fn over_csi(&mut self, operation: Operation, batch: &Batch) -> Option<Duration> {
+        let csi = self.csi.as_ref().filter(|_| operation != Operation::Info)?;
+        let caller = async |caller| {
+            let mut made = Vec::new();
+            for name in batch.names_of(caller) {
+                match operation {
+                    Operation::Create => made.push((name.clone(), csi.create(&name, GIB).await)),
+                    Operation::Resize => csi.expand(&self.csi_volumes[&name], 2 * GIB).await,
+                    _ => csi.delete(&self.csi_volumes[&name]).await,
+                }
+            }
+            made
+        };
+        let started = Instant::now();
+        let made = self.runtime.block_on(futures::future::join_all((0..batch.callers).map(caller)));
+        let time = started.elapsed();
+        self.csi_volumes.extend(made.into_iter().flatten());
+        for name in batch.names() {
+            self.witness.run(
+                operation.check(),
+                &Batch::named(self.csi_volumes[&name].image()),
+                operation.gib(),
+            );
+        }
+        Some(time)
     }
 
     fn over_grpc(&self, operation: Operation, batch: &Batch) -> Duration {
@@ -115,15 +153,16 @@ impl Bench<'_> {
     }
 
     /// For each operation, the times of each way. Every round takes the ways in another order.
-    fn rounds(&mut self, count: usize, batch: impl Fn(&str) -> Batch) -> [[Vec<Duration>; 4]; 4] {
-        let (mut times, mut rng) = (<[[Vec<Duration>; 4]; 4]>::default(), fastrand::Rng::with_seed(1));
+    fn rounds(&mut self, count: usize, batch: impl Fn(&str) -> Batch) -> [[Vec<Duration>; 5]; 4] {
+        let (mut times, mut rng) = (<[[Vec<Duration>; 5]; 4]>::default(), fastrand::Rng::with_seed(1));
         for _ in 0..count {
-            let (batches, mut order) = (WAYS.map(&batch), [0, 1, 2, 3]);
+            let (batches, mut order) = (WAYS.map(&batch), [0, 1, 2, 3, 4]);
             for operation in OPERATIONS {
                 rng.shuffle(&mut order);
                 for way in order {
                     let each = u32::try_from(batches[way].callers * batches[way].each).unwrap();
-                    times[operation as usize][way].push(self.run(WAYS[way], operation, &batches[way]) / each);
+                    let time = self.run(WAYS[way], operation, &batches[way]);
+                    times[operation as usize][way].extend(time.map(|time| time / each));
                 }
             }
         }
@@ -157,49 +196,48 @@ async fn call(client: &mut Client, operation: Operation, name: &str, cluster: Cl
 }
 
 pub fn measure(ceph: &Ceph, report: &mut Report) {
-    let sidecar = Sidecar::launch("");
+    // ceph-csi's deletes wait for one.
+    ceph.lab.run("manager-up");
+    let (sidecar, ceph_csi) = (Sidecar::launch(""), CephCsi::start(ceph));
     sidecar.info(&ceph.image("layering"), Some(ceph.cluster())).unwrap();
     report.judge("MiB resident, idle with one connection", mebibytes(sidecar.usage("VmRSS")), AtMost(45.0));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
-    let mut bench =
-        Bench { ceph, floor: Floor::start(ceph), witness: Floor::start(ceph), runtime, client, sidecar };
+    let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(csi.connect()));
+    let (floor, witness, csi_volumes) = (Floor::start(ceph), Floor::start(ceph), HashMap::new());
+    let mut bench = Bench { ceph, floor, witness, runtime, client, sidecar, csi, csi_volumes };
     bench.rounds(3, |_| Batch::new(1, 1));
 
     for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(100, |_| Batch::new(1, 1))) {
         let name = operation.name();
-        let [floor, grpc, shim, command] = std::array::from_fn(|way| {
-            report.measured(name, WAYS[way], "ms", times[way].iter().copied().map(milliseconds).collect())
-        });
-        let is_resize = operation == Operation::Resize;
-        report.judge(
-            format!("{name}: gRPC ÷ floor"),
-            grpc / floor,
-            AtMost(if is_resize { 1.35 } else { 1.2 }),
-        );
-        if operation != Operation::Delete {
-            report.judge(
-                format!("{name}: command ÷ gRPC"),
-                command / grpc,
-                AtLeast(if is_resize { 5.0 } else { 6.5 }),
-            );
+        let ([floor, grpc, shim, command], csi) = medians(report, name, "ms", times, milliseconds);
+        // A create and a resize also take the lease.
+        let (over_floor, command_over, csi_over) = match operation {
+            Operation::Create => (1.44, Some(6.5), Some(1.9)),
+            Operation::Info => (1.2, Some(6.5), None),
+            Operation::Resize => (1.35, Some(5.0), Some(1.6)),
+            Operation::Delete => (1.2, None, None),
+        };
+        report.judge(format!("{name}: gRPC ÷ floor"), grpc / floor, AtMost(over_floor));
+        if let Some(limit) = command_over {
+            report.judge(format!("{name}: command ÷ gRPC"), command / grpc, AtLeast(limit));
             report.judge(format!("{name}: command ÷ shim"), command / shim, AtLeast(4.0));
+        }
+        if let Some(limit) = csi_over {
+            report.judge(format!("{name}: ceph-csi ÷ gRPC"), csi.map(|csi| csi / grpc), AtLeast(limit));
         }
     }
 
-    let crowd = |way: &str| Batch::new(64, if WAYS[..2].contains(&way) { 3 } else { 1 });
+    let crowd = |way: &str| Batch::new(64, if [FLOOR, GRPC].contains(&way) { 3 } else { 1 });
     for (operation, times) in OPERATIONS.into_iter().zip(bench.rounds(7, crowd)) {
         let what = format!("{}, 64 callers", operation.name());
-        let [floor, grpc, _, command] = std::array::from_fn(|way| {
-            report.measured(
-                &what,
-                WAYS[way],
-                "/s",
-                times[way].iter().map(|time| 1.0 / time.as_secs_f64()).collect(),
-            )
-        });
+        let ([floor, grpc, _, command], _) =
+            medians(report, &what, "/s", times, |time| 1.0 / time.as_secs_f64());
         report.judge(format!("{what}: gRPC ÷ floor"), grpc / floor, AtLeast(0.75));
-        report.judge(format!("{what}: gRPC ÷ command"), grpc / command, AtLeast(10.0));
+        // For a resize the floor itself is only ten times the command, and for a delete twice.
+        if matches!(operation, Operation::Create | Operation::Info) {
+            report.judge(format!("{what}: gRPC ÷ command"), grpc / command, AtLeast(10.0));
+        }
     }
     std::thread::sleep(Duration::from_secs(60));
     report.judge(
@@ -207,4 +245,19 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         mebibytes(bench.sidecar.usage("VmRSS")),
         AtMost(60.0),
     );
+}
+
+/// Those of the ways that always run, and ceph-csi's.
+fn medians(
+    report: &mut Report,
+    what: &str,
+    unit: &'static str,
+    times: [Vec<Duration>; 5],
+    figure: impl Fn(Duration) -> f64,
+) -> ([f64; 4], Option<f64>) {
+    let [floor, grpc, shim, csi, command] = std::array::from_fn(|way| {
+        let samples = Vec::from_iter(times[way].iter().copied().map(&figure));
+        (!samples.is_empty()).then(|| report.measured(what, WAYS[way], unit, samples))
+    });
+    ([floor, grpc, shim, command].map(Option::unwrap), csi)
 }

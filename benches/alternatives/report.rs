@@ -23,9 +23,10 @@ pub struct Measurement {
 #[derive(Serialize)]
 struct Verdict {
     what: String,
-    value: f64,
+    /// `None`, like `met`, if ceph-csi was not run.
+    value: Option<f64>,
     target: Target,
-    met: bool,
+    met: Option<bool>,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -61,12 +62,17 @@ impl Report {
         median
     }
 
-    pub fn judge(&mut self, what: impl Into<String>, value: f64, target: Target) {
-        let met = match target {
+    pub fn judge(&mut self, what: impl Into<String>, value: impl Into<Option<f64>>, target: Target) {
+        let value = value.into();
+        let met = value.map(|value| match target {
             Target::AtMost(limit) => value <= limit,
             Target::AtLeast(limit) => value >= limit,
-        };
+        });
         self.verdicts.push(Verdict { what: what.into(), value, target, met });
+    }
+
+    pub fn has_miss(&self) -> bool {
+        self.verdicts.iter().any(|verdict| verdict.met == Some(false))
     }
 
     /// In Markdown.
@@ -82,8 +88,9 @@ impl Report {
                 Target::AtMost(limit) => format!("≤ {limit}"),
                 Target::AtLeast(limit) => format!("≥ {limit}"),
             };
-            writeln!(text, "| {what} | {value:.2} | {limit} | {} |", if *met { "yes" } else { "**no**" })
-                .unwrap();
+            let value = value.map_or("not run: CSI_BIN is not set".into(), |value| format!("{value:.2}"));
+            let met = met.map_or("", |met| if met { "yes" } else { "**no**" });
+            writeln!(text, "| {what} | {value} | {limit} | {met} |").unwrap();
         }
         text
     }

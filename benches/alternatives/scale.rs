@@ -1,10 +1,10 @@
-//! What changes between 1,000 and 10,000 volumes.
+//! What changes between 1,500 and 10,000 volumes.
 
 use std::time::{Duration, Instant};
 
 use crate::floor::Floor;
 use crate::harness::*;
-use crate::report::Target::AtMost;
+use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Report, mebibytes, milliseconds};
 use crate::volumes;
 
@@ -14,9 +14,9 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     let (one, many) = (volumes::make(&scene, &mut floor, 1, 1), volumes::make(&scene, &mut floor, 8, 25));
     let (mut count, mut gib) = (201, 1);
 
-    let [small, large] = [(1000, "1,000 volumes"), (10_000, "10,000 volumes")].map(|(total, by)| {
+    let [small, large] = [(1500, "1,500 volumes"), (10_000, "10,000 volumes")].map(|(total, by)| {
         volumes::make(&scene, &mut floor, 1, (total - count) % 8);
-        let added = volumes::make(&scene, &mut floor, 8, (total - count) / 8);
+        volumes::make(&scene, &mut floor, 8, (total - count) / 8);
         count = total;
         let mut watcher = scene.watcher("--leader-elect");
         watcher.await_log("controllers started");
@@ -36,22 +36,15 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         let list =
             || timed(|| assert_eq!(watcher.cli(format!("list kube {cluster}")).ok().lines().count(), total));
         let list = report.measured("list", by, "ms", (0..9).map(|_| list()).collect());
-        let line = format!("audit --ignore blocks-upgrade --kubeconfig {}", kube.config);
-        let summary = format!("Volumes: {total}. Findings: 1. Unchecked: 0.");
-        let audit = || timed(|| assert_has(Run::of(&mut Sidecar::command(&line)).stdout, &summary)) / 1000.0;
-        let figures = [expansion, list, report.measured("audit", by, "s", (0..3).map(|_| audit()).collect())];
-        // An audit is mostly these reads, so this shows how much of its growth is Ceph's or the machine's.
-        let reads = floor.run("info", &added, 1).as_secs_f64() * 1000.0 / added.names().len() as f64;
-        report.measured("1,000 reads by librbd from C", by, "s", vec![reads]);
         watcher.stop();
-        figures
+        [expansion, list, surveys(&scene, total, by, report)]
     });
     // The fifth on top is for noise: these two were measured minutes apart.
     for (position, (what, limit)) in
-        [("one claim", 1.2), ("list", 12.0), ("audit", 12.0)].into_iter().enumerate()
+        [("one claim", 1.2), ("list", 8.0), ("audit", 8.0)].into_iter().enumerate()
     {
         report.judge(
-            format!("{what}: 10,000 ÷ 1,000 volumes"),
+            format!("{what}: 10,000 ÷ 1,500 volumes"),
             large[position] / small[position],
             AtMost(limit),
         );
@@ -78,6 +71,31 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         requests_after(30) - before,
         AtMost(0.0),
     );
+}
+
+/// Returns the audit's time.
+fn surveys(scene: &Scene, total: usize, by: &'static str, report: &mut Report) -> f64 {
+    let ours =
+        |line| Run::of(&mut Sidecar::command(&format!("{line} --kubeconfig {}", scene.kube.config))).stdout;
+    let ways: [(&str, &dyn Fn()); 4] = [
+        ("rbd ls -l", &|| assert_eq!(scene.ceph.run("rbd ls -l kube").lines().count(), total + 1)),
+        ("audit", &|| {
+            assert_has(
+                ours("audit --ignore blocks-upgrade"),
+                format!("Volumes: {total}. Findings: 1. Unchecked: 0."),
+            )
+        }),
+        ("volumes", &|| assert_eq!(ours("volumes -A").matches(" GiB ").count(), 2 * total)),
+        ("volumes -o wide", &|| assert_eq!(ours("volumes -A -o wide").matches(" GiB ").count(), 2 * total)),
+    ];
+    let rounds = [(); 3].map(|()| ways.map(|(_, run)| timed(run) / 1000.0));
+    let [rbd, audit, volumes, _] = std::array::from_fn(|way| {
+        report.measured(ways[way].0, by, "s", rounds.map(|round| round[way]).into())
+    });
+    for (what, time) in [("audit", audit), ("volumes", volumes)] {
+        report.judge(format!("{what} of {by}: rbd ls -l ÷ ours"), rbd / time, AtLeast(4.0));
+    }
+    audit
 }
 
 fn timed(work: impl FnOnce()) -> f64 {

@@ -53,6 +53,17 @@ pub fn signal(pid: u32, name: &str) {
 /// A child that does not outlive the test.
 pub struct Owned(pub Child);
 
+impl Owned {
+    /// A figure from /proc, such as `Threads`, or `VmHWM` in KiB.
+    pub fn usage(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
+            .unwrap()
+    }
+}
+
 impl Drop for Owned {
     fn drop(&mut self) {
         let _ = self.0.kill();

@@ -235,13 +235,8 @@ impl Sidecar {
         assert!(peak - code < mib, "{load}: {} MiB of data", peak - code);
     }
 
-    /// A figure from /proc, such as `Threads`, or `VmHWM` in KiB.
     pub fn usage(&self, field: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok())
-            .unwrap()
+        self.process.usage(field)
     }
 }
 
