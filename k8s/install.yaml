@@ -159,7 +159,7 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 128Mi
+              memory: 160Mi
             requests:
               cpu: 10m
               memory: 64Mi

@@ -75,7 +75,7 @@ ipv6: false
 
 resources:
   requests: {cpu: 10m, memory: 64Mi}
-  limits: {memory: 128Mi}
+  limits: {memory: 160Mi}
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""

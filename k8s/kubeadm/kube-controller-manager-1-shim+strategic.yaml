@@ -28,7 +28,7 @@ spec:
         timeoutSeconds: 15
       resources:
         requests: {cpu: 10m, memory: 64Mi}
-        limits: {memory: 128Mi}
+        limits: {memory: 160Mi}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

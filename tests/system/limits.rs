@@ -131,7 +131,7 @@ fn every_limit_can_be_reached_within_the_memory_limit() {
     let in_flight = 31.0 + 16.0 * 2.0 + 32.0;
     await_load(&sidecar, in_flight, 1536.0 - in_flight);
     assert_overloaded(sidecar.info("kube/a", Some(connection(0))).unwrap_err(), "1536 calls");
-    sidecar.assert_peak_data_below(96, "every limit reached");
+    sidecar.assert_peak_data_below(112, "every limit reached");
     let threads = sidecar.usage("Threads");
     assert!(threads < 400, "{threads} threads");
 }

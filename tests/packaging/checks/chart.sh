@@ -134,7 +134,7 @@ the_pods_meet_the_restricted_level() {
   chart --kube-version "$DEFAULT_KUBERNETES" "${ALL_OPTIONS[@]}" | quietly admit_pod
   echo "$deployment" >"$LAB_STATE/deployment.json"
   all_true "$LAB_STATE/deployment.json" '.spec.replicas == 2' \
-    '.spec.template.spec.containers[0] | .resources.limits.memory == "128Mi" and .securityContext.readOnlyRootFilesystem'
+    '.spec.template.spec.containers[0] | .resources.limits.memory == "160Mi" and .securityContext.readOnlyRootFilesystem'
 }
 
 # Runs a command against a second API server, of another version.
