@@ -70,10 +70,11 @@ impl Controllers {
             config.election.as_ref().map(|election| election.candidate(connection.priority_client()));
 
         let (Context { reader, store, .. }, recovered) = (&**context, &Notify::new());
+        let control = || Box::pin(self.control(context, &burst));
         let lead = async {
             match &mut candidate {
-                Some(candidate) => candidate.lead(|| self.control(context, &burst), readiness).await,
-                None => self.control(context, &burst).await,
+                Some(candidate) => candidate.lead(control, readiness).await,
+                None => control().await,
             }
         };
         let work = async {
@@ -92,7 +93,7 @@ impl Controllers {
                 work
             )
         };
-        stop.run_until_cancelled(everything).await;
+        stop.run_until_cancelled(Box::pin(everything)).await;
         OptionFuture::from(candidate.map(Candidate::resign)).await;
     }
 

@@ -128,7 +128,7 @@ pub async fn run(
         context.refresh().await?;
         migration.move_all().await
     };
-    exclusive::exclusively(context, &context.state_namespace, work).await?
+    Box::pin(exclusive::exclusively(context, &context.state_namespace, work)).await?
 }
 
 impl Migration<'_> {

@@ -47,7 +47,7 @@ impl Controller for Creator {
         } else {
             EventReason::ProvisioningFailed
         };
-        self.0.attempt((&claim.subject(), claim.uid), on_failure, self.apply(key)).await
+        self.0.attempt((&claim.subject(), claim.uid), on_failure, Box::pin(self.apply(key))).await
     }
 }
 

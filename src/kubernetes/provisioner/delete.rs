@@ -24,9 +24,8 @@ impl Controller for Deleter {
 
     async fn reconcile(&self, key: &str) -> Next {
         let Some(volume) = self.0.context.store.volumes.get(key) else { return Next::Done };
-        self.0
-            .attempt((&volume.subject(), volume.uid), EventReason::VolumeFailedDelete, self.delete(&volume))
-            .await
+        let work = Box::pin(self.delete(&volume));
+        self.0.attempt((&volume.subject(), volume.uid), EventReason::VolumeFailedDelete, work).await
     }
 }
 
