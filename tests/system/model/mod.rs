@@ -55,6 +55,24 @@ fn no_acknowledged_image_is_lost_in_races_and_kills() {
     world.clear_everything();
 }
 
+/// No scan finishes such a purge before the period ends, and a seed meets it only when the timing allows.
+#[test]
+fn the_last_clearing_finishes_an_early_purge_that_was_killed() {
+    let ceph = Ceph::private("");
+    let mut world = World::new(&ceph, 1);
+    world.replicas[1].spare();
+    while !world.tally.contains_key("killed at purging") {
+        world.replicas[0] = Replica::start(&ceph, &world.pool, &[("purging", 0)], &mut world.rng);
+        world.play(vec![(Actor::Replica(1), Action::Create { name: "a".into() })]);
+        let earlier = world.records.trash.clone();
+        world.play(vec![(Actor::Replica(1), Action::Delete { name: "a".into(), seconds: 3600 })]);
+        let id = world.records.trash.keys().find(|id| !earlier.contains_key(*id)).unwrap().clone();
+        world.play(vec![(Actor::Replica(0), Action::PurgeById { id })]);
+    }
+    assert!(!world.records.trash.is_empty());
+    world.clear_everything();
+}
+
 /// A round can be planned on records from just before an open image came back from the trash.
 #[test]
 fn one_close_ends_the_outsiders_watch_however_often_it_has_opened_the_image() {
@@ -187,11 +205,13 @@ impl<'a> World<'a> {
                 |name: &str| vec![(Actor::Replica(0), Action::Delete { name: name.into(), seconds: 0 })];
             NAMES.into_iter().for_each(|name| self.play(remove(name)));
             for (id, entry) in self.records.trash.clone() {
-                self.play(vec![(
-                    Actor::Replica(1),
-                    Action::Restore { name: entry.name.clone(), id: Some(id) },
-                )]);
+                let restore = Action::Restore { name: entry.name.clone(), id: Some(id.clone()) };
+                self.play(vec![(Actor::Replica(1), restore)]);
                 self.play(remove(&entry.name));
+                if self.records.trash.contains_key(&id) {
+                    // A purge by id that was interrupted has to be repeated.
+                    self.play(vec![(Actor::Replica(1), Action::PurgeById { id })]);
+                }
             }
             self.records == Records::default()
         });
