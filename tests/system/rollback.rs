@@ -71,25 +71,35 @@ fn a_rollback_that_was_killed_is_finished_at_the_size_from_before_it() {
     }
 }
 
-#[test]
-fn a_repeat_also_removes_the_objects_that_the_object_map_has_already_forgotten() {
-    let (ceph, sidecar, folder) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""), scratch());
-    let pool = ceph.namespace();
+/// An image of 8 MiB with the empty snapshots `older` and `s`, whose rollback to `s` was killed just after librbd
+/// had taken that snapshot's object map.
+fn image_with_a_forgetful_map(ceph: &Ceph, sidecar: &Sidecar) -> String {
+    let (pool, folder) = (ceph.namespace(), scratch());
     let image = format!("{pool}/a");
     ceph.run(format!("rbd create {image} --size 8 --image-feature {WITH_OBJECT_MAP}"));
+    ceph.run(format!("rbd snap create {image}@older"));
     let created = sidecar.cli(format!("snapshot create {image}@s -o json")).json();
     ceph.scribble(&image, 8);
-    // As if librbd had been killed just after it took the snapshot's map.
     let (id, snapshot) = (created["image_id"].as_str().unwrap(), created["snapshot"]["id"].as_u64().unwrap());
     let (rados, map) = (format!("rados -p kube -N {}", pool.replace("kube/", "")), folder.path().join("map"));
     ceph.run(format!("{rados} get rbd_object_map.{id}.{snapshot:016x} {}", map.display()));
     ceph.run(format!("{rados} put rbd_object_map.{id} {}", map.display()));
     let mark = json!({"snapshot_id": snapshot, "size": 8 * MIB});
     ceph.run(format!("{rados} setxattr rbd_header.{id} rbd-sidecar.rollback {mark}"));
+    image
+}
 
-    sidecar.cli(format!("snapshot rollback {image}@s")).ok();
-    ceph.run(format!("rbd feature disable {image} object-map"));
-    assert_rolled_back(ceph, &image, &[], 8 * MIB);
+#[test]
+fn the_next_rollback_also_removes_the_objects_that_the_object_map_has_already_forgotten() {
+    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    for commands in [&["rollback #@s"][..], &["delete #@s --force", "rollback #@older"]] {
+        let image = image_with_a_forgetful_map(ceph, &sidecar);
+        for command in commands {
+            sidecar.cli(format!("snapshot {}", command.replace('#', &image))).ok();
+        }
+        ceph.run(format!("rbd feature disable {image} object-map"));
+        assert_rolled_back(ceph, &image, &[], 8 * MIB);
+    }
 }
 
 #[test]

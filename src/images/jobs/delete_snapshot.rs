@@ -79,10 +79,8 @@ impl DeleteSnapshot {
         if is_our_protection {
             protection.note(context, false)?;
         }
+        // An unfinished rollback stays noted, since the next one must still mend the object map and the size.
         explain(context.revealing_timeouts(|| image.remove_snapshot(snapshot.id)))?;
-        if is_needed {
-            UnfinishedRollback::store(None, context, &info.id)?;
-        }
         Ok(true)
     }
 
