@@ -26,6 +26,7 @@ pub fn image(image: &ImageRef, ImageInfo { id, layout, details }: ImageInfo) -> 
             client_id: watcher.client_id,
             cookie: watcher.cookie.to_string(),
         })),
+        pool_id: details.pool_id,
     }
 }
 

@@ -62,6 +62,7 @@ pub struct Details {
     pub snapshots: Vec<String>,
     pub created: Option<Timestamp>,
     pub watchers: Vec<Watcher>,
+    pub pool_id: Option<i64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -35,7 +35,7 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     }
     let (mut session, name) = flags.subject.open().await?;
     if let Some(claim) = &session.claim {
-        claim.check_no_pod_has_it().await?;
+        claim.check_no_pod_has_its_image().await?;
     }
     session.allow_hours();
     let request = v1::RollbackImageRequest {

@@ -17,16 +17,17 @@ impl Job for Inspect {
     }
 
     fn run(&self, context: &JobContext) -> JobResult<ImageInfo> {
-        describe(&Image::open_read_only(context.io, self.0.name.as_str())?)
+        describe(context, &Image::open_read_only(context.io, self.0.name.as_str())?)
     }
 }
 
-pub fn describe(image: &Image) -> JobResult<ImageInfo> {
+pub fn describe(context: &JobContext, image: &Image) -> JobResult<ImageInfo> {
     let details = Details {
         parent: image.parent()?,
         snapshots: image.all_snapshot_names()?,
         created: image.created()?,
         watchers: image.watchers()?,
+        pool_id: Some(context.io.pool_id()),
     };
     Ok(ImageInfo { id: image.id()?, layout: image.layout()?, details })
 }

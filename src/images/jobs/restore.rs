@@ -42,7 +42,7 @@ impl Job for Restore {
             drop(reserve(context, lease, &entry)?);
             lease.confirm()?;
             put_back(context, &entry, name)?;
-            let info = describe(&Image::open_read_only_by_id(context.io, &entry.id)?)?;
+            let info = describe(context, &Image::open_read_only_by_id(context.io, &entry.id)?)?;
             Ok(Restored { info, was_in_trash: true })
         })
     }
@@ -74,7 +74,7 @@ impl Restore {
     fn already_restored(&self, context: &JobContext, id: Option<&str>) -> JobResult<Restored> {
         let info = match Image::open_read_only(context.io, self.image.name.as_str()) {
             Err(Errno::NOT_FOUND) => None,
-            image => Some(describe(&image?)?),
+            image => Some(describe(context, &image?)?),
         };
         match info.filter(|info| id.is_none_or(|id| id == info.id)) {
             Some(info) => Ok(Restored { info, was_in_trash: false }),

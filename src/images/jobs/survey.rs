@@ -42,7 +42,7 @@ impl Job for Survey {
                 Ok(None) | Err(_) => {}
             }
         }
-        let info = describe(&Image::open_read_only(context.io, name)?)?;
+        let info = describe(context, &Image::open_read_only(context.io, name)?)?;
         Ok(Surveyed { size: info.layout.size, details: Some(info.details) })
     }
 }

@@ -55,6 +55,11 @@ impl FreshReader {
     }
 }
 
+/// For a command, which has no watch.
+pub async fn list_namesakes(reader: &Reader, image_name: &str) -> Result<Namesakes, ApiError> {
+    Ok(Listing::read(reader, [image_name.into()].into()).await?.find(image_name).unwrap_or_default())
+}
+
 /// A watch delivers changes in order. So once it has brought a write of ours, it has brought all before
 /// it, and one request has proved what would take a list of every volume.
 async fn is_echoed(writer: &Writer, store: &Store, image_name: &str) -> bool {

@@ -106,8 +106,8 @@ impl Locator {
         self.locate_as(volume, Login::choose(volume, class)).await
     }
 
-    /// Reads only the objects on the way.
-    pub async fn locate_claim(&self, name: &NamespacedName) -> Result<Location, ClaimError> {
+    /// Reads only the objects on the way. Also returns the id that the pool must have, if the volume gives one.
+    pub async fn locate_claim(&self, name: &NamespacedName) -> Result<(Location, Option<i64>), ClaimError> {
         let claim = self.reader.get::<Claim>(&name.0).await?.ok_or(ClaimError::Missing)?;
         if claim.volume.is_empty() {
             return Err(ClaimError::NotBound);
@@ -125,7 +125,7 @@ impl Locator {
         if location.route.target.fsid.is_some() {
             self.fsid(&location.route, &location.image.pool).await?;
         }
-        Ok(location)
+        Ok((location, volume.pool_id()))
     }
 
     pub async fn locate_as(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {

@@ -37,7 +37,7 @@ pub use class::{Class, ClassFilter};
 pub use credentials::{Login, MonitorMapping, kubelet_objection};
 pub use error::{ClaimError, VolumeError};
 pub use fields::AccessMode;
-pub use fresh::FreshReader;
+pub use fresh::{FreshReader, list_namesakes};
 pub use locator::{Location, Locator, LocatorOptions, Route};
 pub use named_object::{NamedObject, split_ordinal};
 pub use saved::{Saveable, Saved, SavedRecord, stable_hash};

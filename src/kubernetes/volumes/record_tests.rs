@@ -39,6 +39,26 @@ fn each_kind_of_volume_gives_its_image_and_its_source() {
 }
 
 #[test]
+fn only_the_handle_of_ceph_csis_own_volume_gives_a_pool_id() {
+    let own = "0001-0009-rook-ceph-000000000000001a-11111111-2222-3333-4444-555555555555";
+    for (handle, is_static, expected) in [
+        (own, "false", Some(26)),
+        (own, "true", None),
+        ("0001-x", "false", None),
+        ("mig_mons-b7f6_image-11111111-2222-3333-4444-555555555555_6b756265", "false", None),
+    ] {
+        let attributes = json!({"clusterID": "c", "pool": "p", "imageName": "i", "staticVolume": is_static});
+        let csi =
+            json!({"driver": "renamed.example.com", "volumeHandle": handle, "volumeAttributes": attributes});
+        assert_eq!(
+            fake::stored::<Volume>("v", json!({"spec": {"csi": csi}})).pool_id(),
+            expected,
+            "{handle}"
+        );
+    }
+}
+
+#[test]
 fn a_secret_with_no_namespace_is_in_the_claims() {
     let spec = json!({
         "claimRef": {"namespace": "team", "name": "data", "uid": "not a UUID"},

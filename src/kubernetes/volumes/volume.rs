@@ -61,6 +61,8 @@ pub enum Source {
     ManagedCsi {
         cluster_id: String,
         secret: Option<NamespacedName>,
+        /// From the handle. ceph-csi goes by this, and not by the pool's name.
+        pool_id: Option<i64>,
     },
     /// Also ceph-csi's: made under CSI migration, and stored as `spec.rbd` with no monitors.
     Migrated {
@@ -93,6 +95,11 @@ impl Volume {
     /// Whether it is of a kind that we grow.
     pub fn is_ours(&self) -> bool {
         matches!(*self.source, Source::InTree { .. } | Source::StaticCsi { .. })
+    }
+
+    /// The id of its pool, if the node goes by that and not by the name.
+    pub fn pool_id(&self) -> Option<i64> {
+        if let Source::ManagedCsi { pool_id, .. } = *self.source { pool_id } else { None }
     }
 
     /// Whether the node has a file system or a dm-crypt device to grow afterwards.
@@ -267,6 +274,7 @@ impl CsiSource {
         // The spellings of Go's strconv.ParseBool, which ceph-csi uses for all but `migration`.
         let is_true = |value: &str| ["true", "True", "TRUE", "t", "T", "1"].contains(&value);
         let is_static = is_true(&static_volume) && migration != "true";
+        let pool_id = pool_id_in(&handle).filter(|_| !is_static);
         let image = if is_static {
             handle
         } else if image_name.is_empty() {
@@ -281,8 +289,13 @@ impl CsiSource {
         let source = if is_known_driver && is_static {
             Source::StaticCsi { cluster_id, secret, encrypted: is_true(&encrypted) }
         } else {
-            Source::ManagedCsi { cluster_id, secret }
+            Source::ManagedCsi { cluster_id, secret, pool_id }
         };
         Some((pool, image, source))
     }
+}
+
+/// The handle of a volume that ceph-csi has made ends in the pool's id and the five parts of a UUID.
+fn pool_id_in(handle: &str) -> Option<i64> {
+    i64::from_str_radix(handle.strip_prefix("0001-")?.rsplit('-').nth(5)?, 16).ok()
 }

@@ -11,6 +11,13 @@ fn alone(scene: &Scene, command: &str) -> Run {
     Run::of(&mut Sidecar::command(&line(scene, command)))
 }
 
+/// Its node is cut off, so Ceph knows of no client.
+fn add_pod_on_a_lost_node(scene: &Scene, claim: &str) {
+    let volumes = json!([{"name": "a", "persistentVolumeClaim": {"claimName": claim}}]);
+    let spec = json!({"nodeName": "lost", "containers": [{"name": "a", "image": "a"}], "volumes": volumes});
+    scene.kube.create(&scene.path("pods"), json!({"metadata": {"name": "db-0"}, "spec": spec}));
+}
+
 #[test]
 fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
     let csi = Csi::new(Kube::without_expander());
@@ -56,10 +63,7 @@ fn a_claim_keeps_the_servers_policy_and_leads_only_to_its_own_idle_volume() {
     alone(&scene, &format!("RBD_SIDECAR_READ_ONLY=true {rollback}")).fails(6, "READ_ONLY");
     alone(&scene, &format!("RBD_SIDECAR_ALLOW_POOL=data {rollback}")).fails(6, "POOL_NOT_ALLOWED");
 
-    // Its node is cut off, so Ceph knows of no client.
-    let volumes = json!([{"name": "a", "persistentVolumeClaim": {"claimName": name}}]);
-    let spec = json!({"nodeName": "lost", "containers": [{"name": "a", "image": "a"}], "volumes": volumes});
-    scene.kube.create(&scene.path("pods"), json!({"metadata": {"name": "db-0"}, "spec": spec}));
+    add_pod_on_a_lost_node(&scene, &name);
     alone(&scene, &rollback).fails(5, "in use by pod db-0");
 
     let mut thief = claim_json("thief", id, "1Gi");
@@ -77,6 +81,54 @@ fn a_claim_keeps_the_servers_policy_and_leads_only_to_its_own_idle_volume() {
     alone(&scene, &own).ok();
     sidecar.cli(line(&scene, &own)).fails(5, "leave out --endpoint");
     assert_eq!(scene.ceph.snapshots(&scene.image_of(&name)), [""; 0]);
+}
+
+#[test]
+fn a_rollback_waits_for_the_pods_of_every_claim_that_has_the_image() {
+    let scene = Scene::new(Kube::without_expander());
+    let name = scene.volume();
+    let namesake_in = |pool: &str| {
+        let other = Scene::new(scene.kube);
+        let claim = other.volume_with(|volume, _| {
+            (volume["spec"]["rbd"]["pool"], volume["spec"]["rbd"]["image"]) =
+                (pool.into(), name.clone().into())
+        });
+        add_pod_on_a_lost_node(&other, &claim);
+        format!("{}/{claim}", other.id)
+    };
+    let snapshot = |verb: &str| alone(&scene, &format!("snapshot {verb} --claim {}/{name} s", scene.id));
+    snapshot("create").ok();
+    namesake_in("data");
+    snapshot("rollback").ok();
+
+    let (sharer, data) = (namesake_in("kube"), scene.ceph.fill(&scene.image_of(&name)));
+    assert_has(snapshot("rollback").fails(5, "in use by pod db-0"), sharer);
+    scene.ceph.assert_holds(&scene.image_of(&name), &data);
+}
+
+#[test]
+fn a_claim_of_ceph_csi_does_not_lead_to_a_pool_that_has_taken_its_pools_name() {
+    let ceph = Ceph::private("");
+    let csi = Csi::with(Kube::without_expander(), &ceph);
+    let (scene, name, sidecar) = (&csi.0, unique(), Sidecar::launch(""));
+    let pool: Value = serde_json::from_str(&ceph.run("ceph osd pool get kube size -f json")).unwrap();
+    let handle =
+        format!("0001-0005-plain-{:016x}-{}", pool["pool_id"].as_u64().unwrap(), uuid::Uuid::new_v4());
+    csi.bind(&name, |volume, _| {
+        volume["spec"]["csi"]["volumeHandle"] = handle.into();
+        volume["spec"]["csi"]["volumeAttributes"] =
+            json!({"clusterID": "plain", "pool": "kube", "imageName": name});
+    });
+    let create = |snapshot| format!("snapshot create --claim {}/{name} {snapshot} {}", scene.id, csi.flag());
+    ceph.run(format!("rbd create kube/{name} --size 8"));
+    alone(scene, &create("before")).ok();
+
+    ceph.run(format!("rbd create data/{name} --size 8"));
+    ceph.run("ceph osd pool rename kube kube-old");
+    ceph.run("ceph osd pool rename data kube");
+    alone(scene, &create("after")).fails(5, "ceph-csi mounts");
+    sidecar.cli(line(scene, &create("after"))).fails(5, "ceph-csi mounts");
+    assert_eq!(ceph.snapshots(&format!("kube/{name}")), [""; 0]);
 }
 
 #[test]
