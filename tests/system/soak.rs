@@ -67,9 +67,9 @@ impl Soak<'_> {
         // No reason: the sidecar died. In use: the watch of one that died.
         let by_fault = ["", "CEPH_TIMEOUT", "DEADLINE_EXCEEDED", "IMAGE_LOCKED", "IMAGE_IN_USE"]
             .contains(&&*failure.reason);
-        // The server's own retry found what its clone had left when it timed out.
-        let by_fault =
-            by_fault || failure.message.contains("interrupted") && failure.message.contains("/copy-");
+        // The server's own retry found what its create or clone had left when it timed out.
+        let leftovers = ["whose creation was interrupted", "interrupted clone has left it empty"];
+        let by_fault = by_fault || leftovers.iter().any(|part| failure.message.contains(part));
         assert!(by_fault || failure.reason == "SHRINK_NOT_ALLOWED", "{failure:?}");
         (if by_fault { &self.failed } else { &self.answered }).fetch_add(1, SeqCst);
         None
@@ -172,6 +172,7 @@ impl Soak<'_> {
     }
 
     fn work(&self, mut rng: Rng, may_copy: bool) {
+        let _end = EndOnDrop(&self.is_over);
         while !self.is_over.load(SeqCst) {
             let endpoint = self.sidecars[rng.usize(..2)].read().unwrap().endpoint.clone();
             if let Ok(mut client) = block_on(connect(&endpoint, None)) {
@@ -222,7 +223,7 @@ fn bytes(resources: &Value) -> i64 {
         * [("Mi", MIB), ("Gi", GIB)].iter().find(|(name, _)| *name == unit).unwrap().1
 }
 
-/// Ends the workers even when the test fails.
+/// Ends the run as soon as the test or one of its workers fails.
 struct EndOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for EndOnDrop<'_> {
@@ -260,7 +261,7 @@ fn nothing_is_lost_under_faults() {
             // A snapshot waits for 30 s for a killed sidecar that had the image open, and the others must go on.
             scope.spawn(move || soak.work(rng, worker < 2));
         }
-        while started.elapsed() < duration {
+        while started.elapsed() < duration && !soak.is_over.load(SeqCst) {
             let mut round = FAULTS;
             rng.shuffle(&mut round);
             for fault in round {
