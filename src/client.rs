@@ -15,6 +15,11 @@ pub const DEFAULT_ENDPOINT: &str = "unix:///run/rbd-sidecar/rbd.sock";
 #[cfg(feature = "server")]
 pub(crate) const PROGRESS_ID: &str = "rbd-progress-id";
 
+/// The metadata that asks for an answer sooner than gRPC's own deadline, at which the client stops listening.
+pub(crate) const ANSWER_WITHIN: &str = "rbd-answer-within-ms";
+/// For an answer that is sent when the time is up, from a far or busy server.
+const TIME_TO_ARRIVE: Duration = Duration::from_secs(2);
+
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A full page of the longest names.
 pub(crate) const MAX_REPLY_BYTES: usize = 8 << 20;
@@ -73,7 +78,11 @@ pub fn reason(status: &tonic::Status) -> Option<String> {
 pub(crate) fn with_timeout<T>(message: T, timeout: Duration) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
     // tonic panics on a timeout that gRPC cannot express.
-    request.set_timeout(timeout.min(Duration::from_secs(365 * 24 * 3600)));
+    let timeout = timeout.min(Duration::from_secs(365 * 24 * 3600));
+    request.set_timeout(timeout + TIME_TO_ARRIVE);
+    request
+        .metadata_mut()
+        .insert(ANSWER_WITHIN, u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX).into());
     request
 }
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Response};
 
 use super::gate::Caller;
 use super::progress::ProgressById;
 use super::requests;
 use super::status::to_status;
-use crate::client::PROGRESS_ID;
+use crate::client::{ANSWER_WITHIN, PROGRESS_ID};
 use crate::images::{Call, Guard, Images};
 use crate::model::Result;
 use crate::telemetry::Metrics;
@@ -59,10 +60,7 @@ impl Service {
         cluster: Option<&v1::Cluster>,
         caller: Option<&Caller>,
     ) -> Result<Call> {
-        let timeout =
-            request.metadata().get("grpc-timeout").and_then(|value| parse_timeout(value.to_str().ok()?));
-        // Answering a little early lets the caller read why, instead of its own bare time-out.
-        let timeout = timeout.map(|timeout| timeout - (timeout / 10).min(Duration::from_millis(200)));
+        let timeout = time_to_answer(request.metadata());
         let call = Call {
             guard: self.guard.clone(),
             is_read_only: caller.is_none_or(|caller| caller.is_read_only),
@@ -75,6 +73,15 @@ impl Service {
         }
         Ok(call)
     }
+}
+
+fn time_to_answer(metadata: &MetadataMap) -> Option<Duration> {
+    let text = |name: &str| metadata.get(name)?.to_str().ok();
+    let timeout = parse_timeout(text("grpc-timeout")?)?;
+    // Answering a little early lets the caller read why, instead of its own bare time-out.
+    let latest = timeout - (timeout / 10).min(Duration::from_millis(200));
+    let asked = text(ANSWER_WITHIN).and_then(|milliseconds| milliseconds.parse().ok());
+    Some(asked.map_or(latest, Duration::from_millis).min(latest))
 }
 
 /// The `grpc-timeout` header: up to eight digits and a unit.

@@ -66,6 +66,16 @@ fn a_change_keeps_others_out_past_the_lease_time_and_its_caller() {
 }
 
 #[test]
+fn a_far_caller_learns_that_its_change_may_still_be_made() {
+    let (ceph, port, distance) = (Ceph::shared(), closed_port(), Distance::default());
+    let slow = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --listen 127.0.0.1:0 --insecure");
+    distance.carry(([127, 0, 0, 1], port).into(), slow.address("serving gRPC").parse().unwrap());
+    distance.set_round_trip(std::time::Duration::from_millis(400));
+    let resize = format!("resize {} -s 2Gi --timeout 3s --endpoint 127.0.0.1:{port}", ceph.image("layering"));
+    assert_has(slow.cli(resize).fails(7, "DEADLINE_EXCEEDED"), "may still make the change");
+}
+
+#[test]
 fn a_holder_paused_past_its_lease_notices_before_it_writes() {
     let ceph = Ceph::shared();
     let (mut paused, other) = (
