@@ -77,6 +77,11 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if self.is_private {
+            if std::thread::panicking() {
+                let logs =
+                    Command::new("sh").args(["-c", r#"tail -n 15 "$0"/run/*.log"#]).arg(&self.state).output();
+                eprintln!("{}", String::from_utf8_lossy(&logs.map(|logs| logs.stdout).unwrap_or_default()));
+            }
             self.script("down");
         }
     }
