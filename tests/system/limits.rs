@@ -91,7 +91,7 @@ fn a_hung_cluster_fills_only_its_own_share() {
     let in_flight = 12.0 * 2.0 + 62.0;
     await_load(&sidecar, in_flight, 512.0 - in_flight);
     assert_eq!(sidecar.info(&image, Some(healthy.cluster())).unwrap().size_bytes, GIB);
-    assert!(failures.try_recv().is_err());
+    failures.try_recv().expect_err("a call to the hung cluster ended");
 
     hung.lab.run("signal osd CONT");
     await_load(&sidecar, 0.0, 0.0);
