@@ -29,10 +29,12 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// When a claim gets the condition `Resizing`.
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
-    /// While the Secret is being read.
-    AtOnce,
-    /// Another volume has an image of the same name.
+    /// While the Secret is being read, and so before the image grows.
+    First,
+    /// After the check for a shared image, and before the image grows.
     UnlessRefused,
+    /// While the image grows, or after a failure.
+    Meanwhile,
     AfterFailure,
 }
 
@@ -118,13 +120,16 @@ impl<'a> Expansion<'a> {
         let is_in_burst = self.expander.burst.count();
         let mark = if self.context.store.volumes.indexed(&self.volume.image).len() > 1 {
             Mark::UnlessRefused
-        } else if is_in_burst && self.facts().may_grow_unmarked() {
+        } else if !self.facts().may_grow_unmarked() {
+            Mark::First
+        } else if is_in_burst {
             Mark::AfterFailure
         } else {
-            Mark::AtOnce
+            Mark::Meanwhile
         };
         let outcome = self.carry_out(size, mark).await;
-        if mark == Mark::AfterFailure && outcome.as_ref().is_err_and(|error| !error.is_conflict()) {
+        let has_failed = outcome.as_ref().is_err_and(|error| !error.is_conflict());
+        if has_failed && matches!(mark, Mark::Meanwhile | Mark::AfterFailure) {
             // The first failure is the one to report, and the retry marks the claim if this does not.
             let _ = self.write_status(&self.facts().growing(), "").await;
         }
@@ -133,10 +138,7 @@ impl<'a> Expansion<'a> {
 
     async fn carry_out(&mut self, size: Size, mark: Mark) -> Result<Next, VolumeError> {
         let (context, expander) = (self.context, self.expander);
-        let early_status =
-            if mark == Mark::AtOnce { self.facts().growing() } else { self.claim.progress.clone() };
-        let (location, claim) =
-            tokio::join!(context.locate(&self.volume), self.write_status(&early_status, ""));
+        let (location, claim) = tokio::join!(context.locate(&self.volume), self.mark_if(mark == Mark::First));
         self.claim = claim?;
         let location = location?;
         if let Some(refusal) = sharing_refusal(&context.sharers(&location, &self.volume.name).await) {
@@ -144,10 +146,8 @@ impl<'a> Expansion<'a> {
             // It may also end because the other volume's cluster answers, with another fsid.
             return Ok(Next::Retry);
         }
-        if mark == Mark::UnlessRefused {
-            self.claim = self.write_status(&self.facts().growing(), "").await?;
-        }
-        hold_at("claim-marked");
+        self.claim = self.mark_if(mark == Mark::UnlessRefused).await?;
+        hold_at("image-located");
 
         let (image, subject) = (&location.image, self.claim.subject());
         let message = format!("growing image {image} of volume {} to {size}", self.volume.name);
@@ -157,7 +157,7 @@ impl<'a> Expansion<'a> {
             let _ = timeout(HEAD_START, ended).await;
             expander.report_progress(&subject, EventReason::Resizing, message).await;
         };
-        let ((), grown) = tokio::join!(announce, self.grow(&location, size).inspect(|_| drop(growing)));
+        let ((), grown) = tokio::join!(announce, self.grow(&location, size, mark).inspect(|_| drop(growing)));
         let layout = grown?;
         self.expander.verified.record(&self.claim.name.0, &self.volume);
         hold_at("volume-grown");
@@ -167,7 +167,7 @@ impl<'a> Expansion<'a> {
         } else {
             self.write_status(&self.facts().grown(), "").await.map(|_| Next::Done)
         };
-        if finished.is_ok() {
+        if finished.as_ref().err().is_none_or(VolumeError::is_conflict) {
             context.writer.forget_warnings(&subject);
         }
         // The news holds even if kube-controller-manager was first to write the status.
@@ -185,13 +185,21 @@ impl<'a> Expansion<'a> {
     }
 
     /// Grows the image and then the PV, and returns the image as it is now.
-    async fn grow(&mut self, location: &Location, size: Size) -> Result<Layout, VolumeError> {
+    async fn grow(&mut self, location: &Location, size: Size, mark: Mark) -> Result<Layout, VolumeError> {
         let subject = &self.claim.subject();
         let job =
             Resize { image: location.image.clone(), size, mode: ResizeMode::AcceptLarger, expected_id: None };
         let resize = self.context.images.run(location.route.call(subject, None), job);
         let intent = Intent { subject, verb: Verb::Grow, bytes: Some(size.bytes()) };
-        let layout = self.context.change_image(location, intent, resize).await?.info.layout;
+        let (resized, marked) = tokio::join!(
+            self.context.change_image(location, intent, resize),
+            self.mark_if(mark == Mark::Meanwhile)
+        );
+        // The PV has to follow the image in any case. A lasting cause also fails the next write of the status.
+        if let Ok(claim) = marked {
+            self.claim = claim;
+        }
+        let layout = resized?.info.layout;
         hold_at("image-grown");
         self.record_capacity(layout.size).await?;
         Ok(layout)
@@ -218,6 +226,10 @@ impl<'a> Expansion<'a> {
             self.write_volume(json!({"metadata": {"annotations": {PRE_RESIZE_CAPACITY: null}}})).await?;
         }
         Ok(())
+    }
+
+    async fn mark_if(&self, is_due: bool) -> Result<Arc<Stored<Claim>>, VolumeError> {
+        if is_due { self.write_status(&self.facts().growing(), "").await } else { Ok(self.claim.clone()) }
     }
 
     async fn write_status(&self, wanted: &Progress, error: &str) -> Result<Arc<Stored<Claim>>, VolumeError> {

@@ -93,14 +93,14 @@ impl Facts<'_> {
 
     /// For a claim that asks for more than it has.
     fn expansion(&self) -> Plan {
-        let is_managers_turn = self.yields_status() && self.volume.capacity >= self.claim.request;
+        let is_grown = self.volume.capacity >= self.claim.request;
         match (self.growth(), self.verified) {
             (Plan::Grow(size), None) if self.is_up_to_the_node() => Plan::Verify(size),
             _ if self.is_up_to_the_node() => Plan::AwaitNode,
-            (Plan::Grow(_), Some(waited)) if is_managers_turn && waited < MANAGER_TIME => {
+            (Plan::Grow(_), Some(waited)) if is_grown && self.yields_status() && waited < MANAGER_TIME => {
                 Plan::AwaitManager(MANAGER_TIME - waited)
             }
-            (Plan::Grow(_), Some(_)) if is_managers_turn => Plan::Finish,
+            (Plan::Grow(_), Some(_)) if is_grown => Plan::Finish,
             (growth, _) => growth,
         }
     }

@@ -89,7 +89,7 @@ fn each_state_has_its_plan() {
         ("grown", |w| _ = w.grow(2 * GIB, 0).hand_to_node(), Plan::AwaitNode),
         ("said to be grown", |w| _ = w.hand_to_node(), Plan::Verify(gib(2))),
         ("said to be grown, but not ours to grow", |w| w.hand_to_node().class = None, Plan::AwaitNode),
-        ("grown, status not written", |w| _ = w.grow(2 * GIB, 0), Plan::Grow(gib(2))),
+        ("grown, status not written", |w| _ = w.grow(2 * GIB, 0), Plan::Finish),
         (
             "1.20, just grown",
             |w| w.grow(2 * GIB, 1).minor_version = 20,

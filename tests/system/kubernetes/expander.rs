@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use super::static_csi::Csi;
 use crate::harness::*;
 
 const PRE_RESIZE: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
@@ -35,6 +36,39 @@ pub fn grows_claims_beside_a_failing_controller_manager(kube: &Kube) {
 #[test]
 fn stuck_claims_are_grown() {
     grows_claims_beside_a_failing_controller_manager(Kube::shared());
+}
+
+/// The size of an image whose claim asks for 2Gi but cannot be marked. Also run on 1.34.
+pub fn size_without_a_mark(kube: &Kube) -> i64 {
+    let csi = Csi::new(kube);
+    let (scene, name) = (&csi.0, csi.volume(|_, _| {}));
+    let gateway = Gateway::to(kube, |uri| {
+        let refusal = http::Response::builder().status(403).body("no status writes".into()).unwrap();
+        if uri.path().ends_with("/status") { Treatment::Answer(refusal) } else { Treatment::Pass }
+    });
+    let _watcher = scene.watcher(&format!("--kubeconfig {} {}", gateway.config, csi.flag()));
+    scene.request(&name, "2Gi");
+    scene.await_event(&name, "VolumeResizeFailed", "no status writes");
+    let size = scene.ceph.size(&scene.image_of(&name));
+    assert_eq!(scene.pv(&name)["spec"]["capacity"]["storage"], format!("{}Gi", size / GIB));
+    size
+}
+
+#[test]
+fn neither_the_image_nor_the_pv_depends_on_the_mark() {
+    assert_eq!(size_without_a_mark(Kube::without_expander()), 2 * GIB);
+}
+
+#[test]
+fn a_claim_that_changes_under_the_expander_costs_no_second_resize() {
+    let scene = Scene::new(Kube::without_expander());
+    let (mut watcher, name) = (scene.watcher("RBD_SIDECAR_TEST_FAULT=image-located"), scene.volume());
+    scene.request(&name, "2Gi");
+    watcher.await_hold();
+    scene.patch_status(&name, json!({"conditions": [{"type": "Resizing", "status": "True"}]}));
+    watcher.release_hold();
+    scene.await_grown(&name, "2Gi", 2 * GIB);
+    assert_eq!(watcher.log().matches("holding for a test").count(), 1);
 }
 
 #[test]
@@ -106,7 +140,7 @@ fn the_protocol_is_followed_and_then_nothing_is_written() {
 fn a_kill_between_any_two_steps_changes_nothing_in_the_end() {
     for kube in [Kube::without_expander(), Kube::shared()] {
         let scene = Scene::new(kube);
-        for step in ["claim-marked", "resizing", "image-grown", "volume-grown"] {
+        for step in ["image-located", "resizing", "image-grown", "volume-grown"] {
             let names = [scene.volume(), scene.block_volume()];
             for name in &names {
                 let doomed = scene.watcher(&format!("RBD_SIDECAR_TEST_FAULT={step} --lock-lease 1s"));

@@ -36,6 +36,7 @@ fn kubernetes_1_34() {
     let kube = grow::control_plane("1.34.3", "on");
     grow::grows_a_statefulset_and_restarts_nothing(&kube);
     static_csi::grows_static_volumes_and_outlasts_the_csi_resizer(&kube, true);
+    assert_eq!(expander::size_without_a_mark(&kube), GIB, "allocatedResources has to come first");
 
     let csi = static_csi::Csi::new(&kube);
     let scene = &csi.0;
