@@ -15,11 +15,8 @@ use crate::client::{Client, MAX_REPLY_BYTES};
 use crate::grpc::Server;
 use crate::images::Images;
 use crate::kubernetes::api::{ApiConnection, ApiErrorKind, NamespacedName, Reader};
-use crate::kubernetes::volumes::{
-    ClaimError, Location, Locator, Namesakes, Sharer, Store, VolumeError, list_namesakes, pods_with_claim,
-    sharers,
-};
-use crate::model::{ImageRef, Reason};
+use crate::kubernetes::volumes::{ClaimError, Location, Locator, VolumeError};
+use crate::model::ImageRef;
 use crate::telemetry::Metrics;
 use crate::v1;
 
@@ -36,51 +33,9 @@ pub struct ClaimFlags {
 /// The claim that stands for a command's image.
 pub struct Claim {
     pub name: NamespacedName,
-    location: Location,
-    locator: Locator,
-    reader: Reader,
-}
-
-impl Claim {
-    /// Ceph forgets a node that is cut off for 30 s, though its pod may live on and write again.
-    pub async fn check_no_pod_has_its_image(&self) -> Result<(), CommandError> {
-        self.check_no_pod_has(&self.name, "").await?;
-        for Sharer { volume, is_certain } in self.sharers().await? {
-            let Some(claim) = volume.holder() else { continue };
-            let verb = if is_certain { "has" } else { "may have" };
-            self.check_no_pod_has(claim, &format!(" of claim {claim}, which {verb} the same image")).await?;
-        }
-        Ok(())
-    }
-
-    async fn check_no_pod_has(&self, claim: &NamespacedName, whose: &str) -> Result<(), CommandError> {
-        let pods = pods_with_claim(&self.reader, claim).await;
-        let pods = pods.map_err(|error| explain(&self.name, error.into()))?.join(", ");
-        if pods.is_empty() {
-            return Ok(());
-        }
-        let message = format!("claim {}: in use by pod {pods}{whose}; stop it first", self.name);
-        Err(Exit::Refused.because(message).with_reason(Reason::ImageInUse.into()))
-    }
-
-    /// The volumes of other claims that have its image, or may have it.
-    async fn sharers(&self) -> Result<Vec<Sharer>, CommandError> {
-        let Location { image, route } = &self.location;
-        let listed = list_namesakes(&self.reader, image.name.as_str()).await;
-        let Namesakes { mut volumes, unreadable } =
-            listed.map_err(|error| explain(&self.name, error.into()))?;
-        if let Some(volume) = unreadable.first() {
-            let message = format!("claim {}: cannot tell whether another has its image: {volume}", self.name);
-            return Err(Exit::Refused.because(message));
-        }
-        volumes.retain(|volume| volume.holder().is_some_and(|claim| *claim != self.name));
-        // With --endpoint there may be no route to Ceph, so it is asked only if there is something to tell apart.
-        if volumes.is_empty() {
-            return Ok(Vec::new());
-        }
-        let fsid = self.locator.fsid(route, &image.pool).await.ok();
-        Ok(sharers(&self.locator, &Store::default(), (fsid.as_deref(), &image.pool), &volumes).await)
-    }
+    pub location: Location,
+    pub locator: Locator,
+    pub reader: Reader,
 }
 
 /// Calls the sidecar at `--endpoint`, so that its policy and its log apply. Without one, this process does the work.
@@ -119,24 +74,28 @@ pub async fn open(
         }
     };
     let claim = Some(Claim { name: claim, location, locator, reader });
-    let session = Session { options, client, cluster, claim };
+    let mut session = Session { options, client, cluster, claim, checked_image: None };
     if let Some(pool_id) = pool_id {
-        check_pool_id(&session, &image, pool_id).await?;
+        session.checked_image = Some(image_in_pool(&session, &image, pool_id).await?);
     }
     Ok((session, image))
 }
 
 /// The PV's pool may have been renamed, and its name given to one that holds a copy of the image.
-async fn check_pool_id(session: &Session, image: &ImageRef, expected: i64) -> Result<(), CommandError> {
-    let request = v1::GetImageRequest { image: Some(image.into()), cluster: session.cluster.clone() };
-    match session.call(Client::get_image, request).await?.image.and_then(|image| image.pool_id) {
+async fn image_in_pool(
+    session: &Session,
+    image: &ImageRef,
+    expected: i64,
+) -> Result<v1::Image, CommandError> {
+    let described = session.describe(image).await?;
+    match described.pool_id {
         Some(found) if found != expected => Err(Exit::Refused.because(format!(
             "{} is in the pool with id {found}, but ceph-csi mounts the claim from the one with id {expected}; find \
              that in `ceph osd lspools`, and name the image in it",
             session.label(image)
         ))),
         // A sidecar that is too old to give the id has no method that changes an image by its claim.
-        _ => Ok(()),
+        _ => Ok(described),
     }
 }
 
@@ -158,7 +117,7 @@ async fn serve_here(
     Ok(Client::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
 }
 
-fn explain(claim: &NamespacedName, error: ClaimError) -> CommandError {
+pub fn explain(claim: &NamespacedName, error: ClaimError) -> CommandError {
     let message = format!("claim {claim}: {error}");
     match error {
         ClaimError::Missing => Exit::NotFound.because(message).with_reason("CLAIM_NOT_FOUND"),

@@ -5,7 +5,6 @@ use super::subject::ImageOrClaim;
 use super::views::{detailed_json, human, time};
 use crate::cli::output::{Printout, table};
 use crate::cli::{CommandError, Exit};
-use crate::client::Client;
 use crate::v1;
 
 #[derive(Args)]
@@ -15,9 +14,11 @@ pub struct Flags {
 }
 
 pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
-    let (session, name) = flags.subject.open().await?;
-    let request = v1::GetImageRequest { image: Some((&name).into()), cluster: session.cluster.clone() };
-    let image = session.call(Client::get_image, request).await?.image.unwrap_or_default();
+    let (mut session, name) = flags.subject.open().await?;
+    let image = match session.checked_image.take() {
+        Some(image) => image,
+        None => session.describe(&name).await?,
+    };
     session.print(describe(session.label(name), &image))
 }
 

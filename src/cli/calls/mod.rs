@@ -1,6 +1,7 @@
 //! The commands that are calls of the gRPC API, one to a file.
 
 mod claim;
+mod claim_pods;
 mod clone;
 mod create;
 mod delete;

@@ -13,7 +13,7 @@ use crate::cli::flags::{OutputFormat, at_least_a_second};
 use crate::cli::output::{Printout, percent_bar};
 use crate::cli::{CommandError, Exit};
 use crate::client::{self, Client, DEFAULT_ENDPOINT, PROGRESS_ID, Tls, with_timeout};
-use crate::model::{Key, Monitors, User};
+use crate::model::{ImageId, ImageRef, Key, Monitors, User};
 use crate::v1;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -65,7 +65,8 @@ const OTHER_CLUSTER: &str = "A cluster in place of the server's own";
 
 impl Options {
     pub async fn open(self) -> Result<Session, CommandError> {
-        Ok(Session { cluster: self.cluster()?, client: self.connect().await?, claim: None, options: self })
+        let (cluster, client) = (self.cluster()?, self.connect().await?);
+        Ok(Session { options: self, client, cluster, claim: None, checked_image: None })
     }
 
     fn cluster(&self) -> Result<Option<v1::Cluster>, CommandError> {
@@ -120,6 +121,8 @@ pub struct Session {
     pub cluster: Option<v1::Cluster>,
     /// If the image was named by its claim.
     pub claim: Option<Claim>,
+    /// The claim's image, if it has been looked up to check its pool.
+    pub checked_image: Option<v1::Image>,
 }
 
 impl Session {
@@ -139,6 +142,16 @@ impl Session {
         message: M,
     ) -> Result<R, CommandError> {
         self.send(method, with_timeout(message, self.timeout())).await
+    }
+
+    pub async fn describe(&self, image: &ImageRef) -> Result<v1::Image, CommandError> {
+        let request = v1::GetImageRequest { image: Some(image.into()), cluster: self.cluster.clone() };
+        Ok(self.call(Client::get_image, request).await?.image.unwrap_or_default())
+    }
+
+    /// Unless the user gave one, the id of the image that was checked, so that no other can take its place.
+    pub fn expected_id(&self, given: Option<ImageId>) -> String {
+        or_empty(given.map(|id| id.to_string()).or_else(|| Some(self.checked_image.as_ref()?.id.clone())))
     }
 
     /// As `call`, with a progress bar if there is a terminal to show it.

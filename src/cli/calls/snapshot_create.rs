@@ -1,7 +1,6 @@
 use clap::Args;
 use serde_json::json;
 
-use super::session::or_empty;
 use super::subject::SnapshotOrClaim;
 use super::views::{human, snapshot_json, time};
 use crate::cli::output::{Printout, line};
@@ -24,7 +23,7 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     let request = v1::CreateSnapshotRequest {
         snapshot: Some((&name).into()),
         cluster: session.cluster.clone(),
-        expected_id: or_empty(flags.expected_id),
+        expected_id: session.expected_id(flags.expected_id),
     };
     let reply = session.call(Client::create_snapshot, request).await?;
     let (name, snapshot) = (session.label(name), reply.snapshot.unwrap_or_default());

@@ -1,7 +1,6 @@
 use clap::Args;
 use serde_json::json;
 
-use super::session::or_empty;
 use super::subject::SnapshotOrClaim;
 use crate::cli::output::{Printout, line};
 use crate::cli::{CommandError, Exit};
@@ -32,7 +31,7 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     let request = v1::DeleteSnapshotRequest {
         snapshot: Some((&name).into()),
         cluster: session.cluster.clone(),
-        expected_id: or_empty(flags.expected_id),
+        expected_id: session.expected_id(flags.expected_id),
         expected_snapshot_id: flags.expected_snapshot_id,
         allow_missing: flags.allow_missing,
         force: flags.force,

@@ -1,7 +1,6 @@
 use clap::Args;
 use serde_json::json;
 
-use super::session::or_empty;
 use super::subject::SnapshotOrClaim;
 use super::views::{human, image_json};
 use crate::cli::output::{Printout, line};
@@ -41,7 +40,7 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     let request = v1::RollbackImageRequest {
         snapshot: Some((&name).into()),
         cluster: session.cluster.clone(),
-        expected_id: or_empty(flags.expected_id),
+        expected_id: session.expected_id(flags.expected_id),
         expected_snapshot_id: flags.expected_snapshot_id,
         restore_size: flags.restore_size,
         allow_bound: flags.allow_bound,

@@ -102,25 +102,30 @@ fn a_rollback_waits_for_the_pods_of_every_claim_that_has_the_image() {
     snapshot("rollback").ok();
 
     let (sharer, data) = (namesake_in("kube"), scene.ceph.fill(&scene.image_of(&name)));
-    assert_has(snapshot("rollback").fails(5, "in use by pod db-0"), sharer);
+    snapshot("rollback").fails(5, &format!("in use by pod db-0 of claim {sharer}, which has the same image"));
     scene.ceph.assert_holds(&scene.image_of(&name), &data);
+}
+
+/// A volume with a handle of ceph-csi's own, which names the pool `kube` by its id.
+fn managed_volume(csi: &Csi) -> String {
+    let (ceph, name) = (csi.0.ceph, unique());
+    let pool_id = ceph.attempt("ceph osd pool get kube size -f json").json()["pool_id"].as_u64().unwrap();
+    csi.bind(&name, |volume, _| {
+        volume["spec"]["csi"]["volumeHandle"] =
+            format!("0001-0005-plain-{pool_id:016x}-{}", uuid::Uuid::new_v4()).into();
+        volume["spec"]["csi"]["volumeAttributes"] =
+            json!({"clusterID": "plain", "pool": "kube", "imageName": name});
+    });
+    ceph.run(format!("rbd create kube/{name} --size 8"));
+    name
 }
 
 #[test]
 fn a_claim_of_ceph_csi_does_not_lead_to_a_pool_that_has_taken_its_pools_name() {
     let ceph = Ceph::private("");
     let csi = Csi::with(Kube::without_expander(), &ceph);
-    let (scene, name, sidecar) = (&csi.0, unique(), Sidecar::launch(""));
-    let pool: Value = serde_json::from_str(&ceph.run("ceph osd pool get kube size -f json")).unwrap();
-    let handle =
-        format!("0001-0005-plain-{:016x}-{}", pool["pool_id"].as_u64().unwrap(), uuid::Uuid::new_v4());
-    csi.bind(&name, |volume, _| {
-        volume["spec"]["csi"]["volumeHandle"] = handle.into();
-        volume["spec"]["csi"]["volumeAttributes"] =
-            json!({"clusterID": "plain", "pool": "kube", "imageName": name});
-    });
+    let (scene, name, sidecar) = (&csi.0, managed_volume(&csi), Sidecar::launch(""));
     let create = |snapshot| format!("snapshot create --claim {}/{name} {snapshot} {}", scene.id, csi.flag());
-    ceph.run(format!("rbd create kube/{name} --size 8"));
     alone(scene, &create("before")).ok();
 
     ceph.run(format!("rbd create data/{name} --size 8"));
@@ -129,6 +134,33 @@ fn a_claim_of_ceph_csi_does_not_lead_to_a_pool_that_has_taken_its_pools_name() {
     alone(scene, &create("after")).fails(5, "ceph-csi mounts");
     sidecar.cli(line(scene, &create("after"))).fails(5, "ceph-csi mounts");
     assert_eq!(ceph.snapshots(&format!("kube/{name}")), [""; 0]);
+}
+
+#[test]
+fn an_image_that_takes_the_place_of_the_checked_one_is_not_rolled_back() {
+    let csi = Csi::new(Kube::without_expander());
+    let (scene, name) = (&csi.0, managed_volume(&csi));
+    let (image, other) = (format!("kube/{name}"), scene.ceph.image("layering"));
+    scene.ceph.run(format!("rbd snap create {other}@s"));
+    let data = scene.ceph.fill(&other);
+    // The pods are listed between the check of the pool and the rollback.
+    let gateway = Gateway::to(scene.kube, {
+        let renames = [format!("rbd rename {image} {image}-old"), format!("rbd rename {other} {image}")];
+        move |uri| {
+            if uri.path().ends_with("/pods") {
+                renames.iter().for_each(|rename| drop(Ceph::shared().run(rename)));
+            }
+            Treatment::Pass
+        }
+    });
+    let rollback = format!(
+        "snapshot rollback --claim {}/{name} s {} --kubeconfig {}",
+        scene.id,
+        csi.flag(),
+        gateway.config
+    );
+    Run::of(&mut Sidecar::command(&rollback)).fails(5, "IMAGE_ID_MISMATCH");
+    scene.ceph.assert_holds(&image, &data);
 }
 
 #[test]
