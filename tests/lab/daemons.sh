@@ -39,12 +39,16 @@ halt() { # NAME
   await "the end of $1" has_exited "$(<"$LAB_STATE/run/$1.pid")"
 }
 
+show_logs() {
+  tail -n 15 "$LAB_STATE"/run/*.log
+}
+
 await() { # WHAT COMMAND...
   local what=$1 deadline=$((SECONDS + 180))
   shift
   until "$@" >/dev/null 2>&1; do
     if ((SECONDS > deadline)); then
-      tail -n 15 "$LAB_STATE"/run/*.log >&2
+      show_logs >&2
       die "gave up waiting for $what"
     fi
     sleep 0.2

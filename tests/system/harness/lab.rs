@@ -78,9 +78,7 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if self.is_private {
             if std::thread::panicking() {
-                let logs =
-                    Command::new("sh").args(["-c", r#"tail -n 15 "$0"/run/*.log"#]).arg(&self.state).output();
-                eprintln!("{}", String::from_utf8_lossy(&logs.map(|logs| logs.stdout).unwrap_or_default()));
+                eprintln!("{}", self.script("logs").stdout);
             }
             self.script("down");
         }
