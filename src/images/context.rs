@@ -1,7 +1,7 @@
 //! What a job works with, and how it makes sure that it has the right pool and image.
 
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -9,6 +9,9 @@ use super::errors::{JobError, JobResult, refuse};
 use super::{Guard, ImageSettings, ImageToTrash, TrashObserver};
 use crate::ceph::{Errno, IoCtx, Rados};
 use crate::model::{Error, ImageInfo, ImageRef, Pool, Progress, Reason};
+
+/// librados times its requests by a coarse clock, so a time-out can come this much early.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy)]
 pub struct JobContext<'a> {
@@ -142,13 +145,13 @@ impl JobContext<'_> {
         }
     }
 
-    /// librbd reports every failure to get an image's exclusive lock as EROFS or EBUSY, even a time-out.
+    /// librbd reports every failure to get an image's exclusive lock as EROFS or EBUSY, even a time-out. A
+    /// notice to the image's watchers that times out is EBADMSG, since it tries to read the empty answer.
     pub fn revealing_timeouts(&self, change: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
         let started = Instant::now();
+        let is_overdue = || started.elapsed() + CLOCK_TICK >= self.settings.request_timeout();
         match change() {
-            Err(Errno(libc::EROFS | libc::EBUSY)) if started.elapsed() >= self.settings.request_timeout() => {
-                Err(Errno::TIMED_OUT)
-            }
+            Err(Errno(libc::EROFS | libc::EBUSY | libc::EBADMSG)) if is_overdue() => Err(Errno::TIMED_OUT),
             result => result,
         }
     }

@@ -158,6 +158,35 @@ fn a_write_that_lands_after_its_time_out_is_reported_as_the_calls_own() {
     assert_has(resize.join().unwrap().ok(), "from 1 GiB to 2 GiB");
 }
 
+/// librbd has several errnos for a time-out, by the request that it was waiting for.
+#[test]
+fn an_osd_that_stops_under_any_change_is_reported_as_a_time_out() {
+    let (ceph, mut held) = (Ceph::private(""), Vec::new());
+    let changes = [
+        ("resizing", "resize # -s 2Gi"),
+        ("snapshotting", "snapshot create #@new"),
+        ("removing-snapshot", "snapshot delete #@old"),
+        ("rolling-back", "snapshot rollback #@old"),
+        ("cloning", "clone #@old #-clone"),
+        ("flattening", "clone #@old #-clone --flatten"),
+    ];
+    for features in ["layering", "layering,exclusive-lock,object-map"] {
+        for (step, change) in changes {
+            let image = ceph.image(features);
+            ceph.run(format!("rbd snap create {image}@old"));
+            let sidecar = Sidecar::start(&ceph, &format!("--ceph-timeout 4s RBD_SIDECAR_TEST_FAULT={step}"));
+            let call = sidecar.background(format!("{} --timeout 5m", change.replace('#', &image)));
+            sidecar.await_hold();
+            held.push((format!("{step} with {features}"), sidecar, call));
+        }
+    }
+    ceph.lab.run("signal osd STOP");
+    held.iter_mut().for_each(|(_, sidecar, _)| sidecar.release_hold());
+    let ended = held.into_iter().map(|(case, _sidecar, call)| (case, call.join().unwrap().stderr));
+    let others = Vec::from_iter(ended.filter(|(_, error)| !error.contains("[CEPH_TIMEOUT]")));
+    assert!(others.is_empty(), "{others:#?}");
+}
+
 #[test]
 fn a_lease_that_lapses_in_a_stalled_osd_is_taken_again() {
     let ceph = Ceph::private("");
