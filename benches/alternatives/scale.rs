@@ -52,7 +52,8 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
 
     let watcher = scene.watcher("--leader-elect");
     watcher.await_log("controllers started");
-    volumes::expand(&scene, &mut floor, &many, 2);
+    // The events of a burst come after its work, and are not idle requests.
+    volumes::expand_to_the_end(&scene, &mut floor, &many, 2);
     report.judge(
         "MiB at the peak with 10,000 volumes, through start-up and 200 claims",
         mebibytes(watcher.usage("VmHWM")),
