@@ -29,6 +29,8 @@ rules:
   # Find the claims that need work, their images and their classes' credentials.
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # See that no pod or node has an image that is to be rolled back.
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
   # Tell a claim's owner what happened.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Record the size that Ceph confirmed, and hand the claim on to kubelet.
@@ -70,8 +72,10 @@ metadata:
     app.kubernetes.io/name: rbd-sidecar
     app.kubernetes.io/instance: rbd-sidecar
 rules:
-  # Keep the records of deleted claims for `undelete`, and see which volumes `migrate` is moving.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+  # See which volumes `migrate` is moving. Without this, nothing is deleted.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+  # Keep the records of deleted claims for `undelete`.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
 ---
 # Source: rbd-sidecar/templates/rbac-lease.yaml
 apiVersion: rbac.authorization.k8s.io/v1

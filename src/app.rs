@@ -19,8 +19,8 @@ pub use self::controllers::ControllerConfig;
 use self::controllers::Controllers;
 use self::supervisor::Supervisor;
 use crate::grpc::{Listener, Server, Tls};
-use crate::images::{Guard, ImageSettings, Images, Operation};
-use crate::kubernetes::protection::BoundGuard;
+use crate::images::{ImageSettings, Images, Operation};
+use crate::kubernetes::protection::KubernetesGuard;
 use crate::model::{Address, Pool};
 use crate::telemetry::{self, Metrics, Readiness};
 
@@ -72,20 +72,20 @@ pub async fn run(config: ServerConfig) -> Result<(), ServerError> {
     if let Some(folder) = &config.install_shim {
         install_shim::install(folder).map_err(cannot_start)?;
     }
-    let protects_bound = config.controllers.as_ref().is_some_and(|controllers| controllers.protect_bound);
-    let bound_guard = Arc::new(BoundGuard::default());
-    let guard = protects_bound.then(|| bound_guard.clone() as Arc<dyn Guard>);
-    let server =
-        Server::new(images.clone(), metrics.clone(), config.tls, guard).await.map_err(cannot_start)?;
-    server.start(listeners);
-
+    let server = Server::new(images.clone(), metrics.clone(), config.tls).await.map_err(cannot_start)?;
     if let Some(config) = config.controllers {
+        // Before the first call or purge.
+        let guard = Arc::new(KubernetesGuard::new(config.protect_bound));
+        images.set_guard(guard.clone());
         let controllers =
             Controllers { config, images: images.clone(), metrics, readiness: readiness.clone() };
         // A thread of their own, so that reading ten thousand volumes delays no call and no probe.
         let thread = runtime(Builder::new_multi_thread().worker_threads(1)).map_err(cannot_start)?;
-        tasks.watch("controllers", thread.spawn(controllers.run(bound_guard, stop.clone())));
+        tasks.watch("controllers", thread.spawn(controllers.run(guard, stop.clone())));
     }
+    server.start(listeners);
+    let purge = images.clone().purge_own_cluster(config.purge_interval);
+    tasks.spawn("trash purge", stop.clone().run_until_cancelled_owned(purge));
     for pool in config.purge_pools {
         let purge = images.clone().purge_periodically(pool, config.purge_interval);
         tasks.spawn("trash purge", stop.clone().run_until_cancelled_owned(purge));

@@ -145,7 +145,7 @@ fn every_link_leads_somewhere() {
     let pages = std::fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let pages: Vec<PathBuf> = pages
         .filter(|path| path.extension().is_some_and(|end| end == "md"))
-        .chain([root().join("README.md")])
+        .chain(["README.md", "CHANGELOG.md"].map(|page| root().join(page)))
         .collect();
     let anchor = |heading: &str| {
         heading

@@ -180,7 +180,7 @@ async fn call(client: &mut Client, operation: Operation, name: &str, cluster: Cl
                 .await?;
         }
         Operation::Info => {
-            let reply = client.get_image(GetImageRequest { image, cluster }).await?;
+            let reply = client.get_image(GetImageRequest { image, cluster, pool_id: None }).await?;
             assert_eq!(reply.into_inner().image.unwrap().size_bytes, size_bytes);
         }
         Operation::Resize => {

@@ -11,11 +11,11 @@ use tokio_util::sync::CancellationToken;
 use crate::images::Images;
 use crate::kubernetes::api::ApiConnection;
 use crate::kubernetes::expander::Burst;
-use crate::kubernetes::protection::BoundGuard;
+use crate::kubernetes::protection::KubernetesGuard;
 use crate::kubernetes::runtime::{Candidate, Election, follow};
 use crate::kubernetes::undelete::Recorder;
 use crate::kubernetes::volumes::ClassFilter;
-use crate::kubernetes::{Context, ContextOptions, census, expander, provisioner};
+use crate::kubernetes::{Context, ContextOptions, census, expander, health, provisioner, purge};
 use crate::telemetry::{Metrics, Readiness};
 
 /// How often the controllers look at every object, in case a change has slipped past them.
@@ -26,6 +26,7 @@ pub struct ControllerConfig {
     pub context: ContextOptions,
     pub expand: bool,
     pub size_check_interval: Duration,
+    pub purge_interval: Duration,
     pub provisioner: Option<String>,
     pub classes: ClassFilter,
     pub protect_bound: bool,
@@ -41,12 +42,12 @@ pub struct Controllers {
 
 impl Controllers {
     /// Runs until `stop`. A controller may be cut off between any two steps, so only events are waited for.
-    pub async fn run(self, bound_guard: Arc<BoundGuard>, stop: CancellationToken) {
+    pub async fn run(self, guard: Arc<KubernetesGuard>, stop: CancellationToken) {
         let Self { config, readiness, .. } = &self;
         let configured = ApiConnection::await_config(&config.context.client, readiness);
         let Some(connection) = stop.run_until_cancelled(configured).await else { return };
         let context = Arc::new(Context::unfilled(&connection, config.context.clone(), self.images.clone()));
-        bound_guard.connect(context.clone());
+        guard.connect(context.clone());
         let (burst, outbox) = Burst::new();
         tokio::join!(
             self.serve(&connection, &context, Arc::new(burst), stop),
@@ -99,7 +100,7 @@ impl Controllers {
 
     async fn control(&self, context: &Arc<Context>, burst: &Arc<Burst>) {
         let Self {
-            config: ControllerConfig { expand, provisioner, classes, size_check_interval, .. },
+            config: ControllerConfig { expand, provisioner, classes, size_check_interval, purge_interval, .. },
             metrics,
             ..
         } = self;
@@ -110,10 +111,10 @@ impl Controllers {
         let provisioner = provisioner
             .clone()
             .map(|name| provisioner::run(context.clone(), classes.clone(), name, metrics.clone()));
-        let size_checks = expand.then(|| expander::check_sizes(context, classes, *size_check_interval));
         tokio::join!(
             OptionFuture::from(expander),
-            OptionFuture::from(size_checks),
+            Box::pin(health::run(context, classes, *size_check_interval)),
+            Box::pin(purge::run(context, classes, *purge_interval)),
             OptionFuture::from(provisioner),
             census::run(context, classes, metrics)
         );

@@ -11,35 +11,16 @@ use super::ffi::{Errno, Result, optional};
 use super::methods::write_method;
 use super::objects::WriteOp;
 use super::wire::{Reader, sized};
-use super::{IoCtx, sys};
-use crate::model::Features;
+use super::{IoCtx, header_object, sys};
 
 const DIRECTORY: &str = "rbd_directory";
-const NO_SNAPSHOT: [u8; 8] = (u64::MAX - 1).to_le_bytes();
 /// Marks an empty object that stands where a header would be. A stored format.
 const PLACEHOLDER_ATTRIBUTE: &CStr = c"rbd-sidecar.placeholder";
 /// A failed comparison of an object's bytes is reported as this, plus the offset of the difference.
 const MISMATCH: i32 = 4095;
 
-/// The object that holds a format 2 image's metadata, and that its clients watch.
-pub fn header_object(id: &str) -> String {
-    format!("rbd_header.{id}")
-}
-
 fn id_object(name: &str) -> String {
     format!("rbd_id.{name}")
-}
-
-pub struct Header {
-    pub size: u64,
-    pub features: Features,
-    pub has_parent: bool,
-}
-
-fn size_in(reply: &[u8]) -> Result<u64> {
-    let mut reader = Reader(reply);
-    let _order = reader.u8()?;
-    reader.u64()
 }
 
 impl IoCtx<'_> {
@@ -107,26 +88,6 @@ impl IoCtx<'_> {
             Err(Errno(libc::ENOENT | libc::ESTALE)) => Ok(()),
             removed => removed,
         }
-    }
-
-    /// In one request, where opening the image takes a dozen.
-    pub fn size_in_header(&self, id: &str) -> Result<u64> {
-        size_in(&self.read_method(&header_object(id), c"rbd", c"get_size", &NO_SNAPSHOT)?)
-    }
-
-    /// What librbd's open would read first, at a ninth of its cost.
-    pub fn header(&self, id: &str) -> Result<Header> {
-        let [size, features, parent] = self.read_methods(
-            &header_object(id),
-            c"rbd",
-            [(c"get_size", &NO_SNAPSHOT), (c"get_features", &NO_SNAPSHOT), (c"parent_get", &[])],
-        )?;
-        let parents_pool = Reader(&parent).structure()?.u64()?.cast_signed();
-        Ok(Header {
-            size: size_in(&size)?,
-            features: Features(Reader(&features).u64()?),
-            has_parent: parents_pool >= 0,
-        })
     }
 
     pub fn has_header(&self, id: &str) -> Result<bool> {

@@ -57,6 +57,16 @@ pub unsafe fn copy_string(pointer: *const c_char) -> String {
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }
 
+/// # Safety
+/// `pointer` is null or points to `length` bytes.
+pub unsafe fn copy_text(pointer: *const c_char, length: usize) -> String {
+    if pointer.is_null() {
+        return String::new();
+    }
+    // SAFETY: not null, and of that length by the caller's promise.
+    String::from_utf8_lossy(unsafe { slice::from_raw_parts(pointer.cast(), length) }).into_owned()
+}
+
 /// Copies and frees a buffer that librados has allocated.
 ///
 /// # Safety

@@ -5,13 +5,21 @@ use jiff::Timestamp;
 
 use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
 use super::progress::reporting_to;
-use super::{IoCtx, sys};
+use super::{Attributes, IoCtx, sys};
 use crate::model::{Features, Layout, Parent, Progress, Watcher};
+
+/// librbd takes about 12 KiB for each snapshot while it opens an image. Opens with more take turns.
+const SNAPSHOTS_OF_A_SMALL_OPEN: usize = 16;
+
+type OpenFunction =
+    unsafe extern "C" fn(*mut c_void, *const libc::c_char, *mut *mut c_void, *const libc::c_char) -> c_int;
 
 /// An open image.
 pub struct Image<'io> {
     pub(super) raw: sys::rbd_image_t,
     io: &'io IoCtx<'io>,
+    /// Those of its header, when it was opened.
+    pub attributes: Attributes,
 }
 
 /// A clone, as its parent knows it.
@@ -35,34 +43,61 @@ pub struct LockOwner {
 impl<'io> Image<'io> {
     /// Registers no watch, so nobody sees the image as in use.
     pub fn open_read_only(io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
-        Self::open_with(sys::rbd_open_read_only, io, name)
+        Self::open_named(sys::rbd_open_read_only, sys::rbd_open_by_id_read_only, io, name)
     }
 
     /// Also opens an image in the trash.
     pub fn open_read_only_by_id(io: &'io IoCtx<'io>, id: &str) -> Result<Self> {
-        Self::open_with(sys::rbd_open_by_id_read_only, io, id)
+        Self::open_id(sys::rbd_open_by_id_read_only, io, id)
     }
 
     /// Makes us a watcher until the image is dropped.
     pub fn open(io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
-        Self::open_with(sys::rbd_open, io, name)
+        Self::open_named(sys::rbd_open, sys::rbd_open_by_id, io, name)
     }
 
-    fn open_with(
-        open: unsafe extern "C" fn(
-            *mut c_void,
-            *const libc::c_char,
-            *mut *mut c_void,
-            *const libc::c_char,
-        ) -> c_int,
+    pub fn open_by_id(io: &'io IoCtx<'io>, id: &str) -> Result<Self> {
+        Self::open_id(sys::rbd_open_by_id, io, id)
+    }
+
+    /// We need the id for the header, and giving it to librbd saves the requests that find it again.
+    fn open_named(
+        by_name: OpenFunction,
+        by_id: OpenFunction,
         io: &'io IoCtx<'io>,
         name: &str,
     ) -> Result<Self> {
+        if let Some(id) = io.id_behind(name)?
+            && let Some(image) = optional(Self::open_id(by_id, io, &id))?
+        {
+            return Ok(image);
+        }
+        // It has format 1, lacks its entry in the directory, or is not there.
+        let mut image = Self::open_with(by_name, io, name)?;
+        image.attributes = io.image_attributes(&image.id()?)?;
+        Ok(image)
+    }
+
+    fn open_id(open: OpenFunction, io: &'io IoCtx<'io>, id: &str) -> Result<Self> {
+        let header = io.header(id)?;
+        let is_large = match io.snapshots_to_read(&header) {
+            Ok(count) => count > SNAPSHOTS_OF_A_SMALL_OPEN,
+            Err(Errno::TIMED_OUT) => return Err(Errno::TIMED_OUT),
+            // What a parent that cannot be read means is for librbd to say.
+            Err(_) => true,
+        };
+        let _turn = is_large.then(|| io.rados.large_open.lock());
+        let mut image = Self::open_with(open, io, id)?;
+        image.attributes = header.attributes;
+        Ok(image)
+    }
+
+    fn open_with(open: OpenFunction, io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
         let (name, mut raw) = (c_string(name)?, ptr::null_mut());
         // SAFETY: the ioctx is live, `name` is a C string, `raw` is valid for a write, and a null
         // snapshot means the image itself.
         check(unsafe { open(io.raw, name.as_ptr(), &mut raw, ptr::null()) })?;
-        if raw.is_null() { Err(Errno::INVALID) } else { Ok(Self { raw, io }) }
+        if raw.is_null() { Err(Errno::INVALID) } else { Ok(Self { raw, io, attributes: Attributes::new() }) }
     }
 
     /// Empty for format 1, which has no ids.

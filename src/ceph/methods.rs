@@ -1,11 +1,15 @@
 //! Calls to the OSD's object classes, for what the C libraries have no function for.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::ptr;
 
-use super::ffi::{Errno, Result, c_string, check, take_buffer};
+use super::ffi::{Errno, Result, c_string, check, copy_string, copy_text, take_buffer};
 use super::objects::WriteOp;
 use super::{IoCtx, sys};
+
+/// An object's extended attributes, by name.
+pub type Attributes = BTreeMap<String, String>;
 
 impl IoCtx<'_> {
     pub(super) fn read_method(
@@ -15,19 +19,34 @@ impl IoCtx<'_> {
         method: &CStr,
         request: &[u8],
     ) -> Result<Vec<u8>> {
-        self.read_methods(object, class, [(method, request)]).map(|[reply]| reply)
+        self.read(object, class, [(method, request)], None).map(|[reply]| reply)
     }
 
-    /// In one request, which sees one version of the object and fails as a whole.
-    pub(super) fn read_methods<const N: usize>(
+    pub(super) fn read_methods_and_attributes<const N: usize>(
         &self,
         object: &str,
         class: &CStr,
         calls: [(&CStr, &[u8]); N],
+    ) -> Result<([Vec<u8>; N], Attributes)> {
+        let mut attributes = Attributes::new();
+        let replies = self.read(object, class, calls, Some(&mut attributes))?;
+        Ok((replies, attributes))
+    }
+
+    /// In one request, which sees one version of the object and fails as a whole.
+    fn read<const N: usize>(
+        &self,
+        object: &str,
+        class: &CStr,
+        calls: [(&CStr, &[u8]); N],
+        attributes: Option<&mut Attributes>,
     ) -> Result<[Vec<u8>; N]> {
-        let (object, mut replies) = (c_string(object)?, [(ptr::null_mut(), 0); N]);
+        let object = c_string(object)?;
+        let mut replies = [(ptr::null_mut(), 0); N];
+        let mut entries = ptr::null_mut();
         // SAFETY: the ioctx is live, the names are C strings and each request's length is its own. The op
-        // is checked before use and freed once. It stores a reply before `operate` returns, or never.
+        // is checked before use and freed once. It stores a reply before `operate` returns, or never. The
+        // iterator is checked and freed once too, and each entry is copied before it moves on.
         unsafe {
             let op = sys::rados_create_read_op();
             if op.is_null() {
@@ -45,8 +64,21 @@ impl IoCtx<'_> {
                     ptr::null_mut(),
                 );
             }
+            if attributes.is_some() {
+                sys::rados_read_op_getxattrs(op, &mut entries, ptr::null_mut());
+            }
             let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
             sys::rados_release_read_op(op);
+            if let Some(attributes) = attributes.filter(|_| !entries.is_null()) {
+                let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+                while code >= 0
+                    && sys::rados_getxattrs_next(entries, &mut name, &mut value, &mut length) == 0
+                    && !name.is_null()
+                {
+                    attributes.insert(copy_string(name), copy_text(value, length));
+                }
+                sys::rados_getxattrs_end(entries);
+            }
             let replies = replies.map(|(reply, length)| take_buffer(reply, length));
             check(code).map(|_| replies)
         }

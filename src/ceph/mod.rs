@@ -8,6 +8,7 @@
 mod allocation;
 mod directory;
 mod ffi;
+mod header;
 mod image;
 mod lease;
 mod methods;
@@ -22,10 +23,11 @@ mod sys;
 mod trash;
 mod wire;
 
-pub use directory::header_object;
 pub use ffi::Errno;
+pub use header::header_object;
 pub use image::{Child, Image, LockOwner};
 pub use lease::LeaseMode;
+pub use methods::Attributes;
 pub use omap::IfObjectExists;
 pub use pool::IoCtx;
 pub use rados::{Config, PoolSpace, Rados};

@@ -1,10 +1,10 @@
 //! The map of keys to values that every RADOS object has.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char};
-use std::{ptr, slice};
+use std::ffi::{CString, c_char, c_void};
+use std::ptr;
 
-use super::ffi::{Errno, Result, c_string, check, copy_string, optional};
+use super::ffi::{Errno, Result, c_string, check, copy_string, copy_text, optional};
 use super::objects::WriteOp;
 use super::{IoCtx, sys};
 
@@ -18,22 +18,55 @@ pub enum IfObjectExists {
 impl IoCtx<'_> {
     /// Those of the keys that the object has. `None`: there is no such object.
     pub fn omap_get(&self, object: &str, keys: &[&str]) -> Result<Option<BTreeMap<String, String>>> {
-        let (object, keys) = (c_string(object)?, c_strings(keys.iter().copied())?);
-        let (keys, mut entries, mut found) = (pointers(&keys), ptr::null_mut(), BTreeMap::new());
-        // SAFETY: the ioctx is live and the count is the array's. The op and the iterator are checked
-        // before use and freed once, and each entry is copied before the iterator moves on.
+        let keys = c_strings(keys.iter().copied())?;
+        let keys = pointers(&keys);
+        // SAFETY: the op is live and copies the keys, and the count is the array's.
+        self.read_omap(object, |op, entries| unsafe {
+            sys::rados_read_op_omap_get_vals_by_keys(op, keys.as_ptr(), keys.len(), entries, ptr::null_mut());
+        })
+    }
+
+    /// All keys, in order. None if there is no such object.
+    pub fn omap_keys(&self, object: &str) -> Result<Vec<String>> {
+        const KEYS_PER_REQUEST: u64 = 512;
+        let mut keys = Vec::<String>::new();
+        loop {
+            let after = c_string(keys.last().map_or("", String::as_str))?;
+            // SAFETY: the op is live and copies the two C strings.
+            let page = self.read_omap(object, |op, entries| unsafe {
+                sys::rados_read_op_omap_get_vals(
+                    op,
+                    after.as_ptr(),
+                    c"".as_ptr(),
+                    KEYS_PER_REQUEST,
+                    entries,
+                    ptr::null_mut(),
+                );
+            })?;
+            match page.filter(|page| page.keys().next_back() > keys.last()) {
+                Some(page) => keys.extend(page.into_keys()),
+                None => return Ok(keys),
+            }
+        }
+    }
+
+    /// `ask` adds the step that fills the iterator to the op.
+    fn read_omap(
+        &self,
+        object: &str,
+        ask: impl FnOnce(*mut c_void, &mut *mut c_void),
+    ) -> Result<Option<BTreeMap<String, String>>> {
+        let object = c_string(object)?;
+        let mut entries = ptr::null_mut();
+        let mut found = BTreeMap::new();
+        // SAFETY: the ioctx is live. The op and the iterator are checked before use and freed once, and
+        // each entry is copied before the iterator moves on.
         let code = unsafe {
             let op = sys::rados_create_read_op();
             if op.is_null() {
                 return Err(Errno(libc::ENOMEM));
             }
-            sys::rados_read_op_omap_get_vals_by_keys(
-                op,
-                keys.as_ptr(),
-                keys.len(),
-                &mut entries,
-                ptr::null_mut(),
-            );
+            ask(op, &mut entries);
             let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
             let (mut key, mut value, mut length) = (ptr::null_mut(), ptr::null_mut(), 0);
             while code >= 0
@@ -41,8 +74,7 @@ impl IoCtx<'_> {
                 && sys::rados_omap_get_next(entries, &mut key, &mut value, &mut length) == 0
                 && !key.is_null()
             {
-                let bytes = if value.is_null() { &[] } else { slice::from_raw_parts(value.cast(), length) };
-                found.insert(copy_string(key), String::from_utf8_lossy(bytes).into_owned());
+                found.insert(copy_string(key), copy_text(value, length));
             }
             sys::rados_release_read_op(op);
             if !entries.is_null() {

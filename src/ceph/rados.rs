@@ -44,7 +44,7 @@ impl Config {
     pub fn connect(self) -> Result<Rados> {
         // SAFETY: the handle is live and has never connected.
         check(unsafe { sys::rados_connect(self.0) })?;
-        Ok(Rados(self))
+        Ok(Rados { config: self, large_open: Default::default() })
     }
 }
 
@@ -63,18 +63,25 @@ pub struct PoolSpace {
     pub max_avail: u64,
     /// Zero for none.
     pub quota_bytes: u64,
+    pub objects: u64,
+    /// Zero for none.
+    pub quota_objects: u64,
 }
 
 /// A connected client. Dropping it blocks while its threads end.
-pub struct Rados(Config);
+pub struct Rados {
+    config: Config,
+    /// Held while an image with many snapshots is being opened.
+    pub(super) large_open: parking_lot::Mutex<()>,
+}
 
 impl Rados {
     pub(super) fn raw(&self) -> sys::rados_t {
-        self.0.0
+        self.config.0
     }
 
     pub fn config(&self) -> &Config {
-        &self.0
+        &self.config
     }
 
     pub fn fsid(&self) -> Result<String> {

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int};
 use jiff::Timestamp;
 
 use super::ffi::{Errno, Result, c_string, check, copy_string, fill_buffer, optional, text_in};
+use super::header::snapshot_ids_in;
 use super::progress::reporting_to;
 use super::wire::Reader;
 use super::{Image, IoCtx, header_object, sys};
@@ -135,9 +136,7 @@ impl IoCtx<'_> {
         let Some(reply) = optional(self.read_method(&header, c"rbd", c"get_snapcontext", &[]))? else {
             return Ok(None);
         };
-        let mut context = Reader(&reply);
-        let _sequence = context.u64()?;
-        let Some(id) = context.list(Reader::u64)?.into_iter().max() else { return Ok(None) };
+        let Some(id) = snapshot_ids_in(&reply)?.into_iter().max() else { return Ok(None) };
         let reply = optional(self.read_method(&header, c"rbd", c"snapshot_get", &id.to_le_bytes()))?;
         let decode = |reply: Vec<u8>| {
             let mut fields = Reader(&reply).structure()?;

@@ -7,14 +7,15 @@ use std::ffi::{c_char, c_int, c_void};
 pub use ::ceph::rados::{
     rados_aio_create_completion, rados_aio_release, rados_aio_write_op_operate, rados_buffer_free,
     rados_cluster_fsid, rados_conf_get, rados_conf_set, rados_connect, rados_create_read_op,
-    rados_create_write_op, rados_create2, rados_get_instance_id, rados_getxattr, rados_ioctx_create,
-    rados_ioctx_destroy, rados_ioctx_get_id, rados_ioctx_set_namespace, rados_ioctx_t, rados_mon_command,
-    rados_notify2, rados_omap_get_end, rados_omap_get_next, rados_pool_reverse_lookup, rados_read,
-    rados_read_op_exec, rados_read_op_omap_get_vals_by_keys, rados_read_op_operate, rados_release_read_op,
-    rados_release_write_op, rados_shutdown, rados_stat, rados_t, rados_write_op_assert_exists,
-    rados_write_op_cmpxattr, rados_write_op_create, rados_write_op_exec, rados_write_op_omap_rm_keys,
-    rados_write_op_omap_set, rados_write_op_operate, rados_write_op_remove, rados_write_op_rmxattr,
-    rados_write_op_setxattr, rados_write_op_t,
+    rados_create_write_op, rados_create2, rados_get_instance_id, rados_getxattr, rados_getxattrs_end,
+    rados_getxattrs_next, rados_ioctx_create, rados_ioctx_destroy, rados_ioctx_get_id,
+    rados_ioctx_set_namespace, rados_ioctx_t, rados_mon_command, rados_notify2, rados_omap_get_end,
+    rados_omap_get_next, rados_pool_reverse_lookup, rados_read, rados_read_op_exec, rados_read_op_getxattrs,
+    rados_read_op_omap_get_vals, rados_read_op_omap_get_vals_by_keys, rados_read_op_operate,
+    rados_release_read_op, rados_release_write_op, rados_shutdown, rados_stat, rados_t,
+    rados_write_op_assert_exists, rados_write_op_cmpxattr, rados_write_op_create, rados_write_op_exec,
+    rados_write_op_omap_rm_keys, rados_write_op_omap_set, rados_write_op_operate, rados_write_op_remove,
+    rados_write_op_rmxattr, rados_write_op_setxattr, rados_write_op_t,
 };
 use libc::{size_t, ssize_t, timespec};
 
@@ -108,6 +109,7 @@ declare! {
     fn rbd_open_read_only(
         io: rados_ioctx_t, name: *const c_char, image: *mut rbd_image_t, snapshot: *const c_char
     ) -> c_int;
+    fn rbd_open_by_id(io: rados_ioctx_t, id: *const c_char, image: *mut rbd_image_t, snapshot: *const c_char) -> c_int;
     fn rbd_open_by_id_read_only(
         io: rados_ioctx_t, id: *const c_char, image: *mut rbd_image_t, snapshot: *const c_char
     ) -> c_int;

@@ -36,10 +36,12 @@ pub async fn run(flags: AuditFlags) -> Result<Exit, CommandError> {
     let mut report = audit::run(&context, depth, progress).await;
     report.ignore(&flags.ignore);
     output::Printout { text: text(&report), json: json(&report) }.print(flags.output)?;
-    Ok(match (report.findings.is_empty(), report.unchecked.is_empty()) {
-        (false, _) => Exit::Findings,
-        (true, false) => Exit::Unchecked,
-        (true, true) => Exit::Success,
+    Ok(if report.findings.iter().any(|finding| finding.kind.is_fault()) {
+        Exit::Findings
+    } else if report.unchecked.is_empty() {
+        Exit::Success
+    } else {
+        Exit::Unchecked
     })
 }
 

@@ -80,8 +80,7 @@ impl ClusterFlags {
         let (images, _) = own_images(&self.ceph, policy)?;
         let mut options = self.kubernetes.options(!may_write);
         options.client.context = self.context.context;
-        let context = Context::listed(options, images).await;
-        context.map_err(|error| Exit::Unavailable.because(error))
+        Ok(Context::listed(options, images).await?)
     }
 }
 

@@ -7,7 +7,10 @@ use tonic::Code;
 
 use super::flags::OutputFormat;
 use super::output::{self, Printout};
-use crate::model::Reason;
+use crate::kubernetes::StartError;
+use crate::kubernetes::api::{ApiError, ApiErrorKind, ConfigError};
+use crate::kubernetes::volumes::VolumeError;
+use crate::model::{Error, Reason};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Exit {
@@ -45,6 +48,25 @@ impl Exit {
         }
     }
 
+    pub fn of_api(error: &ApiError) -> Self {
+        match error.kind {
+            ApiErrorKind::Forbidden | ApiErrorKind::Unauthorized => Self::NotAllowed,
+            ApiErrorKind::BadRequest => Self::BadInput,
+            _ => Self::Unavailable,
+        }
+    }
+
+    pub fn of_volume(error: &VolumeError) -> Self {
+        match error {
+            VolumeError::Api(error) => Self::of_api(error),
+            VolumeError::Ceph(error) | VolumeError::KeyRefused(_, error) => {
+                Self::of_code(crate::grpc::code(error.reason))
+            }
+            VolumeError::SecretForbidden(_) => Self::NotAllowed,
+            _ => Self::Refused,
+        }
+    }
+
     /// Its reason says no more than the exit code, unless it is given a better one.
     pub fn because(self, message: impl ToString) -> CommandError {
         let reason = match self {
@@ -61,6 +83,40 @@ impl Exit {
             message: message.to_string(),
             reason: reason.into(),
             metadata: BTreeMap::new(),
+        }
+    }
+}
+
+impl From<ApiError> for CommandError {
+    fn from(error: ApiError) -> Self {
+        Exit::of_api(&error).because(error)
+    }
+}
+
+impl From<ConfigError> for CommandError {
+    fn from(error: ConfigError) -> Self {
+        Exit::BadInput.because(error)
+    }
+}
+
+impl From<StartError> for CommandError {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Config(error) => error.into(),
+            StartError::Api(error) => error.into(),
+        }
+    }
+}
+
+/// As if a sidecar had answered with it.
+impl From<Error> for CommandError {
+    fn from(Error { reason, message, metadata }: Error) -> Self {
+        let metadata = metadata.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self {
+            exit: Exit::of_code(crate::grpc::code(reason)),
+            message: format!("{message} [{reason}]"),
+            reason: reason.to_string(),
+            metadata,
         }
     }
 }

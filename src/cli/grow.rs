@@ -1,6 +1,6 @@
 //! The `grow` command.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use clap::Args;
@@ -10,9 +10,10 @@ use super::cluster::{ContextFlag, SelectionFlags};
 use super::flags::{ApiFlags, DEFAULT_MAX_IMAGE_SIZE, OutputFormat, at_least_a_second, object_name};
 use super::output::{self, table};
 use super::{CommandError, Exit};
-use crate::kubernetes::api::{ApiConnection, ApiErrorKind, Reader, Writer};
-use crate::kubernetes::grow::{self, Amount, ClaimGrowth, GrowError, GrowOptions, GrowthState, Outcome};
+use crate::kubernetes::api::{ApiConnection, Reader, Writer};
+use crate::kubernetes::grow::{self, Amount, GrowError, GrowOptions, GrowthState, Outcome, STEEP_FACTOR};
 use crate::kubernetes::volumes::NamedObject;
+use crate::kubernetes::volumes::saved_growths::ClaimGrowth;
 use crate::model::Size;
 use crate::model::size::human;
 use crate::telemetry::logs;
@@ -37,6 +38,9 @@ pub struct GrowFlags {
     /// Check everything and show the result, but change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Do not ask before a claim grows to more than four times its size
+    #[arg(long, short)]
+    yes: bool,
     /// Follow each claim until it has grown, waits for a mount or fails
     #[arg(long)]
     wait: bool,
@@ -61,8 +65,8 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, CommandError> {
     {
         return Err(Exit::BadInput.because("--template and --claims-only need statefulset/NAME"));
     }
-    let connection = ApiConnection::open(&flags.api.client(flags.context.context)).await;
-    let reader = Reader(connection.map_err(|error| Exit::Unavailable.because(error))?.client());
+    let connection = ApiConnection::open(&flags.api.client(flags.context.context)).await?;
+    let reader = Reader(connection.client());
     let writer = Writer::new(reader.0.clone(), flags.dry_run);
     let options = GrowOptions {
         target: flags.target,
@@ -76,9 +80,12 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, CommandError> {
         timeout: flags.timeout,
     };
     let show = |growth: &ClaimGrowth, state: &GrowthState| {
-        let _ = writeln!(std::io::stderr(), "{}: {}", growth.claim, printable(&describe(state)));
+        output::tell(&format!("{}: {}", growth.claim, describe(state)))
     };
-    let outcome = grow::run(&reader, &writer, options, show).await.map_err(explain)?;
+    let may_ask =
+        !flags.yes && !flags.dry_run && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let outcome =
+        grow::run(&reader, &writer, options, |steep| confirm(steep, may_ask), show).await.map_err(explain)?;
     output::Printout { text: text(&outcome, flags.dry_run), json: json(&outcome, flags.dry_run) }
         .print(flags.output)?;
     if outcome.states.iter().any(|state| matches!(state, GrowthState::Failed(_) | GrowthState::Deleted)) {
@@ -92,13 +99,27 @@ pub async fn run(flags: GrowFlags) -> Result<Exit, CommandError> {
     }
 }
 
+fn confirm(steep: &[String], may_ask: bool) -> bool {
+    output::tell(&format!(
+        "warning: growth cannot be undone, and this is more than {STEEP_FACTOR} times the size:"
+    ));
+    steep.iter().for_each(|line| output::tell(&format!("  {line}")));
+    if !may_ask {
+        return true;
+    }
+    let _ = write!(std::io::stderr(), "Go on? [y/N] ");
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
+}
+
 fn explain(error: GrowError) -> CommandError {
     let exit = match &error {
-        GrowError::Api(error) if error.kind == ApiErrorKind::Forbidden => Exit::NotAllowed,
-        GrowError::Api(_) | GrowError::TimedOut(_) | GrowError::Concurrent => Exit::Unavailable,
+        GrowError::Api(error) => Exit::of_api(error),
+        GrowError::TimedOut(_) | GrowError::Concurrent => Exit::Unavailable,
         GrowError::NotFound(_) => Exit::NotFound,
         GrowError::Usage(_) => Exit::BadInput,
         GrowError::Refused(_)
+        | GrowError::Declined
         | GrowError::OtherRun(_)
         | GrowError::ForeignRecord(_)
         | GrowError::Overtaken { .. }

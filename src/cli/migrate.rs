@@ -5,12 +5,12 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::{OutputFormat, at_least_a_second};
 use super::output::{self, or_dash, table};
+use super::signals::Interruptions;
 use super::{CommandError, Exit};
 use crate::kubernetes::migrate::{
     self, MigrateError, MigrateOptions, MigrationReport, Permissions, Scope, State, Verdict, VolumeEntry,
@@ -98,10 +98,11 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, CommandError> {
     };
 
     let interrupted = CancellationToken::new();
+    let signals = Interruptions::listen()?;
     let progress = output::progress_bar(if flags.apply { "Moving volumes" } else { "Checking volumes" });
     let report = tokio::select! {
         biased;
-        failure = second_signal(&interrupted) => return Err(failure),
+        failure = second_signal(signals, &interrupted) => return Err(failure),
         report = migrate::run(&context, options, interrupted.clone(), &progress) => report.map_err(explain)?,
     };
     drop(progress);
@@ -115,32 +116,20 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, CommandError> {
 }
 
 /// The first signal only cancels `interrupted`.
-async fn second_signal(interrupted: &CancellationToken) -> CommandError {
-    let (mut interrupt, mut terminate) =
-        match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
-            (Ok(interrupt), Ok(terminate)) => (interrupt, terminate),
-            (Err(error), _) | (_, Err(error)) => {
-                return Exit::Failed.because(format!("cannot handle signals: {error}"));
-            }
-        };
-    loop {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        if interrupted.is_cancelled() {
-            return Exit::Unavailable.because("stopped at once; run the same command again to finish");
-        }
-        tracing::warn!("interrupted; putting back the volumes whose new PV does not exist yet");
-        interrupted.cancel();
-    }
+async fn second_signal(mut signals: Interruptions, interrupted: &CancellationToken) -> CommandError {
+    signals.next().await;
+    tracing::warn!("interrupted; putting back the volumes whose new PV does not exist yet");
+    interrupted.cancel();
+    signals.next().await;
+    Exit::Unavailable.because("stopped at once; run the same command again to finish")
 }
 
 fn explain(error: MigrateError) -> CommandError {
-    let exit = match error {
+    let exit = match &error {
         MigrateError::NotFound(..) | MigrateError::NothingToMove(_) => Exit::NotFound,
         MigrateError::CsiClassMissing(_) | MigrateError::CsiClass(_) => Exit::BadInput,
-        MigrateError::Api(_) | MigrateError::AnotherRun(_) | MigrateError::NoLease(_) => Exit::Unavailable,
+        MigrateError::Api(error) => Exit::of_api(error),
+        MigrateError::AnotherRun(_) | MigrateError::NoLease(_) => Exit::Unavailable,
     };
     exit.because(error)
 }

@@ -11,6 +11,7 @@ mod migrate;
 mod output;
 mod serve;
 mod serve_flags;
+mod signals;
 mod undelete;
 mod volumes;
 

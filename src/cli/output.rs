@@ -40,7 +40,12 @@ pub fn has_printed() -> bool {
 }
 
 pub fn complain(message: &str) {
-    let _ = writeln!(std::io::stderr(), "error: {}", printable(message));
+    tell(&format!("error: {message}"));
+}
+
+/// For what the user should know before the command has ended.
+pub fn tell(message: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(message));
 }
 
 pub fn or_dash(text: String) -> String {

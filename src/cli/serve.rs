@@ -1,7 +1,7 @@
 //! The `serve` command: checks that the flags fit together, and hands them to `app`.
 
 use super::flags::KubernetesFlags;
-use super::serve_flags::{ControllerFlags, ListenFlags, ServeFlags};
+use super::serve_flags::{ControllerFlags, ListenFlags, SafetyFlags, ServeFlags};
 use super::{CommandError, Exit};
 use crate::app::{self, ControllerConfig, ServerConfig};
 use crate::grpc::{Clients, Tls, TlsFiles};
@@ -15,7 +15,7 @@ pub async fn run(flags: ServeFlags) -> Result<Exit, CommandError> {
     telemetry::logs::init(flags.log_level, flags.log_format);
     let config = ServerConfig {
         images: image_settings(&flags)?,
-        controllers: controllers(flags.controllers, flags.kubernetes, flags.safety.read_only)?,
+        controllers: controllers(flags.controllers, flags.kubernetes, &flags.safety)?,
         tls: load_tls(&flags.listening)?,
         listen: flags.listening.listen,
         socket_mode: flags.listening.socket_mode,
@@ -34,10 +34,10 @@ pub async fn run(flags: ServeFlags) -> Result<Exit, CommandError> {
 }
 
 fn image_settings(
-    ServeFlags { ceph, safety, limits, .. }: &ServeFlags,
+    ServeFlags { ceph, safety, limits, controllers, .. }: &ServeFlags,
 ) -> Result<ImageSettings, CommandError> {
     let own_cluster = ceph.own_cluster().map_err(|error| Exit::BadInput.because(error))?;
-    let policy = safety.policy();
+    let policy = safety.policy(controllers.has_controller());
     for pool in &safety.purge_pool {
         let possible =
             policy.check_writable().and(policy.check_pool(pool.name.as_str())).and(own_cluster.monitors());
@@ -57,18 +57,22 @@ fn image_settings(
 fn controllers(
     flags: ControllerFlags,
     kubernetes: KubernetesFlags,
-    read_only: bool,
+    safety: &SafetyFlags,
 ) -> Result<Option<ControllerConfig>, CommandError> {
-    if !flags.watch_claims && flags.provisioner.is_none() {
+    if !flags.has_controller() {
         // Someone who passes --dry-run alone may believe that it covers gRPC.
-        if flags.dry_run || flags.leader_elect || flags.protect_bound || !flags.storage_class.is_empty() {
+        if flags.dry_run
+            || flags.leader_elect
+            || flags.protect_bound == Some(true)
+            || !flags.storage_class.is_empty()
+        {
             let message = "--dry-run, --leader-elect, --protect-bound and --storage-class need --watch-claims or \
                            --provisioner; to refuse changes over gRPC use --read-only";
             return Err(Exit::BadInput.because(message));
         }
         return Ok(None);
     }
-    let dry_run = flags.dry_run || read_only;
+    let dry_run = flags.dry_run || safety.read_only;
     let election = Election {
         namespace: flags.leader_elect_namespace,
         name: flags.leader_elect_name,
@@ -80,7 +84,8 @@ fn controllers(
         size_check_interval: flags.size_check_interval,
         provisioner: flags.provisioner,
         classes: ClassFilter(flags.storage_class),
-        protect_bound: flags.protect_bound,
+        purge_interval: safety.purge_interval,
+        protect_bound: flags.protect_bound.unwrap_or(true),
         // A dry run that held the Lease would keep the real controllers from working.
         election: (flags.leader_elect && !dry_run).then_some(election),
     }))

@@ -81,6 +81,7 @@ pub struct ListenFlags {
     pub install_shim: Option<PathBuf>,
 }
 
+const TRASH_PERIOD_WITH_CONTROLLER: Duration = Duration::from_secs(7 * 24 * 3600);
 const TLS_FLAGS: [&str; 3] = ["tls_cert", "tls_key", "tls_client_ca"];
 
 #[derive(Args)]
@@ -98,25 +99,26 @@ pub struct SafetyFlags {
     /// Let librbd break the lock of an owner that does not answer, which blocklists that client
     #[arg(long, env = "RBD_SIDECAR_ALLOW_LOCK_BREAK", value_parser = BoolishValueParser::new())]
     pub allow_lock_break: bool,
-    /// Keep deleted images in the trash this long, such as 7d, unless a request says otherwise
-    #[arg(long, env = "RBD_SIDECAR_TRASH_PERIOD", value_name = "TIME", default_value = "0s", value_parser = duration)]
-    pub trash_period: Duration,
-    /// Purge our expired trash here periodically, with the server's own credentials; repeatable
+    /// Keep deleted images in the trash this long, unless a request says otherwise [default: 7d with a controller, else 0s]
+    #[arg(long, env = "RBD_SIDECAR_TRASH_PERIOD", value_name = "TIME", value_parser = duration)]
+    pub trash_period: Option<Duration>,
+    /// Also purge what other sidecars have trashed here, with the server's own credentials; repeatable
     #[arg(long, env = "RBD_SIDECAR_PURGE_POOL", value_name = "POOL[/NAMESPACE]", value_delimiter = ',', value_parser = pool_to_purge)]
     pub purge_pool: Vec<Pool>,
-    /// How often
+    /// How often to look for expired trash and safety snapshots
     #[arg(long, env = "RBD_SIDECAR_PURGE_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = at_least_a_second)]
     pub purge_interval: Duration,
 }
 
 impl SafetyFlags {
-    pub fn policy(&self) -> Policy {
+    pub fn policy(&self, has_controller: bool) -> Policy {
+        let default_period = if has_controller { TRASH_PERIOD_WITH_CONTROLLER } else { Duration::ZERO };
         Policy {
             read_only: self.read_only,
             allowed_pools: self.allow_pool.clone(),
             max_image_size: self.max_image_size,
             allow_lock_break: self.allow_lock_break,
-            trash_period: self.trash_period,
+            trash_period: self.trash_period.unwrap_or(default_period),
         }
     }
 }
@@ -147,7 +149,7 @@ pub struct ControllerFlags {
     /// Grow the volumes of claims that ask for more
     #[arg(long, env = "RBD_SIDECAR_WATCH_CLAIMS", value_parser = BoolishValueParser::new())]
     pub watch_claims: bool,
-    /// How often to look for images that have become smaller than their PVs
+    /// How often to look for images that are too small, unfinished or in the trash
     #[arg(long, env = "RBD_SIDECAR_SIZE_CHECK_INTERVAL", value_name = "TIME", default_value = "20m", value_parser = at_least_a_second)]
     pub size_check_interval: Duration,
     /// Provision and delete the volumes of classes with this provisioner, such as ceph.com/rbd
@@ -159,9 +161,10 @@ pub struct ControllerFlags {
     /// Log what the controllers would do, and let them write nothing
     #[arg(long, env = "RBD_SIDECAR_DRY_RUN", value_parser = BoolishValueParser::new())]
     pub dry_run: bool,
-    /// Refuse gRPC calls that would delete or shrink the image of a bound volume
-    #[arg(long, env = "RBD_SIDECAR_PROTECT_BOUND", value_parser = BoolishValueParser::new())]
-    pub protect_bound: bool,
+    /// Refuse gRPC calls that would delete or shrink the image of a bound volume [default: true with a controller]
+    #[arg(long, env = "RBD_SIDECAR_PROTECT_BOUND", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub protect_bound: Option<bool>,
     /// Run the controllers in one replica at a time
     #[arg(long, env = "RBD_SIDECAR_LEADER_ELECT", value_parser = BoolishValueParser::new())]
     pub leader_elect: bool,
@@ -174,6 +177,12 @@ pub struct ControllerFlags {
     /// A dead leader is replaced within this time
     #[arg(long, env = "RBD_SIDECAR_LEADER_ELECT_LEASE", value_name = "TIME", default_value = "15s", value_parser = at_least_a_second)]
     pub leader_elect_lease: Duration,
+}
+
+impl ControllerFlags {
+    pub fn has_controller(&self) -> bool {
+        self.watch_claims || self.provisioner.is_some()
+    }
 }
 
 fn mode(text: &str) -> Result<u32, &'static str> {

@@ -9,13 +9,13 @@ use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::{OutputFormat, at_least_a_second, object_name};
 use super::output::{Printout, or_dash, table};
 use super::{CommandError, Exit};
-use crate::kubernetes::api::{ApiErrorKind, NamespacedName};
+use crate::kubernetes::api::NamespacedName;
 use crate::kubernetes::undelete::{
     self, Labels, Restorable, UndeleteError, UndeleteOptions, Undeleted, Whereabouts,
 };
 use crate::kubernetes::volumes::NamedObject;
+use crate::model::ImageId;
 use crate::model::size::human;
-use crate::model::{ImageId, Reason};
 use crate::telemetry::logs;
 
 #[derive(Args)]
@@ -80,14 +80,14 @@ pub async fn run(flags: UndeleteFlags) -> Result<Exit, CommandError> {
 fn explain(error: UndeleteError) -> CommandError {
     use UndeleteError::*;
     let exit = match &error {
-        Api(error) if error.kind == ApiErrorKind::Forbidden => Exit::NotAllowed,
+        Api(error) => Exit::of_api(error),
         NoRecord { .. } | Purged(_) => Exit::NotFound,
         Volume(error) if error.is_missing_image() => Exit::NotFound,
-        Volume(error) if error.ceph_reason() == Some(Reason::ImageExists) => Exit::Exists,
-        Volume(error) if error.is_bad_secret() => Exit::NotAllowed,
-        ClaimNameTaken(_) | VolumeNameTaken(_) => Exit::Exists,
+        Volume(error) | Unmountable(error) if error.is_bad_secret() => Exit::NotAllowed,
+        Volume(error) | Unmountable(error) => Exit::of_volume(error),
+        BackUnderAnotherName(..) | ClaimNameTaken(_) | VolumeNameTaken(_) => Exit::Exists,
         Ambiguous(..) | NotTheLatest(..) | OldVolume(_) | Shared(_) | CreateRefused(_) => Exit::Refused,
-        Api(_) | Volume(_) | NotBound(_) => Exit::Unavailable,
+        NotBound(_) => Exit::Unavailable,
     };
     exit.because(error)
 }

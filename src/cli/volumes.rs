@@ -9,7 +9,7 @@ use super::output::{self, or_dash, progress_bar, share_bar, table};
 use super::{CommandError, Exit};
 use crate::images::Depth;
 use crate::kubernetes::inventory::{self, Inventory};
-use crate::kubernetes::volumes::VolumeSummary;
+use crate::kubernetes::volumes::{ExplainedCondition, VolumeSummary};
 use crate::model::size::{human, rounded};
 
 #[derive(Args)]
@@ -38,9 +38,7 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
     let context = flags.cluster.connect(false, None).await?;
     let selection = flags.selection.selection(&context.reader);
     let depth = if flags.output == Format::Text { Depth::Size } else { Depth::Details };
-    let inventory = inventory::run(&context, &selection, depth, flags.usage, progress)
-        .await
-        .map_err(|error| Exit::Unavailable.because(error))?;
+    let inventory = inventory::run(&context, &selection, depth, flags.usage, progress).await?;
     let Inventory { entries, unchecked } = &inventory;
 
     let mut text = match (entries.is_empty(), &selection.namespace) {
@@ -48,6 +46,17 @@ pub async fn run(flags: VolumesFlags) -> Result<Exit, CommandError> {
         (true, None) => "No RBD volumes.\n".into(),
         (false, _) => rows(entries, flags.output == Format::Wide, flags.usage),
     };
+    let conditions = Vec::from_iter(entries.iter().flat_map(|entry| {
+        let name = entry.claim.as_ref().map(ToString::to_string).or(entry.volume.clone()).unwrap_or_default();
+        entry
+            .conditions
+            .iter()
+            .flatten()
+            .map(move |found| [String::new(), name.clone(), found.message.clone()])
+    }));
+    if !conditions.is_empty() {
+        text += &format!("\nunfinished ({})\n{}", conditions.len(), table(conditions));
+    }
     if !unchecked.is_empty() {
         let rows = table(unchecked.iter().map(|(object, why)| [String::new(), object.clone(), why.clone()]));
         text += &format!("\nunchecked ({})\n{rows}", unchecked.len());
@@ -126,6 +135,7 @@ fn rows(entries: &[VolumeSummary], is_wide: bool, with_usage: bool) -> String {
 
 /// A finding has a `kind` of its own, so the caller names the volume's.
 pub fn with_fields_of(entry: &VolumeSummary, kind_field: &str, mut object: Value) -> Value {
+    let condition = |found: &ExplainedCondition| json!({"kind": found.condition.kind(), "start_time": found.condition.since, "message": found.message});
     for (name, value) in [
         ("claim", json!(entry.claim.as_ref().map(ToString::to_string))),
         ("workloads", json!(entry.workloads)),
@@ -138,6 +148,7 @@ pub fn with_fields_of(entry: &VolumeSummary, kind_field: &str, mut object: Value
         ("volume", json!(entry.volume)),
         ("mapped_on", json!(entry.mapped_on)),
         ("snapshots", json!(entry.snapshots)),
+        ("conditions", json!(entry.conditions.as_ref().map(|all| Vec::from_iter(all.iter().map(condition))))),
     ] {
         object[name] = value;
     }

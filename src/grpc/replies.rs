@@ -27,19 +27,24 @@ pub fn image(image: &ImageRef, ImageInfo { id, layout, details }: ImageInfo) -> 
             cookie: watcher.cookie.to_string(),
         })),
         pool_id: details.pool_id,
+        conditions: Vec::from_iter(details.conditions.iter().map(|condition| v1::ImageCondition {
+            kind: condition.kind().into(),
+            start_time: condition.since.map(timestamp),
+            message: condition.explain(image),
+        })),
     }
 }
 
-pub fn snapshot(
-    ListedSnapshot { snapshot, created, has_unfinished_rollback }: ListedSnapshot,
-) -> v1::Snapshot {
+pub fn snapshot(listed: ListedSnapshot) -> v1::Snapshot {
     v1::Snapshot {
-        name: snapshot.name,
-        id: int64(snapshot.id),
-        size_bytes: int64(snapshot.size),
-        create_time: created.map(timestamp),
-        protected: snapshot.is_protected,
-        rollback_unfinished: has_unfinished_rollback,
+        id: int64(listed.snapshot.id),
+        size_bytes: int64(listed.snapshot.size),
+        create_time: listed.created.map(timestamp),
+        protected: listed.snapshot.is_protected,
+        rollback_unfinished: listed.has_unfinished_rollback,
+        safety: listed.is_safety_snapshot(),
+        expire_time: listed.expires().map(timestamp),
+        name: listed.snapshot.name,
     }
 }
 

@@ -11,13 +11,13 @@ pub struct AllowBound(pub bool);
 
 impl AllowBound {
     pub fn apply_to(self, call: Call) -> Call {
-        Call { guard: call.guard.filter(|_| !self.0), ..call }
+        Call { allow_bound: self.0, ..call }
     }
 }
 
 pub fn target(cluster: Option<&v1::Cluster>) -> Result<Target> {
     let credentials = cluster.map(|cluster| {
-        Ok(Credentials {
+        Result::<_>::Ok(Credentials {
             monitors: required("cluster.monitors", &cluster.monitors.join(","))?,
             user: required("cluster.user", &cluster.user)?,
             key: required("cluster.key", &cluster.key)?,

@@ -22,7 +22,7 @@ use super::listener::Stream;
 use super::service::Service;
 use super::unread::{UnreadPages, UnreadTotal};
 use super::{Listener, MAX_CLIENT_CONNECTIONS, MAX_HANDSHAKES, MAX_MESSAGE_BYTES, Tls};
-use crate::images::{Guard, Images};
+use crate::images::Images;
 use crate::model::{Error, Reason};
 use crate::telemetry::Metrics;
 use crate::v1::image_service_server::{ImageServiceServer, SERVICE_NAME};
@@ -55,7 +55,6 @@ impl Server {
         images: Arc<Images>,
         metrics: Arc<Metrics>,
         tls: Option<Tls>,
-        guard: Option<Arc<dyn Guard>>,
     ) -> Result<Arc<Self>, tonic_reflection::server::Error> {
         let reflection = || {
             [DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET, tonic_types::pb::FILE_DESCRIPTOR_SET]
@@ -66,7 +65,7 @@ impl Server {
         };
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
-        let service = Service { images, metrics: metrics.clone(), guard, progress: Default::default() };
+        let service = Service { images, metrics: metrics.clone(), progress: Default::default() };
         let service = ImageServiceServer::new(service);
         let routes = Routes::new(service.max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(health_service.max_decoding_message_size(MAX_MESSAGE_BYTES))

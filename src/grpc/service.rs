@@ -12,7 +12,7 @@ use super::progress::ProgressById;
 use super::requests;
 use super::status::to_status;
 use crate::client::{ANSWER_WITHIN, PROGRESS_ID};
-use crate::images::{Call, Guard, Images};
+use crate::images::{Call, Images};
 use crate::model::Result;
 use crate::telemetry::Metrics;
 use crate::v1;
@@ -23,8 +23,6 @@ const SMALL_REPLY_BYTES: usize = 1024;
 pub struct Service {
     pub images: Arc<Images>,
     pub metrics: Arc<Metrics>,
-    /// Protects the images of bound volumes.
-    pub guard: Option<Arc<dyn Guard>>,
     pub progress: ProgressById,
 }
 
@@ -62,7 +60,6 @@ impl Service {
     ) -> Result<Call> {
         let timeout = time_to_answer(request.metadata());
         let call = Call {
-            guard: self.guard.clone(),
             is_read_only: caller.is_none_or(|caller| caller.is_read_only),
             ..Call::new(caller.map_or("", |caller| &caller.description), requests::target(cluster)?, timeout)
         };

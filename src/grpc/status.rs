@@ -25,6 +25,8 @@ pub fn code(reason: Reason) -> Code {
         | SnapshotIdMismatch
         | SnapshotHasClones
         | SnapshotProtected
+        | TooManySnapshots
+        | ClockSkew
         | RollbackUnfinished
         | LayeringRequired
         | ShrinkNotAllowed
@@ -37,7 +39,9 @@ pub fn code(reason: Reason) -> Code {
         ImageLocked | PoolRenamed => Code::Aborted,
         ClusterUnreachable | KubernetesUnavailable | CephTimeout | ClientBlocklisted => Code::Unavailable,
         CephAuthFailed => Code::Unauthenticated,
-        CephPermissionDenied | PoolNotAllowed | ClientNotAllowed | ReadOnly => Code::PermissionDenied,
+        CephPermissionDenied | KubernetesForbidden | PoolNotAllowed | ClientNotAllowed | ReadOnly => {
+            Code::PermissionDenied
+        }
         PoolFull | Overloaded | MessageTooLarge => Code::ResourceExhausted,
         DeadlineExceeded => Code::DeadlineExceeded,
         Cancelled => Code::Cancelled,

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::errors::{JobError, JobResult, refuse};
-use super::{Guard, ImageSettings, ImageToTrash, TrashObserver};
+use super::errors::{JobError, JobResult, no_monitor, refuse};
+use super::{Destruction, Guard, Harm, ImageIdentity, ImageSettings, ImageToTrash, TrashObserver};
 use crate::ceph::{Errno, IoCtx, Rados};
-use crate::model::{Error, ImageInfo, ImageRef, Pool, Progress, Reason};
+use crate::model::{Error, ImageInfo, Pool, Progress, Reason};
 
 /// librados times its requests by a coarse clock, so a time-out can come this much early.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -21,6 +21,9 @@ pub struct JobContext<'a> {
     pub io: &'a IoCtx<'a>,
     pub settings: &'a ImageSettings,
     pub guard: Option<&'a dyn Guard>,
+    pub allow_bound: bool,
+    /// Whether the call came with no credentials of its own.
+    pub is_own_cluster: bool,
     pub trash_observer: Option<&'a dyn TrashObserver>,
     /// Cancelled when the caller has stopped waiting.
     pub abandoned: &'a CancellationToken,
@@ -56,10 +59,16 @@ impl History {
 }
 
 impl JobContext<'_> {
-    /// Call before trashing, removing or shrinking the image.
-    pub fn ask_guard(&self, image: &ImageRef) -> JobResult<()> {
-        let Some(guard) = self.guard else { return Ok(()) };
-        let answer = self.abandoned.run_until_cancelled(guard.approve(self.fsid, image));
+    fn identity_of<'a>(&'a self, name: &'a str) -> ImageIdentity<'a> {
+        ImageIdentity { fsid: Some(self.fsid), pool: self.pool, pool_id: Some(self.io.pool_id()), name }
+    }
+
+    /// Returns the PVs whose pods and nodes it has checked.
+    pub fn ask_guard(&self, name: &str, id: &str, harm: Harm) -> JobResult<Vec<String>> {
+        let Some(guard) = self.guard else { return Ok(Vec::new()) };
+        let destruction =
+            Destruction { image: self.identity_of(name), id, harm, allow_bound: self.allow_bound };
+        let answer = self.abandoned.run_until_cancelled(guard.approve(destruction));
         match tokio::runtime::Handle::current().block_on(answer) {
             Some(answer) => Ok(answer?),
             None => refuse(Reason::Cancelled, "the caller left before the change began"),
@@ -72,7 +81,8 @@ impl JobContext<'_> {
     }
 
     /// Returns the image's claim, if that is known.
-    pub fn tell_trash_observer(&self, image: &ImageRef, id: &str, trash_seconds: u64) -> Option<String> {
+    pub fn tell_trash_observer(&self, name: &str, id: &str, trash_seconds: u64) -> Option<String> {
+        let image = self.identity_of(name);
         let noted = self.trash_observer?.note(ImageToTrash { fsid: self.fsid, image, id, trash_seconds });
         tokio::runtime::Handle::current().block_on(self.abandoned.run_until_cancelled(noted)).flatten()
     }
@@ -124,10 +134,7 @@ impl JobContext<'_> {
     pub fn check_pool_names_with_monitor(&self) -> JobResult<()> {
         let pools = match self.rados.pools_from_monitor() {
             // Not a time-out of Ceph as a whole: the connection still serves the calls that need no monitor.
-            Err(Errno::TIMED_OUT) => {
-                let message = "no monitor answers, and this call needs one; check that they have a quorum";
-                return refuse(Reason::ClusterUnreachable, message);
-            }
+            Err(Errno::TIMED_OUT) => return Err(no_monitor().into()),
             pools => pools?,
         };
         let has_ours = pools.contains(&(self.io.pool_id(), self.pool.name.to_string()));

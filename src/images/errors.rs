@@ -55,6 +55,13 @@ pub fn check_pool_exists(rados: &Rados, io: &IoCtx, pool: &Pool) -> Result<(), E
     }
 }
 
+pub fn no_monitor() -> Error {
+    Error::new(
+        Reason::ClusterUnreachable,
+        "no monitor answers, and this call needs one; check that they have a quorum",
+    )
+}
+
 pub fn explain(errno: Errno) -> Error {
     let (reason, message) = match errno.0 {
         libc::ENOENT => (Reason::ImageNotFound, "no such image; check the name with `rbd-sidecar list`".into()),
@@ -73,7 +80,7 @@ pub fn explain(errno: Errno) -> Error {
         ),
         libc::ENOSPC | libc::EDQUOT => (
             Reason::PoolFull,
-            "the pool is full or at its quota; add capacity, or delete images without the trash".into(),
+            "the pool is full or at its quota; add capacity, or delete images with --trash-period 0, since the trash frees no space".into(),
         ),
         libc::EOPNOTSUPP | libc::ENOSYS => (
             Reason::Unsupported,

@@ -24,6 +24,8 @@ pub enum Operation {
     ListSnapshots,
     DeleteSnapshot,
     Rollback,
+    AbandonRollback,
+    Mark,
     Clone,
     Flatten,
     ImageUsage,

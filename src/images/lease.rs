@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
 use super::context::JobContext;
@@ -20,6 +21,8 @@ const OBJECT_PREFIX: &str = "rbd_sidecar_lease.";
 
 /// In one lease time.
 const RENEWALS: u32 = 4;
+/// How far this host's clock may be from Ceph's, for whatever goes by the time.
+const MAX_CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(PartialEq, Eq)]
 pub enum IfPoolIsFull {
@@ -73,12 +76,47 @@ impl Lease<'_> {
         // A fresh lease needs no renewal to cover the write.
         let is_fresh = self.taken.elapsed() < self.context.settings.lease_time / RENEWALS;
         match if is_fresh { self.check() } else { self.renew() } {
-            Err(Errno::NOT_FOUND | Errno::BUSY) => {
-                return refuse(Reason::ImageLocked, "our lease on the image lapsed; try again");
-            }
+            Err(Errno::NOT_FOUND | Errno::BUSY) => return lapsed(),
             held => held?,
         }
         self.context.check_pool_name()
+    }
+
+    /// When the OSD last granted the lease, and so a time that has passed by Ceph's clock. The times of objects
+    /// and of trash entries are no help, since they come from the client that wrote them.
+    pub fn ceph_time(&self) -> JobResult<Timestamp> {
+        let io = self.context.io;
+        let expiry = match self.objects().first() {
+            Some(object) => io.lease_expiry(object),
+            None => {
+                let object = format!("{OBJECT_PREFIX}@{}", uuid::Uuid::new_v4());
+                self.request(&object, LeaseMode::Force)?;
+                let expiry = io.lease_expiry(&object);
+                io.release_lease(&object, &self.holder).and(expiry)
+            }
+        };
+        match expiry {
+            Err(Errno::NOT_FOUND) => lapsed(),
+            expiry => {
+                Ok(expiry?.checked_sub(self.context.settings.lease_time).map_err(|_| Errno::INVALID)?)
+            }
+        }
+    }
+
+    /// As `ceph_time`, but refuses if this host's clock is far from it, since either may be the wrong one.
+    pub fn checked_time(&self) -> JobResult<Timestamp> {
+        let ceph = self.ceph_time()?;
+        let ours = Timestamp::now();
+        let ahead = ours.duration_since(ceph);
+        let lease_time = SignedDuration::try_from(self.context.settings.lease_time).unwrap_or_default();
+        if (-MAX_CLOCK_SKEW..=MAX_CLOCK_SKEW + lease_time).contains(&ahead) {
+            return Ok(ceph);
+        }
+        let message = format!(
+            "this host's clock says {ours:.0} and Ceph's says {ceph:.0}, so a period would end at the wrong time; correct the \
+             one that is wrong"
+        );
+        refuse(Reason::ClockSkew, message)
     }
 
     pub fn is_waived(&self) -> bool {
@@ -101,6 +139,10 @@ impl Lease<'_> {
     fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
         self.context.io.lease(object, &self.holder, self.context.settings.lease_time, mode)
     }
+}
+
+fn lapsed<T>() -> JobResult<T> {
+    refuse(Reason::ImageLocked, "our lease on the image lapsed; try again")
 }
 
 /// Runs `work` while holding and renewing the lease on `name`. Does not wait for another holder.

@@ -31,7 +31,7 @@ use tokio_util::task::TaskTracker;
 
 pub use connect::resolve;
 use connections::Connections;
-pub use guard::{Guard, ImageToTrash, TrashObserver};
+pub use guard::{Destruction, Guard, Harm, ImageIdentity, ImageToTrash, TrashObserver};
 pub use job::{Job, Operation};
 pub use jobs::*;
 pub use own_cluster::OwnCluster;
@@ -43,7 +43,8 @@ pub use threads::{
     USAGE_SHARE,
 };
 
-use crate::model::{Credentials, Error, Monitors, Progress, Reason, Result};
+use crate::ceph::Errno;
+use crate::model::{Credentials, Error, Monitors, PoolName, Progress, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};
 
 /// Calls in progress or waiting, in the whole process and for one cluster.
@@ -77,6 +78,15 @@ pub struct Target {
     pub fsid: Option<String>,
 }
 
+impl Target {
+    fn check_fsid(&self, found: &str) -> Result<()> {
+        let Some(expected) = self.fsid.as_ref().filter(|expected| *expected != found) else { return Ok(()) };
+        let message =
+            format!("the monitors belong to cluster {found}, not {expected}; correct --monitor-map");
+        Err(Error::new(Reason::ClusterMismatch, message))
+    }
+}
+
 #[derive(Clone)]
 pub struct Call {
     /// Who asked, for the log.
@@ -84,7 +94,10 @@ pub struct Call {
     pub target: Target,
     /// `None` for the default.
     pub timeout: Option<Duration>,
+    /// In place of the server's.
     pub guard: Option<Arc<dyn Guard>>,
+    /// The caller's word that the image's volumes need not keep it.
+    pub allow_bound: bool,
     pub is_read_only: bool,
     pub progress: Arc<Progress>,
 }
@@ -92,7 +105,7 @@ pub struct Call {
 impl Call {
     pub fn new(caller: impl ToString, target: Target, timeout: Option<Duration>) -> Self {
         let (caller, progress) = (caller.to_string(), Arc::default());
-        Self { caller, target, timeout, guard: None, is_read_only: false, progress }
+        Self { caller, target, timeout, guard: None, allow_bound: false, is_read_only: false, progress }
     }
 }
 
@@ -102,7 +115,8 @@ pub struct Images {
     connections: Connections,
     turns: turns::Turns,
     admission: Semaphore,
-    purges: purger::Pending,
+    purges: purger::Purges,
+    guard: OnceLock<Arc<dyn Guard>>,
     trash_observer: OnceLock<Arc<dyn TrashObserver>>,
     /// Jobs, which outlive callers that give up.
     tasks: TaskTracker,
@@ -118,9 +132,15 @@ impl Images {
             turns: Default::default(),
             admission: Semaphore::new(MAX_CALLS),
             purges: Default::default(),
+            guard: OnceLock::new(),
             trash_observer: OnceLock::new(),
             tasks: TaskTracker::new(),
         })
+    }
+
+    /// For every job that destroys data, from now on.
+    pub fn set_guard(&self, guard: Arc<dyn Guard>) {
+        self.guard.get_or_init(|| guard);
     }
 
     /// For the deletes of every door, from now on.
@@ -150,7 +170,7 @@ impl Images {
     }
 
     /// For a later job of a call that began at `started`.
-    fn rest_of(&self, call: &Call, started: Instant) -> Call {
+    pub fn rest_of(&self, call: &Call, started: Instant) -> Call {
         let whole = call.timeout.unwrap_or(self.settings.default_timeout);
         Call { timeout: Some(whole.saturating_sub(started.elapsed())), ..call.clone() }
     }
@@ -166,12 +186,40 @@ impl Images {
     /// The cluster's `rbd_default_pool`. A connection keeps the value that it was first given, so this makes a new one.
     pub async fn default_pool(&self, call: Call) -> Result<String> {
         let admission = self.connections.admit(&call.target.credentials)?;
-        let limit = call.timeout.unwrap_or(self.settings.default_timeout);
-        let connection =
-            tokio::time::timeout(limit, admission.separate_connection()).await.map_err(|_| {
-                Error::new(Reason::DeadlineExceeded, "the deadline passed while connecting to Ceph")
-            })??;
+        let connection = self.within_deadline(&call, admission.separate_connection()).await?;
         connection.rados.config().get("rbd_default_pool").map_err(errors::explain)
+    }
+
+    /// The id and the present name of each pool, from a monitor.
+    pub async fn pools(&self, call: &Call) -> Result<Vec<(i64, PoolName)>> {
+        let admission = self.connections.admit(&call.target.credentials)?;
+        let list = async {
+            let connection = admission.connection().await?;
+            call.target.check_fsid(&connection.fsid)?;
+            let _thread = admission.threads.take(job::JobKind::Read, 1).await;
+            blocking::blocking(move || match connection.rados.pools_from_monitor() {
+                Err(Errno::TIMED_OUT) => Err(errors::no_monitor()),
+                pools => pools.map_err(errors::explain),
+            })
+            .await
+        };
+        let pools = self.within_deadline(call, list).await?;
+        Ok(pools.into_iter().filter_map(|(id, name)| Some((id, name.parse().ok()?))).collect())
+    }
+
+    pub async fn pool_name(&self, call: &Call, id: i64) -> Result<PoolName> {
+        let found = self.pools(call).await?.into_iter().find(|(other, _)| *other == id);
+        let missing =
+            || Error::new(Reason::PoolNotFound, format!("no pool has the id {id}; see `ceph osd lspools`"));
+        found.map(|(_, name)| name).ok_or_else(missing)
+    }
+
+    /// For what is about no pool, and so is no job.
+    async fn within_deadline<T>(&self, call: &Call, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = call.timeout.unwrap_or(self.settings.default_timeout);
+        let late =
+            |_| Error::new(Reason::DeadlineExceeded, "the deadline passed while waiting for Ceph's monitors");
+        tokio::time::timeout(limit, work).await.map_err(late)?
     }
 
     /// The monitors in the server's own configuration, as it reads now.

@@ -1,13 +1,13 @@
-//! Decides when to purge the trash. `jobs::scan_trash` decides what.
+//! Decides when to purge the trash and to end safety snapshots. `jobs::scan_trash` decides what.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::jobs::{FindTrashed, Namespaces, Purge, Reach, Rescue, ScanTrash};
+use super::jobs::{FindTrashed, Namespaces, PlacesToScan, Purge, Reach, Rescue, ScanTrash, TrashedBy};
 use super::{Call, Images, Target};
 use crate::model::{Error, ImageId, Pool, Progress, Reason, Result, TrashEntry};
 
@@ -15,9 +15,13 @@ const PURGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Lets one scan serve a whole batch of deletes.
 const GATHERING_TIME: Duration = Duration::from_secs(1);
 
-/// Pools with a purge under way, and whether a delete has since asked for another.
 #[derive(Default)]
-pub struct Pending(Mutex<HashMap<(Target, Pool), bool>>);
+pub struct Purges {
+    /// Pools with a purge under way, and whether a delete has since asked for another.
+    pending: Mutex<HashMap<(Target, Pool), bool>>,
+    /// Where this process has deleted in its own cluster. A user who is confined to a namespace cannot list them.
+    own_places: Mutex<BTreeSet<Pool>>,
+}
 
 #[derive(Default)]
 pub struct Purged {
@@ -34,16 +38,19 @@ pub struct Kept {
 
 impl Images {
     pub(super) fn purge_soon(self: &Arc<Self>, target: Target, pool: Pool) {
+        if target.credentials.is_none() {
+            self.purges.own_places.lock().insert(pool.clone());
+        }
         let (images, key) = (self.clone(), (target, pool));
-        if self.purges.0.lock().insert(key.clone(), true).is_some() {
+        if self.purges.pending.lock().insert(key.clone(), true).is_some() {
             return;
         }
         tokio::spawn(async move {
             loop {
                 tokio::time::sleep(GATHERING_TIME).await;
-                images.purges.0.lock().insert(key.clone(), false);
-                warn_on_failure(images.purge(&key.0, &key.1).await);
-                let mut pending = images.purges.0.lock();
+                images.purges.pending.lock().insert(key.clone(), false);
+                images.purge(&key.0, &key.1).await;
+                let mut pending = images.purges.pending.lock();
                 if pending.get(&key) == Some(&false) {
                     pending.remove(&key);
                     return;
@@ -56,21 +63,48 @@ impl Images {
     pub async fn purge_periodically(self: Arc<Self>, pool: Pool, interval: Duration) {
         let own = Target::default();
         loop {
-            warn_on_failure(self.purge(&own, &pool).await);
+            self.purge(&own, &pool).await;
             if pool.namespace.is_none() {
                 for namespace in warn_on_failure(self.run(call(&own), Namespaces(pool.clone())).await) {
-                    warn_on_failure(
-                        self.purge(&own, &Pool { namespace: Some(namespace), ..pool.clone() }).await,
-                    );
+                    self.purge(&own, &Pool { namespace: Some(namespace), ..pool.clone() }).await;
                 }
             }
             tokio::time::sleep(interval).await;
         }
     }
 
-    async fn purge(self: &Arc<Self>, target: &Target, pool: &Pool) -> Result<()> {
-        // Each job has the whole time, and logs its own outcome.
-        self.sweep(pool, || call(target), &Progress::default()).await.map(drop)
+    /// Purges what this server's user has trashed anywhere in its own cluster, also before a restart. The entries
+    /// of others are left, since they may be for a Kubernetes cluster of which this server knows nothing.
+    pub async fn purge_own_cluster(self: Arc<Self>, interval: Duration) {
+        let own = Target::default();
+        loop {
+            tokio::time::sleep(interval).await;
+            if self.policy().read_only || self.own_monitors().await.is_err() {
+                continue;
+            }
+            let mut places = self.purges.own_places.lock().clone();
+            for (_, name) in warn_on_failure(self.pools(&call(&own)).await) {
+                if self.policy().check_pool(name.as_str()).is_ok() {
+                    let pool = Pool { name, namespace: None };
+                    places.extend(warn_on_failure(self.run(call(&own), PlacesToScan(pool)).await));
+                }
+            }
+            for pool in places {
+                let scan = ScanTrash(pool.clone(), TrashedBy::OwnUser);
+                if let Err(error) = self.sweep(scan, || call(&own), &Progress::default()).await {
+                    tracing::warn!(%error, "cannot purge the trash");
+                    if matches!(error.reason, Reason::PoolNotFound | Reason::NamespaceNotFound) {
+                        self.purges.own_places.lock().remove(&pool);
+                    }
+                }
+            }
+        }
+    }
+
+    /// One scan of a pool or a namespace. Each job has the whole time, and logs its own outcome.
+    pub async fn purge(self: &Arc<Self>, target: &Target, pool: &Pool) {
+        let scan = ScanTrash(pool.clone(), TrashedBy::AnySidecar);
+        warn_on_failure(self.sweep(scan, || call(target), &Progress::default()).await);
     }
 
     /// What the next scan would purge, now.
@@ -78,7 +112,7 @@ impl Images {
         self.check_writable(&call)?;
         let started = Instant::now();
         let rest = || Call { progress: Arc::default(), ..self.rest_of(&call, started) };
-        self.sweep(pool, rest, &call.progress).await
+        self.sweep(ScanTrash(pool.clone(), TrashedBy::AnySidecar), rest, &call.progress).await
     }
 
     /// `None`: the trash has no such entry.
@@ -100,14 +134,18 @@ impl Images {
 
     async fn sweep(
         self: &Arc<Self>,
-        pool: &Pool,
+        scan: ScanTrash,
         call: impl Fn() -> Call,
         progress: &Progress,
     ) -> Result<Purged> {
-        let findings = self.run(call(), ScanTrash(pool.clone())).await?;
+        let pool = scan.0.clone();
+        let findings = self.run(call(), scan).await?;
         // One job that fails must not keep the others.
         for entry in findings.in_use {
             let _ = self.run(call(), Rescue { pool: pool.clone(), entry }).await;
+        }
+        for job in findings.safety_snapshots {
+            let _ = self.run(call(), job).await;
         }
         let (mut purged, total) = (Purged::default(), findings.expired.len() as u64);
         for (entry, done) in findings.expired.into_iter().zip(0..) {

@@ -152,15 +152,7 @@ impl<J: Job> Running<J> {
     async fn attempt(self: &Arc<Self>, admission: &mut Option<Admission>) -> Result<J::Output> {
         let metrics = &self.images.metrics;
         let (slot, connection) = self.connect(admission).await?;
-        if let Some(expected) =
-            self.call.target.fsid.as_ref().filter(|expected| **expected != connection.fsid)
-        {
-            let message = format!(
-                "the monitors belong to cluster {}, not {expected}; correct --monitor-map",
-                connection.fsid
-            );
-            return Err(Error::new(Reason::ClusterMismatch, message));
-        }
+        self.call.target.check_fsid(&connection.fsid)?;
         let _turn = match self.job.subject() {
             (pool, Some(name)) if Self::IS_CHANGE => {
                 let since = Instant::now();
@@ -204,7 +196,9 @@ impl<J: Job> Running<J> {
             pool,
             io,
             settings: &self.images.settings,
-            guard: self.call.guard.as_deref(),
+            guard: self.call.guard.as_ref().or(self.images.guard.get()).map(|guard| &**guard),
+            allow_bound: self.call.allow_bound,
+            is_own_cluster: self.call.target.credentials.is_none(),
             trash_observer: self.images.trash_observer.get().map(|trash_observer| &**trash_observer),
             abandoned: &self.abandoned,
             history: &self.history,

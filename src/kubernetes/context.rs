@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use super::api::{
-    ApiConnection, ApiError, ApiErrorKind, ClientOptions, ConfigError, Reader, Selection, Subject, Writer,
-    record_of,
+    ApiConnection, ApiError, ClientOptions, ConfigError, EventReason, Reader, Selection, Subject, Writer,
 };
-use super::volumes::{
-    Causes, FreshReader, Location, Locator, LocatorOptions, Namesakes, Saved, SavedMove, SavedRecord, Sharer,
-    Store, Volume, VolumeError, sharers,
-};
+use super::users::FreshReader;
+use super::volumes::{Causes, Location, Locator, LocatorOptions, Store, Volume, VolumeError, how_to_restore};
 use crate::images::{Images, Inspect};
 use crate::model::Reason;
 
@@ -39,7 +36,7 @@ pub struct Context {
     pub state_namespace: String,
     /// For a Lease, whose renewal must not queue behind a burst of other requests.
     pub priority_client: kube::Client,
-    fresh: FreshReader,
+    pub(super) fresh: FreshReader,
 }
 
 impl Context {
@@ -50,9 +47,14 @@ impl Context {
 
     /// For commands. The store is filled once, and each Secret is read once.
     pub async fn listed(options: ContextOptions, images: Arc<Images>) -> Result<Self, StartError> {
-        let context = Self::new(&ApiConnection::open(&options.client).await?, options, images, true);
+        let context = Self::unlisted(options, images).await?;
         context.refresh().await?;
         Ok(context)
+    }
+
+    /// For a command about one object, which leaves the store empty.
+    pub async fn unlisted(options: ContextOptions, images: Arc<Images>) -> Result<Self, ConfigError> {
+        Ok(Self::new(&ApiConnection::open(&options.client).await?, options, images, true))
     }
 
     /// Fills the store anew.
@@ -86,39 +88,10 @@ impl Context {
         self.locator.locate(volume, self.store.class(&volume.class).as_ref()).await
     }
 
-    /// The volumes other than `except` that have the image, as far as the store knows.
-    pub async fn sharers(&self, Location { image, route }: &Location, except: &str) -> Vec<Sharer> {
-        let mut others = self.store.volumes.indexed(image.name.as_str());
-        others.retain(|other| *other.name != *except);
-        if others.is_empty() {
-            return Vec::new();
-        }
-        let fsid = self.locator.fsid(route, &image.pool).await.ok();
-        sharers(&self.locator, &self.store, (fsid.as_deref(), &image.pool), &others).await
-    }
-
-    /// For whatever destroys: the volumes with this image name, proven against the API server.
-    pub async fn fresh_namesakes(&self, image_name: &str) -> Result<Namesakes, ApiError> {
-        // In the middle of a move the record stands for the PV. One may begin or end while the PVs are read.
-        let mut moves = self.unfinished_moves().await?;
-        let mut namesakes =
-            self.fresh.namesakes((&self.reader, &self.writer, &self.store), image_name).await?;
-        moves.extend(self.unfinished_moves().await?);
-        for SavedMove { in_tree, csi, replaced, volume, .. } in moves.iter().map(|saved| &saved.0) {
-            let is_absent = namesakes.volumes.iter().all(|known| *known.name != **volume);
-            if is_absent && [&*in_tree.image_name, &csi.image_name].contains(&image_name) {
-                namesakes.volumes.extend(record_of(replaced)?);
-            }
-        }
-        Ok(namesakes)
-    }
-
-    /// A server that may not read them cannot know of any.
-    async fn unfinished_moves(&self) -> Result<Vec<SavedRecord<SavedMove>>, ApiError> {
-        match Saved::list_unfinished(&self.reader, &self.state_namespace).await {
-            Err(error) if error.kind == ApiErrorKind::Forbidden => Ok(Vec::new()),
-            moves => moves,
-        }
+    pub async fn report_image_in_trash(&self, volume: &Volume, image: &str, id: &str) {
+        let message =
+            format!("{}; it is not purged while volume {} exists", how_to_restore(image, id), volume.name);
+        self.writer.publish(&self.store.subject_of(volume), EventReason::ImageInTrash, message).await;
     }
 
     /// Every change to an image passes here. A dry run reads the image instead, so that it shows which

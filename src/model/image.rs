@@ -2,7 +2,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Error, Features, Result, size};
+use super::{Error, Features, ImageCondition, Result, size};
 
 /// A power of two that librbd accepts as the size of an image's objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,6 +63,7 @@ pub struct Details {
     pub created: Option<Timestamp>,
     pub watchers: Vec<Watcher>,
     pub pool_id: Option<i64>,
+    pub conditions: Vec<ImageCondition>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

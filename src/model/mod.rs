@@ -4,6 +4,7 @@ mod address;
 mod ceph_conf;
 #[cfg(test)]
 mod ceph_conf_fuzz;
+mod condition;
 mod credentials;
 mod error;
 mod features;
@@ -18,13 +19,14 @@ mod stray_keys;
 
 pub use address::Address;
 pub use ceph_conf::{CephConf, Identity};
+pub use condition::{ImageCondition, UnfinishedWork};
 pub use credentials::{Credentials, Key, User};
 pub use error::{Error, Reason, Result};
 pub use features::Features;
 pub use image::{Details, ImageInfo, Layout, ObjectSize, Parent, Snapshot, TrashEntry, Watcher};
 pub use image_defaults::ImageDefaults;
 pub use monitors::{Host, Monitor, Monitors};
-pub use names::{ImageId, ImageRef, Namespace, Pool, PoolName, SnapshotName, SnapshotRef};
+pub use names::{ImageId, ImageName, ImageRef, Namespace, Pool, PoolName, SnapshotName, SnapshotRef};
 pub use progress::Progress;
 pub use size::Size;
 pub use stray_keys::hide_keys;

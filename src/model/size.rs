@@ -67,6 +67,31 @@ pub fn parse_typed(text: &str) -> Result<u64> {
     scaled(number, twos, tens).ok_or_else(unreadable)
 }
 
+/// The shortest exact quantity, so that `20G` stays `20G`.
+pub fn exact_quantity(bytes: u64) -> String {
+    let decimal = [("T", 12), ("G", 9), ("M", 6)].into_iter().map(|(unit, tens)| (unit, 10_u64.pow(tens)));
+    let exact = decimal
+        .filter(|&(_, scale)| bytes.is_multiple_of(scale))
+        .map(|(unit, scale)| format!("{}{unit}", bytes / scale));
+    exact.chain([quantity(bytes)]).min_by_key(String::len).unwrap_or_default()
+}
+
+/// The quantity that a manifest has for this size. Kubernetes keeps the part of a byte in `1.2Gi`, so to it that
+/// is not the whole number of bytes that it rounds up to.
+pub fn as_written(bytes: u64) -> String {
+    let fraction = |(unit, twos): (&str, u32)| {
+        let thousandths = (u128::from(bytes) * 1000) >> twos;
+        let number = format!("{}.{:03}", thousandths / 1000, thousandths % 1000);
+        let is_whole_bytes = (thousandths << twos).is_multiple_of(1000);
+        let text = format!("{}{unit}", number.trim_end_matches('0'));
+        (!is_whole_bytes && parse_quantity(&text) == Some(bytes)).then_some(text)
+    };
+    [("Pi", 50), ("Ti", 40), ("Gi", 30), ("Mi", 20)]
+        .into_iter()
+        .find_map(fraction)
+        .unwrap_or_else(|| exact_quantity(bytes))
+}
+
 /// A Kubernetes quantity, rounded up to bytes. One too large for 64 bits saturates.
 pub fn parse_quantity(text: &str) -> Option<u64> {
     let (number, suffix) = split_number(text.strip_prefix('+').unwrap_or(text));

@@ -40,7 +40,7 @@ pub async fn run(arguments: Arguments) -> Result<String, ShimError> {
             }
         }
         Command::Info { image, format } | Command::Status { image, format } => {
-            let request = v1::GetImageRequest { image: reference(image).await?, cluster };
+            let request = v1::GetImageRequest { image: reference(image).await?, cluster, pool_id: None };
             let image = connect().await?.get_image(with_timeout(request, TIMEOUT)).await?.into_inner().image;
             let image =
                 image.ok_or_else(|| ShimError::new(ENOTCONN, "rbd-sidecar answered with no image"))?;

@@ -58,9 +58,9 @@ fn errno(reason: Reason) -> u8 {
     match reason {
         CephPermissionDenied | PoolNotAllowed | ClientNotAllowed | TrashPeriodNotOver => 1,
         ImageNotFound | SnapshotNotFound | PoolNotFound | NamespaceNotFound | ClusterNotConfigured => 2,
-        Internal | Cancelled => EIO,
+        Internal | Cancelled | ClockSkew => EIO,
         Overloaded | PoolRenamed | KubernetesUnavailable => 11,
-        CephAuthFailed => 13,
+        CephAuthFailed | KubernetesForbidden => 13,
         ImageInUse
         | SnapshotHasClones
         | SnapshotProtected
@@ -71,7 +71,7 @@ fn errno(reason: Reason) -> u8 {
         ImageExists | ImageIncomplete => EEXIST,
         InvalidArgument | SizeAboveLimit | ShrinkNotAllowed | ImageIdMismatch | TrashEntryAmbiguous
         | SnapshotIdMismatch | LayeringRequired | ClusterMismatch | MessageTooLarge => EINVAL,
-        PoolFull => 28,
+        PoolFull | TooManySnapshots => 28,
         ReadOnly => 30,
         ImageHasSnapshots => 39,
         Unsupported => EOPNOTSUPP,

@@ -7,7 +7,7 @@ CEPH_ROOT=$LAB_TOOLS/ceph
 CEPH_LIB=$CEPH_ROOT/usr/lib/$(uname -m)-linux-gnu
 export DEFAULT_KUBERNETES=1.30.3
 # The last release. Its API must still be served, and its chart must still upgrade.
-export RELEASED_COMMIT=e0df642
+export RELEASED_COMMIT=f0f38b8
 
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
@@ -64,7 +64,7 @@ link_tool() { # PROGRAM
 }
 
 need_ceph() {
-  need_packages librbd-dev librados-dev python3 python3-yaml
+  need_packages librbd-dev librados-dev libfaketime python3 python3-yaml
   local version program
   version=$(dpkg-query -Wf '${Version}' librados2)
   # The daemons load a private library from librados2, so the two must be of one build.

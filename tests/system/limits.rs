@@ -28,6 +28,7 @@ fn flood(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) -> std::syn
         for cluster in clusters {
             let (mut client, failures) = (client.clone(), failures.clone());
             let request = GetImageRequest {
+                pool_id: None,
                 image: reference(&format!("kube/{:->250}", unique())),
                 cluster: Some(cluster),
             };

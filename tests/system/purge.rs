@@ -76,3 +76,22 @@ fn an_early_purge_that_was_killed_cannot_be_restored_but_can_be_finished() {
     survivor.cli(&purge).ok();
     assert_eq!(ceph.trash(&pool), [""; 0]);
 }
+
+#[test]
+fn a_server_purges_what_its_user_has_trashed_with_no_further_delete_and_after_a_restart() {
+    let ceph = Ceph::private("");
+    let (namespace, other_namespace) = (ceph.namespace(), ceph.namespace());
+    let stranger = ceph.user_of(&other_namespace);
+    for (pool, user) in [(&*other_namespace, &*stranger), ("data", ""), (&namespace, "")] {
+        let (image, _) = ceph.import(pool, 1, "layering");
+        Sidecar::start(&ceph, user).cli(format!("delete {image} --trash-period 1s")).ok();
+    }
+    let _restarted = Sidecar::start(&ceph, "--purge-interval 1s");
+    wait_until("the purges", || ceph.trash("data").is_empty() && ceph.trash(&namespace).is_empty());
+    assert_eq!(ceph.trash(&other_namespace).len(), 1);
+
+    // This user cannot list the namespaces.
+    let confined = Sidecar::start(&ceph, &format!("{stranger} --purge-interval 1s"));
+    confined.cli(format!("delete {} --trash-period 5s", ceph.import(&other_namespace, 1, "layering").0)).ok();
+    wait_until("its purge", || ceph.trash(&other_namespace).is_empty());
+}

@@ -98,7 +98,7 @@ impl Soak<'_> {
                     .await
                     .ok()?;
                 let size = self
-                    .count(client.get_image(GetImageRequest { image, cluster: None }).await)?
+                    .count(client.get_image(GetImageRequest { image, cluster: None, pool_id: None }).await)?
                     .image?
                     .size_bytes;
                 assert!(size >= floor, "a grow of {} was undone", subject.name);

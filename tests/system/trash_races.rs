@@ -71,8 +71,10 @@ impl Subject {
         }
     }
 
+    /// As `kube` it would also purge the expired entries of the other tests.
     fn purger(&self, flags: &str) -> Sidecar {
-        Sidecar::start(self.ceph, &format!("--purge-pool {} --purge-interval 1s {flags}", self.pool))
+        let user = self.ceph.user_of(&self.pool);
+        Sidecar::start(self.ceph, &format!("{user} --purge-pool {} --purge-interval 1s {flags}", self.pool))
     }
 
     #[track_caller]

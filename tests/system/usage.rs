@@ -76,7 +76,10 @@ fn a_grow_past_the_free_space_succeeds_with_a_warning() {
 
     scene.request(&modest, "2Gi");
     scene.await_grown(&modest, "2Gi", 2 * GIB);
-    scene.request(&bold, "10Ti");
+    assert_has(
+        scene.command(&format!("grow pvc/{bold} --size 10Ti --wait")).ok(),
+        "PoolOvercommitted on claim",
+    );
     scene.await_grown(&bold, "10Ti", 10 << 40);
     scene.await_event(&bold, "PoolOvercommitted", "is now 10 TiB, but pool kube has only 3 GiB free");
     let reasons = scene.events_from("rbd-sidecar", &modest).concat();
@@ -84,4 +87,7 @@ fn a_grow_past_the_free_space_succeeds_with_a_warning() {
         reasons.contains("VolumeResizeSuccessful") && !reasons.contains("PoolOvercommitted"),
         "{reasons}"
     );
+
+    ceph.run("ceph osd pool set-quota kube max_objects 1");
+    wait_until("the quota of objects to count", || available() == Some(0));
 }

@@ -1,13 +1,17 @@
-{{- /* In kube-system, these rights would reach the cluster's own configuration. */}}
-{{- if and (include "rbd-sidecar.usesKubernetes" .) (ne (toString .Values.keepRecords) "false") (ne .Release.Namespace "kube-system") }}
+{{- if include "rbd-sidecar.usesKubernetes" . }}
 {{- $role := dict "root" . "kind" "Role" "name" (print .Release.Name "-records") "namespace" .Release.Namespace }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "rbd-sidecar.roleMetadata" $role | nindent 2 }}
 rules:
-  # Keep the records of deleted claims for `undelete`, and see which volumes `migrate` is moving.
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, create, patch, delete]}
+  # See which volumes `migrate` is moving. Without this, nothing is deleted.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+  {{- /* In kube-system, these rights would reach the cluster's own configuration. */}}
+  {{- if and (ne (toString .Values.keepRecords) "false") (ne .Release.Namespace "kube-system") }}
+  # Keep the records of deleted claims for `undelete`.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
+  {{- end }}
 ---
 {{ include "rbd-sidecar.binding" $role }}
 {{- end }}

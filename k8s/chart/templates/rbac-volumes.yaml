@@ -8,6 +8,8 @@ rules:
   # Find the claims that need work, their images and their classes' credentials.
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # See that no pod or node has an image that is to be rolled back.
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
   # Tell a claim's owner what happened.
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if .Values.watchClaims }}

@@ -13,9 +13,11 @@ use crate::cli::serve_flags::SafetyFlags;
 use crate::cli::{CommandError, Exit};
 use crate::client::{Client, MAX_REPLY_BYTES};
 use crate::grpc::Server;
-use crate::images::Images;
-use crate::kubernetes::api::{ApiConnection, ApiErrorKind, NamespacedName, Reader};
-use crate::kubernetes::volumes::{ClaimError, Location, Locator, VolumeError};
+use crate::images::{Harm, Images};
+use crate::kubernetes::Context;
+use crate::kubernetes::api::{NamespacedName, Selection};
+use crate::kubernetes::users::Evidence;
+use crate::kubernetes::volumes::{ClaimError, ClaimLocation, Location, VolumeError};
 use crate::model::ImageRef;
 use crate::telemetry::Metrics;
 use crate::v1;
@@ -33,9 +35,26 @@ pub struct ClaimFlags {
 /// The claim that stands for a command's image.
 pub struct Claim {
     pub name: NamespacedName,
-    pub location: Location,
-    pub locator: Locator,
-    pub reader: Reader,
+    pub volume: Arc<str>,
+    location: Location,
+    pub context: Context,
+}
+
+impl Claim {
+    /// The sidecar may have no Kubernetes, or another than the user's.
+    pub async fn check_rollback(&self, allow_bound: bool) -> Result<(), CommandError> {
+        let Self { context, location, .. } = self;
+        // A class may name the only Secret that opens another volume's cluster. Without it, that one stays in doubt.
+        let _ =
+            context.reader.list(&Selection::default(), |update| context.store.classes.apply(update)).await;
+        context.store.set_minor_version(context.reader.minor_version().await?);
+        let evidence =
+            Evidence::fresh(context, location.image.name.as_str()).await.with_mounts(context).await;
+        let users = evidence.users_of_volume(context, &self.volume, location).await;
+        Ok(users
+            .allow(Harm::Rollback { shrinks: false }, allow_bound)
+            .map_err(|error| error.about(format!("claim {}", self.name)))?)
+    }
 }
 
 /// Calls the sidecar at `--endpoint`, so that its policy and its log apply. Without one, this process does the work.
@@ -48,14 +67,12 @@ pub async fn open(
     if let Some((monitors, key_file)) = options.monitors.clone().zip(options.key_file.clone()) {
         ceph.replace_login(monitors, options.user()?, key_file);
     }
-    let (images, metrics) = own_images(&ceph, from_variables::<SafetyFlags>()?.policy())?;
+    let (images, metrics) = own_images(&ceph, from_variables::<SafetyFlags>()?.policy(false))?;
     let mut kubernetes = flags.kubernetes.options(true);
     kubernetes.client.context = flags.context.context;
-    let connection =
-        ApiConnection::open(&kubernetes.client).await.map_err(|error| Exit::Unavailable.because(error))?;
-    let reader = Reader(connection.client());
-    let locator = Locator::new(reader.clone(), images.clone(), kubernetes.locator, true);
-    let (location, pool_id) = locator.locate_claim(&claim).await.map_err(|error| explain(&claim, error))?;
+    let context = Context::unlisted(kubernetes, images.clone()).await?;
+    let ClaimLocation { volume, mut location, pool_id } =
+        context.locator.locate_claim(&claim).await.map_err(|error| explain(&claim, error))?;
     let Location { image, route } = location.clone();
 
     let cluster = route.target.credentials.map(|credentials| v1::Cluster {
@@ -73,29 +90,30 @@ pub async fn open(
             )));
         }
     };
-    let claim = Some(Claim { name: claim, location, locator, reader });
+    let claim = Some(Claim { name: claim, volume, location: location.clone(), context });
     let mut session = Session { options, client, cluster, claim, checked_image: None };
     if let Some(pool_id) = pool_id {
-        session.checked_image = Some(image_in_pool(&session, &image, pool_id).await?);
+        let found = image_in_pool(&session, &image, pool_id).await?;
+        location.image.pool.name = found.pool.parse()?;
+        session.checked_image = Some(found);
+        session.claim.iter_mut().for_each(|claim| claim.location = location.clone());
     }
-    Ok((session, image))
+    Ok((session, location.image))
 }
 
-/// The PV's pool may have been renamed, and its name given to one that holds a copy of the image.
-async fn image_in_pool(
-    session: &Session,
-    image: &ImageRef,
-    expected: i64,
-) -> Result<v1::Image, CommandError> {
-    let described = session.describe(image).await?;
-    match described.pool_id {
-        Some(found) if found != expected => Err(Exit::Refused.because(format!(
-            "{} is in the pool with id {found}, but ceph-csi mounts the claim from the one with id {expected}; find \
-             that in `ceph osd lspools`, and name the image in it",
-            session.label(image)
-        ))),
-        // A sidecar that is too old to give the id has no method that changes an image by its claim.
-        _ => Ok(described),
+/// The name in the PV may be one that the pool has lost, or with topology pools, one that it never had.
+async fn image_in_pool(session: &Session, image: &ImageRef, pool_id: i64) -> Result<v1::Image, CommandError> {
+    let request = v1::GetImageRequest {
+        image: Some(image.into()),
+        cluster: session.cluster.clone(),
+        pool_id: Some(pool_id),
+    };
+    let found = session.call(Client::get_image, request).await?.image.unwrap_or_default();
+    if found.pool_id == Some(pool_id) {
+        Ok(found)
+    } else {
+        Err(session
+            .too_old(&format!("to find the pool with id {pool_id}, from which ceph-csi mounts the claim")))
     }
 }
 
@@ -104,8 +122,7 @@ async fn serve_here(
     metrics: Arc<Metrics>,
     claim: &NamespacedName,
 ) -> Result<Client, CommandError> {
-    let server =
-        Server::new(images, metrics, None, None).await.map_err(|error| Exit::Failed.because(error))?;
+    let server = Server::new(images, metrics, None).await.map_err(|error| Exit::Failed.because(error))?;
     let caller = format!("claim {claim}");
     let connect = tower::service_fn(move |_| {
         let ((ours, theirs), server, caller) =
@@ -117,20 +134,19 @@ async fn serve_here(
     Ok(Client::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
 }
 
-pub fn explain(claim: &NamespacedName, error: ClaimError) -> CommandError {
+fn explain(claim: &NamespacedName, error: ClaimError) -> CommandError {
     let message = format!("claim {claim}: {error}");
     match error {
         ClaimError::Missing => Exit::NotFound.because(message).with_reason("CLAIM_NOT_FOUND"),
-        ClaimError::Volume(VolumeError::Ceph(error) | VolumeError::KeyRefused(_, error)) => {
-            Exit::of_code(crate::grpc::code(error.reason)).because(message).with_reason(error.reason.into())
-        }
-        ClaimError::Volume(VolumeError::Api(error)) if error.kind == ApiErrorKind::Forbidden => {
-            Exit::NotAllowed.because(message)
-        }
-        ClaimError::Volume(VolumeError::Api(_)) => Exit::Unavailable.because(message),
-        ClaimError::Volume(VolumeError::SecretForbidden(_)) => Exit::NotAllowed.because(message),
-        ClaimError::NotBound | ClaimError::NotRbd(_) | ClaimError::Volume(_) => {
-            Exit::Refused.because(message)
+        ClaimError::NotBound | ClaimError::NotRbd(_) => Exit::Refused.because(message),
+        ClaimError::Volume(error) => {
+            let failure = Exit::of_volume(&error).because(message);
+            match error {
+                VolumeError::Ceph(error) | VolumeError::KeyRefused(_, error) => {
+                    failure.with_reason(error.reason.into())
+                }
+                _ => failure,
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct Flags {
     /// Succeed if there is no such image
     #[arg(long)]
     allow_missing: bool,
-    /// Delete it even if a claim is bound to it
+    /// Delete it even if a claim is bound to it, or ceph-csi's journal or an unfinished move has it
     #[arg(long)]
     allow_bound: bool,
     /// Refuse an image with another id
@@ -50,7 +50,9 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
             let (id, until) = (&entry.id, time(entry.expire_time).unwrap_or_default());
             (
                 "trashed",
-                format!("Moved {name} to the trash as id {id}; `restore` can undo this until {until}"),
+                format!(
+                    "Moved {name} to the trash as id {id}; `restore` can undo this until {until}, and no space is freed before then"
+                ),
             )
         }
         (_, None) => ("removed", format!("Removed {name}")),

@@ -29,6 +29,7 @@ fn describe(name: String, image: &v1::Image) -> Printout {
         let v1::ImageRef { pool, namespace, name } = parent.image.clone().unwrap_or_default();
         format!("{}/{name}@{}", format!("{pool}/{namespace}").trim_end_matches('/'), parent.snapshot)
     });
+    let conditions = Vec::from_iter(image.conditions.iter().map(|condition| &*condition.message));
     let rows = [
         ("Image", name),
         ("Id", image.id.clone()),
@@ -41,6 +42,7 @@ fn describe(name: String, image: &v1::Image) -> Printout {
         ("Snapshots", image.snapshot_count.to_string()),
         ("Created", time(image.create_time).unwrap_or_default()),
         ("Watchers", watchers.collect::<Vec<_>>().join(", ")),
+        ("Unfinished", conditions.join(". Also, ")),
     ];
     let text =
         table(rows.map(|(label, value)| {

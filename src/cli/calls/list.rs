@@ -55,7 +55,7 @@ fn trash(listing: v1::ListImagesResponse) -> Printout {
             entry.claim.clone(),
         ]
     });
-    let heading = ["NAME", "ID", "DELETED", "EXPIRES", "PURGEABLE", "CLAIM"].map(String::from);
+    let heading = ["NAME", "ID", "DELETED", "EXPIRES", "OURS", "CLAIM"].map(String::from);
     let entries: Vec<_> = listing.trash_entries.iter().map(trash_json).collect();
     Printout { text: table([heading].into_iter().chain(rows)), json: json!({"trash_entries": entries}) }
 }

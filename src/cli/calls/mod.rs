@@ -1,7 +1,6 @@
 //! The commands that are calls of the gRPC API, one to a file.
 
 mod claim;
-mod claim_pods;
 mod clone;
 mod create;
 mod delete;
@@ -11,6 +10,7 @@ mod purge;
 mod resize;
 mod restore;
 mod session;
+mod snapshot_abandon_rollback;
 mod snapshot_create;
 mod snapshot_delete;
 mod snapshot_list;
@@ -22,6 +22,7 @@ mod views;
 use clap::Subcommand;
 
 use super::{CommandError, Exit, HELP};
+use crate::telemetry::logs;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -58,11 +59,15 @@ pub enum SnapshotCommand {
     List(snapshot_list::Flags),
     /// Delete a snapshot for good
     Delete(snapshot_delete::Flags),
-    /// Put a snapshot's data back, and destroy what was written since
+    /// Put a snapshot's data back, after taking a snapshot of what that overwrites
     Rollback(snapshot_rollback::Flags),
+    /// Keep an image as an unfinished rollback has left it, and call it whole again
+    AbandonRollback(snapshot_abandon_rollback::Flags),
 }
 
 pub async fn run(command: Command) -> Result<Exit, CommandError> {
+    // With --claim the work is done in this process.
+    logs::init(tracing::Level::WARN, logs::Format::Text);
     match command {
         Command::Create(flags) => create::run(flags).await,
         Command::Info(flags) => info::run(flags).await,
@@ -74,6 +79,9 @@ pub async fn run(command: Command) -> Result<Exit, CommandError> {
         Command::Snapshot(SnapshotCommand::List(flags)) => snapshot_list::run(flags).await,
         Command::Snapshot(SnapshotCommand::Delete(flags)) => snapshot_delete::run(flags).await,
         Command::Snapshot(SnapshotCommand::Rollback(flags)) => snapshot_rollback::run(flags).await,
+        Command::Snapshot(SnapshotCommand::AbandonRollback(flags)) => {
+            snapshot_abandon_rollback::run(flags).await
+        }
         Command::Clone(flags) => clone::run(flags).await,
         Command::Usage(flags) => usage::run(flags).await,
         Command::Purge(flags) => purge::run(flags).await,

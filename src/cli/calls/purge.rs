@@ -20,6 +20,9 @@ pub struct Flags {
     /// Succeed if the trash has no such entry
     #[arg(long, requires = "id")]
     allow_missing: bool,
+    /// Purge that entry even if a PV, ceph-csi's journal or an unfinished move has it
+    #[arg(long, requires = "id")]
+    allow_bound: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -33,6 +36,7 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
         cluster: session.cluster.clone(),
         id: or_empty(flags.id),
         allow_missing: flags.allow_missing,
+        allow_bound: flags.allow_bound,
     };
     let v1::PurgeTrashResponse { purged, kept } =
         session.call_with_bar("Purging", Client::purge_trash, request).await?;

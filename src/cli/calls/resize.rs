@@ -20,7 +20,7 @@ pub struct Flags {
     /// Destroy the data past the new size
     #[arg(long)]
     allow_shrink: bool,
-    /// Shrink it even if a claim is bound to it
+    /// Shrink it even if a claim is bound to it, or ceph-csi's journal or an unfinished move has it
     #[arg(long, requires = "allow_shrink")]
     allow_bound: bool,
     /// Refuse an image with another id

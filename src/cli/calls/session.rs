@@ -145,7 +145,8 @@ impl Session {
     }
 
     pub async fn describe(&self, image: &ImageRef) -> Result<v1::Image, CommandError> {
-        let request = v1::GetImageRequest { image: Some(image.into()), cluster: self.cluster.clone() };
+        let request =
+            v1::GetImageRequest { image: Some(image.into()), cluster: self.cluster.clone(), pool_id: None };
         Ok(self.call(Client::get_image, request).await?.image.unwrap_or_default())
     }
 

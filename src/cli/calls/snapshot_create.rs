@@ -9,8 +9,14 @@ use crate::client::Client;
 use crate::model::ImageId;
 use crate::v1;
 
+/// A younger snapshot of the name is taken for an earlier attempt of the same command.
+const REPEAT_SECONDS: u64 = 600;
+
 #[derive(Args)]
 pub struct Flags {
+    /// Succeed if a snapshot has the name, however old it is
+    #[arg(long)]
+    exist_ok: bool,
     /// Refuse an image with another id
     #[arg(long, value_name = "ID")]
     expected_id: Option<ImageId>,
@@ -27,10 +33,19 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     };
     let reply = session.call(Client::create_snapshot, request).await?;
     let (name, snapshot) = (session.label(name), reply.snapshot.unwrap_or_default());
+    let now = jiff::Timestamp::now().as_second();
+    let is_recent = snapshot.create_time.is_some_and(|taken| taken.seconds.abs_diff(now) <= REPEAT_SECONDS);
+    let taken = time(snapshot.create_time).unwrap_or_else(|| "an unknown time".into());
+    if !reply.created && !is_recent && !flags.exist_ok {
+        let message = format!(
+            "no snapshot was taken: {name} is from {taken}, and a rollback to it would go back to then; choose another \
+             name, delete that one, or add --exist-ok"
+        );
+        return Err(Exit::Exists.because(message).with_reason("SNAPSHOT_EXISTS"));
+    }
     let text = if reply.created {
         format!("Created snapshot {name}, {}", human(snapshot.size_bytes))
     } else {
-        let taken = time(snapshot.create_time).unwrap_or_else(|| "earlier".into());
         format!("No new snapshot was taken: {name} is already there, from {taken}")
     };
     let json =

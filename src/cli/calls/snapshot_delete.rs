@@ -13,7 +13,7 @@ pub struct Flags {
     /// Succeed if the image has no such snapshot
     #[arg(long)]
     allow_missing: bool,
-    /// Delete it even if somebody has protected it, or a rollback to it is unfinished
+    /// Delete it even if somebody has protected it, or an unfinished rollback needs it
     #[arg(long)]
     force: bool,
     /// Refuse an image with another id

@@ -35,8 +35,11 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
 
 fn row(snapshot: &v1::Snapshot) -> [String; 5] {
     let states = [
-        snapshot.protected.then_some("protected"),
-        snapshot.rollback_unfinished.then_some("rollback-unfinished"),
+        snapshot.protected.then(|| "protected".into()),
+        snapshot.rollback_unfinished.then(|| "rollback-unfinished".into()),
+        snapshot
+            .safety
+            .then(|| time(snapshot.expire_time).map_or("safety".into(), |end| format!("safety until {end}"))),
     ];
     [
         snapshot.name.clone(),

@@ -1,12 +1,14 @@
 use clap::Args;
 use serde_json::json;
 
+use super::session::Session;
 use super::subject::SnapshotOrClaim;
-use super::views::{human, image_json};
-use crate::cli::output::{Printout, line};
+use super::views::{human, image_json, snapshot_json, time};
+use crate::cli::output::{Printout, line, tell};
+use crate::cli::signals::Interruptions;
 use crate::cli::{CommandError, Exit};
 use crate::client::Client;
-use crate::model::ImageId;
+use crate::model::{ImageId, ImageRef};
 use crate::v1;
 
 #[derive(Args)]
@@ -14,9 +16,12 @@ pub struct Flags {
     /// Give the image the snapshot's size too [default: it never gets smaller]
     #[arg(long)]
     restore_size: bool,
-    /// Do that even if a claim is bound to it, whose PV is then larger than the image
-    #[arg(long, requires = "restore_size")]
+    /// Go ahead even if ceph-csi's journal or an unfinished move has it, and let --restore-size shrink a bound volume
+    #[arg(long)]
     allow_bound: bool,
+    /// Take no snapshot of what is overwritten, which is then lost
+    #[arg(long)]
+    no_safety_snapshot: bool,
     /// Refuse an image with another id
     #[arg(long, value_name = "ID")]
     expected_id: Option<ImageId>,
@@ -33,8 +38,11 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
         return Err(Exit::BadInput.because(message));
     }
     let (mut session, name) = flags.subject.open().await?;
+    if !flags.no_safety_snapshot {
+        check_takes_safety_snapshots(&session).await?;
+    }
     if let Some(claim) = &session.claim {
-        claim.check_no_pod_has_its_image().await?;
+        claim.check_rollback(flags.allow_bound).await?;
     }
     session.allow_hours();
     let request = v1::RollbackImageRequest {
@@ -44,8 +52,19 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
         expected_snapshot_id: flags.expected_snapshot_id,
         restore_size: flags.restore_size,
         allow_bound: flags.allow_bound,
+        no_safety_snapshot: flags.no_safety_snapshot,
+        checked_volume: session.claim.as_ref().map(|claim| claim.volume.to_string()).unwrap_or_default(),
     };
-    let reply = session.call_with_bar("Rolling back", Client::rollback_image, request).await?;
+    let mut signals = Interruptions::listen()?;
+    let reply = tokio::select! {
+    reply = session.call_with_bar("Rolling back", Client::rollback_image, request) => Some(reply?),
+    () = signals.next() => None,
+    };
+    let Some(reply) = reply else {
+        return Err(Exit::Unavailable
+            .because(after_interruption(&session, &name.image, signals).await)
+            .with_reason("INTERRUPTED"));
+    };
     let image = reply.image.unwrap_or_default();
     let (before, after) = (human(reply.previous_size_bytes), human(image.size_bytes));
     let size = if before == after {
@@ -53,9 +72,75 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     } else {
         format!("it is now {after}, and was {before}")
     };
-    let text = line(format!("Rolled back to {}; {size}", session.label(name)));
-    session.print(Printout {
-        text,
-        json: json!({"image": image_json(&image), "previous_size_bytes": reply.previous_size_bytes}),
-    })
+    let mut text = line(format!("Rolled back to {}; {size}", session.label(&name)));
+    if let Some(safety) = &reply.safety_snapshot {
+        text += &way_back(&session, &name.image, safety);
+    }
+    let json = json!({
+        "image": image_json(&image),
+        "previous_size_bytes": reply.previous_size_bytes,
+        "safety_snapshot": reply.safety_snapshot.as_ref().map(snapshot_json),
+    });
+    session.print(Printout { text, json })
+}
+
+/// An older sidecar would ignore the request's field, and overwrite the data all the same.
+async fn check_takes_safety_snapshots(session: &Session) -> Result<(), CommandError> {
+    let too_old =
+        || session.too_old("to take a safety snapshot, and only --no-safety-snapshot goes on without");
+    match session.call(Client::get_capabilities, v1::GetCapabilitiesRequest {}).await {
+        Ok(capabilities) if capabilities.safety_snapshots => Ok(()),
+        Err(error) if error.reason != too_old().reason => Err(error),
+        _ => Err(too_old()),
+    }
+}
+
+fn way_back(session: &Session, image: &ImageRef, safety: &v1::Snapshot) -> String {
+    let target = match &session.claim {
+        Some(claim) => format!("--claim {} {}", claim.name, safety.name),
+        None => format!("{image}@{}", safety.name),
+    };
+    let life = match time(safety.expire_time) {
+        Some(end) => format!("A server that reaches the image removes it after {end}"),
+        None => "It never expires, since on an encrypted volume it may be the only state that opens".into(),
+    };
+    String::from_iter(
+        [
+            format!("What it overwrote is in the snapshot {}. {life}.", safety.name),
+            format!("  To go back:   rbd-sidecar snapshot rollback {target}"),
+            format!("  To remove it: rbd-sidecar snapshot delete {target}"),
+        ]
+        .map(line),
+    )
+}
+
+/// Leaving the call stops a rollback that has not begun. One that has is better finished than left half way.
+async fn after_interruption(session: &Session, image: &ImageRef, mut signals: Interruptions) -> String {
+    let name = session.label(image);
+    let Some(claim) = session.claim.as_ref().filter(|_| session.options.endpoint.is_none()) else {
+        return format!(
+            "interrupted; if the rollback of {name} had begun, the sidecar goes on with it. Keep its pods stopped \
+             until `rbd-sidecar info` shows nothing unfinished"
+        );
+    };
+    tell("Interrupted. A rollback that has begun runs to its end; interrupt again to leave it half done.");
+    let outcome = async {
+        claim.context.images.drained().await;
+        session.describe(image).await.ok()
+    };
+    let found = tokio::select! {
+    found = outcome => found,
+    () = signals.next() => None,
+    };
+    match found.as_ref().map(|image| image.conditions.first()) {
+        Some(None) => format!(
+            "interrupted; {name} is whole, since the rollback had not begun or has run to its end. Repeat it to be \
+             sure that it is made"
+        ),
+        Some(Some(condition)) => format!("interrupted; {name}: {}", condition.message),
+        None => format!(
+            "stopped at once, so {name} may be part old and part new; keep its pods stopped, and repeat the \
+             rollback now"
+        ),
+    }
 }

@@ -29,6 +29,9 @@ pub fn detailed_json(image: &v1::Image) -> Value {
     json["snapshot_count"] = json!(image.snapshot_count);
     json["create_time"] = json!(time(image.create_time));
     json["watchers"] = image.watchers.iter().map(watcher).collect();
+    json["conditions"] = Value::from_iter(image.conditions.iter().map(|condition| {
+json!({"kind": condition.kind, "start_time": time(condition.start_time), "message": condition.message})
+}));
     json
 }
 
@@ -51,6 +54,8 @@ pub fn snapshot_json(snapshot: &v1::Snapshot) -> Value {
         "create_time": time(snapshot.create_time),
         "protected": snapshot.protected,
         "rollback_unfinished": snapshot.rollback_unfinished,
+        "safety": snapshot.safety,
+        "expire_time": time(snapshot.expire_time),
     })
 }
 

@@ -1,5 +1,6 @@
 //! The methods, one to a file. Each has a `check`, from its request to checked values, and an `answer`.
 
+mod abandon_rollback;
 mod clone_image;
 mod create_image;
 mod create_snapshot;
@@ -32,7 +33,13 @@ macro_rules! serve {
                 self.serve(request, |request| request.cluster.as_ref(), $method::check, answer).await
             })*
 
-            /// The only one that needs no cluster.
+            // These two need no cluster.
+                async fn get_capabilities(
+                    &self,
+                    _: Request<GetCapabilitiesRequest>,
+                ) -> tonic::Result<Response<GetCapabilitiesResponse>> {
+                    Ok(GetCapabilitiesResponse { safety_snapshots: true }.into())
+                }
             async fn get_progress(
                 &self,
                 request: Request<GetProgressRequest>,
@@ -57,6 +64,7 @@ serve! {
     list_snapshots(ListSnapshotsRequest) -> ListSnapshotsResponse;
     delete_snapshot(DeleteSnapshotRequest) -> DeleteSnapshotResponse;
     rollback_image(RollbackImageRequest) -> RollbackImageResponse;
+    abandon_rollback(AbandonRollbackRequest) -> AbandonRollbackResponse;
     clone_image(CloneImageRequest) -> CloneImageResponse;
     get_image_usage(GetImageUsageRequest) -> GetImageUsageResponse;
     get_pool_usage(GetPoolUsageRequest) -> GetPoolUsageResponse;

@@ -1,14 +1,21 @@
 use std::sync::Arc;
 
 use crate::grpc::replies;
-use crate::grpc::requests::{AllowBound, snapshot};
+use crate::grpc::requests::{AllowBound, optional, snapshot};
 use crate::images::{Call, Images, Rollback};
-use crate::model::Result;
+use crate::model::{ImageName, Result};
 use crate::v1;
 
 pub fn check(request: &v1::RollbackImageRequest) -> Result<(Rollback, AllowBound)> {
     let target = snapshot(request.snapshot.as_ref(), &request.expected_id, request.expected_snapshot_id)?;
-    Ok((Rollback { target, restore_size: request.restore_size }, AllowBound(request.allow_bound)))
+    let job = Rollback {
+        target,
+        restore_size: request.restore_size,
+        takes_safety_snapshot: !request.no_safety_snapshot,
+        checked_volume: optional::<ImageName>("checked_volume", &request.checked_volume)?
+            .map(|name| name.to_string()),
+    };
+    Ok((job, AllowBound(request.allow_bound)))
 }
 
 pub async fn answer(
@@ -19,5 +26,9 @@ pub async fn answer(
     let name = job.target.snapshot.image.clone();
     let done = images.run(allow_bound.apply_to(call), job).await?;
     let previous_size_bytes = replies::int64(done.previous_size);
-    Ok(v1::RollbackImageResponse { image: Some(replies::image(&name, done.info)), previous_size_bytes })
+    Ok(v1::RollbackImageResponse {
+        image: Some(replies::image(&name, done.info)),
+        previous_size_bytes,
+        safety_snapshot: done.safety_snapshot.map(replies::snapshot),
+    })
 }

@@ -3,6 +3,7 @@
 use std::ffi::CStr;
 use std::time::Duration;
 
+use super::safety_snapshot;
 use crate::ceph::{Errno, Image, LockOwner, header_object};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
@@ -105,8 +106,11 @@ pub fn check_unused(context: &JobContext, image: &Image) -> JobResult<()> {
 
 fn check_no_snapshots(image: &Image) -> JobResult<()> {
     let names: Vec<String> = image.all_snapshot_names()?.iter().map(|name| format!("{name:?}")).collect();
-    // librbd's removal of the image takes with it what an interrupted removal of a snapshot has left.
-    if names.is_empty() || image.hidden_snapshots()?.len() == names.len() && image.children()?.is_empty() {
+    // librbd's removal of the image takes with it what an interrupted removal of a snapshot has left, and ours
+    // takes the safety snapshots.
+    let going_with_it =
+        || JobResult::Ok(image.hidden_snapshots()?.len() + safety_snapshot::removable(image)?.len());
+    if names.is_empty() || going_with_it()? == names.len() && image.children()?.is_empty() {
         return Ok(());
     }
     let message = format!(

@@ -1,8 +1,8 @@
 use super::checks::{check_expected_id, check_lock_owner, identify, not_changeable};
 use super::create::advice;
 use super::defaults::choose_data_pool;
+use super::marks::{Flattening, Mark, Origin, OurProtection};
 use super::snapshot::{SnapshotToChange, clones_of};
-use super::snapshot_marks::{Origin, OurProtection};
 use super::unfinished::{self, Found};
 use crate::ceph::{Child, Errno, Image};
 use crate::images::Policy;
@@ -142,14 +142,14 @@ impl CloneImage {
         identify(parent, &image, Some(&info.id.parse()?))?;
         check_lock_owner(parent, &image, &info)?;
         parent_lease.confirm()?;
-        let protection = OurProtection { image_id: &info.id, snapshot_id: snapshot.id };
+        let protection = OurProtection { snapshot_id: snapshot.id };
         if !snapshot.is_protected {
-            protection.note(parent, true)?;
+            protection.note(parent, &info.id, true)?;
         }
         // Also if it looks protected, as it does after an interrupted delete.
         let protected = parent.revealing_timeouts(|| image.protect_snapshot(&snapshot.name));
         if !snapshot.is_protected && protected.is_err_and(|errno| errno != Errno::TIMED_OUT) {
-            protection.note(parent, false)?;
+            protection.note(parent, &info.id, false)?;
         }
         match protected {
             Ok(()) | Err(Errno::BUSY) => Ok(()),
@@ -186,10 +186,9 @@ impl CloneImage {
         let wanted = Origin { pool_id: parent.io.pool_id(), image_id: source.id, snapshot_id: snapshot.id };
         let (ImageInfo { id, layout, .. }, link) = (identify(child, &image, None)?, image.parent()?);
         let has_parent = link.is_some();
-        let origin = match link {
-            Some(link) => Some(Origin::from(link)),
-            None => Origin::of(child, &id)?,
-        };
+        let flattening = Flattening::of(&image.attributes);
+        let is_flatten_begun = flattening.is_some();
+        let origin = link.map(Origin::from).or(flattening.map(|flattening| flattening.origin));
         if origin.as_ref() != Some(&wanted) {
             let message = format!(
                 "an image that is no clone of this snapshot has the name ({layout}); choose another name or, if an \
@@ -209,7 +208,7 @@ impl CloneImage {
         };
         // A flatten begins only on a whole clone, and ends by taking the same steps back.
         if has_parent
-            && Origin::of(child, &id)?.is_none()
+            && !is_flatten_begun
             && !is_known(clones_of(parent, &wanted.image_id, wanted.snapshot_id)?)
         {
             let message =

@@ -1,13 +1,13 @@
-use super::checks::{check_lock_owner, not_changeable};
+use super::checks::check_lock_owner;
+use super::condition::check_no_rollback;
 use super::list_snapshots::{ListedSnapshot, describe};
-use super::snapshot::{SnapshotToChange, rollback_unfinished};
-use super::snapshot_marks::UnfinishedRollback;
+use super::snapshot::{self, MAX_REQUESTED_SNAPSHOTS, SnapshotToChange};
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
-use crate::images::errors::{JobResult, refuse};
+use crate::images::errors::{JobError, JobResult};
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+use crate::model::{ImageInfo, Pool, SnapshotRef};
 
 pub struct CreateSnapshot(pub SnapshotToChange);
 
@@ -34,16 +34,17 @@ impl Job for CreateSnapshot {
     fn run(&self, context: &JobContext) -> JobResult<CreatedSnapshot> {
         with_lease(context, self.0.image_name(), IfPoolIsFull::Fail, |lease| {
             let (mut image, info) = self.0.open(context)?;
-            let rollback = UnfinishedRollback::of(context, &info.id)?;
             let (snapshot, is_new) = match self.0.find(&image)? {
                 Some(snapshot) => (snapshot, context.history.before_write.get().is_some()),
                 None => {
-                    check_whole(&image, rollback)?;
+                    // A job that rotates snapshots would otherwise replace the good ones with copies of a mixture.
+                    check_no_rollback(&image, &self.0.snapshot.image)?;
+                    snapshot::check_room(&image, MAX_REQUESTED_SNAPSHOTS)?;
                     let is_new = self.create(context, lease, &mut image, &info)?;
-                    (self.just_taken(context, &image, &info.id)?, is_new)
+                    (snapshot::just_taken(context, &image, &info.id, self.0.name())?, is_new)
                 }
             };
-            let snapshot = describe(context, &info.id, rollback, snapshot)?;
+            let snapshot = describe(context, &image, &info.id, snapshot)?;
             Ok(CreatedSnapshot { image_id: info.id, snapshot, is_new })
         })
     }
@@ -54,16 +55,6 @@ impl Job for CreateSnapshot {
 }
 
 impl CreateSnapshot {
-    fn just_taken(&self, context: &JobContext, image: &Image, image_id: &str) -> JobResult<Snapshot> {
-        match context.io.newest_snapshot(image_id)? {
-            Some((id, name, size)) if name == self.0.name() => {
-                Ok(Snapshot { id, name, size, is_protected: false })
-            }
-            // It has format 1, or another client has taken one since.
-            _ => self.0.get(image),
-        }
-    }
-
     /// Says whether the snapshot is this call's.
     fn create(
         &self,
@@ -76,24 +67,9 @@ impl CreateSnapshot {
         lease.confirm()?;
         context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("snapshotting");
-        match context.revealing_timeouts(|| image.create_snapshot(self.0.name())) {
-            Ok(()) => Ok(true),
-            Err(Errno::EXISTS) => Ok(false),
-            Err(Errno(libc::EROFS)) => not_changeable(),
-            Err(Errno(libc::EDQUOT)) => refuse(
-                Reason::PoolFull,
-                "the pool is at its quota, or the image at its `rbd snap limit`; raise that, or delete a snapshot",
-            ),
-            Err(errno) => Err(errno.into()),
+        match snapshot::take(context, image, self.0.name()) {
+            Err(JobError::Ceph(Errno::EXISTS)) => Ok(false),
+            taken => taken.map(|()| true),
         }
-    }
-}
-
-/// A job that rotates snapshots would otherwise replace the good ones with copies of a mixture.
-fn check_whole(image: &Image, rollback: Option<UnfinishedRollback>) -> JobResult<()> {
-    let Some(rollback) = rollback else { return Ok(()) };
-    match image.snapshots()?.iter().find(|snapshot| snapshot.id == rollback.snapshot_id) {
-        Some(snapshot) => Err(rollback_unfinished(snapshot).into()),
-        None => Ok(()),
     }
 }

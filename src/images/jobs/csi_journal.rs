@@ -1,6 +1,8 @@
 //! ceph-csi's journal: the two records in a pool through which it finds an image. Nothing else marks an
 //! image as its own, so writing them hands the image over without a copy.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::known::KnownImage;
@@ -11,9 +13,58 @@ use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::model::{Pool, Reason};
 
 const VOLUME: &str = "csi.volname";
+const SNAPSHOT: &str = "csi.snapname";
 const IMAGE_NAME: &str = "csi.imagename";
 const IMAGE_ID: &str = "csi.imageid";
 const OWNER: &str = "csi.volume.owner";
+
+/// ceph-csi takes the last 36 characters of an image's name for the UUID of its journal entry.
+pub fn uuid_in(image_name: &str) -> Option<&str> {
+    image_name.get(image_name.len().checked_sub(36)?..).filter(|end| uuid::Uuid::try_parse(end).is_ok())
+}
+
+/// The volume or the snapshot that the journal has an image for.
+#[derive(Debug, Clone)]
+pub struct JournalUser {
+    pub is_snapshot: bool,
+    /// The name of the PV, or ceph-csi's name for the snapshot.
+    pub volume: String,
+    /// The namespace of the claim.
+    pub owner: Option<String>,
+    /// If not, the entry has only the image's name.
+    pub has_its_id: bool,
+}
+
+impl fmt::Display for JournalUser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.is_snapshot { "snapshot" } else { "volume" };
+        write!(f, "ceph-csi's journal has it as {kind} {}", self.volume)?;
+        self.owner.iter().try_for_each(|owner| write!(f, " of namespace {owner}"))
+    }
+}
+
+pub(super) fn journal_user(context: &JobContext, name: &str, id: &str) -> JobResult<Option<JournalUser>> {
+    let Some(uuid) = uuid_in(name) else { return Ok(None) };
+    for (object, name_key) in [(format!("csi.volume.{uuid}"), VOLUME), (format!("csi.snap.{uuid}"), SNAPSHOT)]
+    {
+        let Some(mut record) = context.io.omap_get(&object, &[name_key, IMAGE_NAME, IMAGE_ID, OWNER])? else {
+            continue;
+        };
+        let has_its_id = record.get(IMAGE_ID).is_some_and(|found| found == id);
+        // Early ceph-csi recorded no name, and called each image after its UUID.
+        let has_its_name = record.get(IMAGE_NAME).map_or(name.starts_with("csi-"), |found| found == name);
+        if has_its_id || has_its_name {
+            let volume = record.remove(name_key).unwrap_or_default();
+            return Ok(Some(JournalUser {
+                is_snapshot: name_key == SNAPSHOT,
+                volume,
+                owner: record.remove(OWNER),
+                has_its_id,
+            }));
+        }
+    }
+    Ok(None)
+}
 
 /// Part of a saved record, and so a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -6,9 +6,10 @@ use super::checks::{
     check_data_pool_of, check_expected_id, check_lock_owner, check_own_name, check_removable, identify,
     name_obstacle,
 };
-use super::trash_mark;
 use super::unfinished::{self, Found, Unfinished};
+use super::{safety_snapshot, trash_mark, users};
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
+use crate::images::Harm;
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
@@ -88,7 +89,7 @@ impl Delete {
         }
         match context.io.trash_get(&info.id)? {
             Some(entry) if entry.source == TrashSource::Removal => {
-                self.approve(context, lease)?;
+                self.approve(context, lease, &info.id)?;
                 unfinished::finish_removal(context, &entry, self.name())?;
                 Ok(Some(Deleted::Removed { size: Some(info.layout.size) }))
             }
@@ -107,8 +108,9 @@ impl Delete {
         match (found, context.history.before_write.get()) {
             (Found::Image(image), _) => {
                 let info = self.examine(context, &image)?;
+                let has_safety_snapshots = !safety_snapshot::removable(&image)?.is_empty();
                 drop(image);
-                self.delete_whole(context, lease, &info)
+                self.delete_whole(context, lease, &info, has_safety_snapshots)
             }
             (Found::Unfinished { id, state }, _) => self.delete_unfinished(context, lease, &id, state),
             (Found::Nothing, Some(written)) => self.report(context, written),
@@ -132,24 +134,39 @@ impl Delete {
         context.pin(&info.id)?;
         check_removable(context, image)?;
         if info.layout.format == 1 && self.trash_seconds(context) > 0 {
-            let message = "a format 1 image cannot go to the trash; delete it with a trash period of zero";
+            let message = format!("a format 1 image cannot go to the trash; {}", self.how_to_remove());
             return refuse(Reason::Unsupported, message);
         }
         check_lock_owner(context, image, &info)?;
         Ok(info)
     }
 
-    fn approve(&self, context: &JobContext, lease: &Lease) -> JobResult<()> {
-        context.ask_guard(&self.image)?;
+    fn how_to_remove(&self) -> String {
+        format!("remove it for good with `rbd-sidecar delete {} --trash-period 0`", self.image)
+    }
+
+    fn approve(&self, context: &JobContext, lease: &Lease, id: &str) -> JobResult<()> {
+        users::check(context, self.name(), id, Harm::Delete, None)?;
         lease.confirm()
     }
 
-    fn delete_whole(&self, context: &JobContext, lease: &Lease, info: &ImageInfo) -> JobResult<Deleted> {
-        let seconds = self.trash_seconds(context);
-        // Before the guard, whose word must be the last.
-        let claim =
-            (seconds > 0).then(|| context.tell_trash_observer(&self.image, &info.id, seconds)).flatten();
-        self.approve(context, lease)?;
+    fn delete_whole(
+        &self,
+        context: &JobContext,
+        lease: &Lease,
+        info: &ImageInfo,
+        has_safety_snapshots: bool,
+    ) -> JobResult<Deleted> {
+        let mut seconds = self.trash_seconds(context);
+        let mut claim = None;
+        if seconds > 0 {
+            // librbd counts the period from this host's clock, and others judge it by Ceph's.
+            let lag = lease.checked_time()?.duration_since(Timestamp::now());
+            seconds = seconds.saturating_add(lag.as_secs().try_into().unwrap_or(0));
+            // Before the guard, whose word must be the last.
+            claim = context.tell_trash_observer(self.name(), &info.id, seconds);
+        }
+        self.approve(context, lease, &info.id)?;
         check_own_name(context, self.name(), &info.id)?;
         // librbd would keep the entry of an interrupted move, whose period may be over.
         match context.io.trash_get(&info.id)? {
@@ -162,6 +179,8 @@ impl Delete {
         }
         if seconds > 0 {
             trash_mark::set(context, &info.id, seconds, claim)?;
+        } else if has_safety_snapshots {
+            safety_snapshot::remove_all(context, &info.id)?;
         }
         context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("deleting");
@@ -206,20 +225,22 @@ impl Delete {
                 };
             }
             Unfinished::HalfCreated => {
-                self.approve(context, lease)?;
+                self.approve(context, lease, id)?;
                 unfinished::clear_half_created(context, self.name(), id)?;
             }
             Unfinished::HalfRemoved(entry) => {
-                self.approve(context, lease)?;
+                self.approve(context, lease, id)?;
                 unfinished::finish_removal(context, &entry, self.name())?;
             }
             Unfinished::Damaged if self.trash_seconds(context) > 0 => {
-                let message = "it is damaged and does not open, so it cannot go to the trash; to remove it \
-                               for good, delete it with a trash period of zero";
+                let message = format!(
+                    "it is damaged and does not open, so it cannot go to the trash; {}",
+                    self.how_to_remove()
+                );
                 return refuse(Reason::ImageIncomplete, message);
             }
             Unfinished::Damaged => {
-                self.approve(context, lease)?;
+                self.approve(context, lease, id)?;
                 check_own_name(context, self.name(), id)?;
                 context.io.remove_image(self.name(), context.progress)?;
             }

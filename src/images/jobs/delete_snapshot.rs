@@ -1,7 +1,8 @@
-use super::checks::{check_lock_owner, not_changeable, some_of};
-use super::snapshot::{SnapshotToChange, clones_of, replaced, rollback_unfinished};
-use super::snapshot_marks::{OurProtection, UnfinishedRollback};
-use crate::ceph::{Child, Errno, Image};
+use super::checks::{check_lock_owner, some_of};
+use super::condition::check_no_rollback;
+use super::marks::{Mark, OurProtection, SafetyMark, UnfinishedRollback};
+use super::snapshot::{self, SnapshotToChange, clones_of, explain_removal, replaced};
+use crate::ceph::{Child, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
@@ -54,13 +55,14 @@ impl DeleteSnapshot {
                 return if is_deleted || self.allow_missing { Ok(is_deleted) } else { self.target.missing() };
             }
         };
-        let protection = OurProtection { image_id: &info.id, snapshot_id: snapshot.id };
-        let is_our_protection = protection.is_noted(context)?;
-        let is_needed =
-            UnfinishedRollback::of(context, &info.id)?.is_some_and(|it| it.snapshot_id == snapshot.id);
+        let protection = OurProtection { snapshot_id: snapshot.id };
+        let is_our_protection = protection.is_noted(&image.attributes);
+        let is_needed = UnfinishedRollback::of(&image.attributes).is_some_and(|rollback| {
+            rollback.snapshot_id == snapshot.id || rollback.safety_snapshot_id == Some(snapshot.id)
+        });
         check_no_clones(&snapshot, &clones_of(context, &info.id, snapshot.id)?)?;
         if is_needed && !self.force {
-            return Err(rollback_unfinished(&snapshot).into());
+            check_no_rollback(&image, &self.target.snapshot.image)?;
         }
         if snapshot.is_protected && !is_our_protection && !self.force {
             let message = format!(
@@ -74,13 +76,16 @@ impl DeleteSnapshot {
         context.history.snapshot_id.get_or_init(|| snapshot.id);
         crate::fault::hold_at("removing-snapshot");
         if snapshot.is_protected {
-            explain(context.revealing_timeouts(|| image.unprotect_snapshot(&snapshot.name)))?;
+            explain_removal(context.revealing_timeouts(|| image.unprotect_snapshot(&snapshot.name)))?;
         }
         if is_our_protection {
-            protection.note(context, false)?;
+            protection.note(context, &info.id, false)?;
         }
-        // An unfinished rollback stays noted, since the next one must still mend the object map and the size.
-        explain(context.revealing_timeouts(|| image.remove_snapshot(snapshot.id)))?;
+        // An unfinished rollback stays noted, since the image is no more whole for losing the snapshot.
+        snapshot::remove(context, &mut image, snapshot.id)?;
+        if SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id).is_some() {
+            SafetyMark::store(None, context, &info.id, &snapshot.name)?;
+        }
         Ok(true)
     }
 
@@ -99,24 +104,11 @@ impl DeleteSnapshot {
             if is_meant && clones_of(context, &info.id, id)?.is_empty() {
                 check_lock_owner(context, image, info)?;
                 lease.confirm()?;
-                explain(context.revealing_timeouts(|| image.remove_snapshot(id)))?;
+                snapshot::remove(context, image, id)?;
                 has_removed = true;
             }
         }
         Ok(has_removed)
-    }
-}
-
-fn explain(written: Result<(), Errno>) -> JobResult<()> {
-    match written {
-        // The `rbd` command was quicker.
-        Ok(()) | Err(Errno::NOT_FOUND) => Ok(()),
-        Err(Errno::BUSY) => refuse(
-            Reason::SnapshotHasClones,
-            "another client has just cloned or protected the snapshot; see `rbd children`",
-        ),
-        Err(Errno(libc::EROFS)) => not_changeable(),
-        Err(errno) => Err(errno.into()),
     }
 }
 

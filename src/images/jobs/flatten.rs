@@ -1,7 +1,7 @@
 use std::ffi::CStr;
 
 use super::checks::{check_lock_owner, identify, not_changeable};
-use super::snapshot_marks::Origin;
+use super::marks::{Flattening, Mark};
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
@@ -37,7 +37,8 @@ impl Job for Flatten {
             check_can_be_freed(&image, &info)?;
             check_lock_owner(context, &image, &info)?;
             lease.confirm()?;
-            Origin::from(parent).store(context, &info.id)?;
+            let mark = Flattening { origin: parent.into(), at: Some(jiff::Timestamp::now().as_second()) };
+            Flattening::store(Some(&mark), context, &info.id)?;
             match context.revealing_timeouts(|| flatten_in_little_memory(&mut image, context.progress)) {
                 Err(Errno(libc::EROFS)) => not_changeable(),
                 flattened => Ok(flattened.map(|()| true)?),

@@ -1,3 +1,4 @@
+use super::condition::conditions;
 use crate::ceph::Image;
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
@@ -28,15 +29,22 @@ pub fn describe(context: &JobContext, image: &Image) -> JobResult<ImageInfo> {
         created: image.created()?,
         watchers: image.watchers()?,
         pool_id: Some(context.io.pool_id()),
+        conditions: conditions(image)?,
     };
     Ok(ImageInfo { id: image.id()?, layout: image.layout()?, details })
 }
 
-/// The fsid of the cluster that has this pool.
 pub struct Identify(pub Pool);
 
+/// A pool's name can pass to another. These cannot.
+#[derive(Clone)]
+pub struct PoolIdentity {
+    pub fsid: String,
+    pub pool_id: i64,
+}
+
 impl Job for Identify {
-    type Output = String;
+    type Output = PoolIdentity;
     const OPERATION: Operation = Operation::Identify;
     const KIND: JobKind = JobKind::Read;
     const MAY_RETRY: bool = true;
@@ -45,7 +53,7 @@ impl Job for Identify {
         (&self.0, None)
     }
 
-    fn run(&self, context: &JobContext) -> JobResult<String> {
-        Ok(context.fsid.to_owned())
+    fn run(&self, context: &JobContext) -> JobResult<PoolIdentity> {
+        Ok(PoolIdentity { fsid: context.fsid.to_owned(), pool_id: context.io.pool_id() })
     }
 }

@@ -1,13 +1,15 @@
 //! Jobs on an image that is known by its id, because its name is about to change.
 
 use super::checks::check_data_pool_of;
+use super::condition::conditions;
 use super::csi_journal::{JournalEntry, JournalState};
+use super::marks::{Mark, UnfinishedMove};
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, with_lease};
-use crate::model::{Pool, Reason, Watcher};
+use crate::model::{ImageCondition, Pool, Reason, Watcher};
 
 #[derive(Clone)]
 pub struct KnownImage {
@@ -53,6 +55,7 @@ pub struct Examined {
     /// The `POOL/IMAGE` of its clones.
     pub children: Vec<String>,
     pub journal: JournalState,
+    pub conditions: Vec<ImageCondition>,
 }
 
 impl Job for Examine {
@@ -81,7 +84,49 @@ impl Job for Examine {
             watchers: image.watchers()?,
             children: image.children()?.into_iter().map(|child| child.path).collect(),
             journal: journal.unwrap_or(JournalState::Absent),
+            conditions: conditions(&image)?,
         })
+    }
+}
+
+/// Notes on the image that its volume is being moved, or takes the note away.
+pub struct MarkMove {
+    pub image: KnownImage,
+    pub volume: String,
+    pub state_namespace: String,
+    pub is_wanted: bool,
+}
+
+impl Job for MarkMove {
+    type Output = bool;
+    const OPERATION: Operation = Operation::Mark;
+    const KIND: JobKind = JobKind::Change;
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.image.pool, Some(&self.image.names[0]))
+    }
+
+    /// The leases keep the mark as it is while another job asks who uses the image.
+    fn run(&self, context: &JobContext) -> JobResult<bool> {
+        let KnownImage { id, names: [first, second], .. } = &self.image;
+        with_lease(context, first, IfPoolIsFull::GoAhead, |lease| {
+            if !lease.is_waived() {
+                lease.extend_to(second)?;
+            }
+            self.image.listed_name(context)?.ok_or(Errno::NOT_FOUND)?;
+            self.image.check_pool(context)?;
+            let mark = UnfinishedMove {
+                volume: self.volume.clone(),
+                state_namespace: self.state_namespace.clone(),
+                at: Some(jiff::Timestamp::now().as_second()),
+            };
+            UnfinishedMove::store(self.is_wanted.then_some(&mark), context, id).map(|()| self.is_wanted)
+        })
+    }
+
+    fn summary(is_written: &bool) -> Summary {
+        Summary { outcome: if *is_written { "written" } else { "removed" }, ..Summary::default() }
     }
 }
 

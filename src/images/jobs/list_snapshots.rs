@@ -1,6 +1,7 @@
 use jiff::Timestamp;
 
-use super::snapshot_marks::UnfinishedRollback;
+use super::condition::time;
+use super::marks::{Mark, SafetyMark, UnfinishedRollback};
 use crate::ceph::Image;
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
@@ -14,6 +15,17 @@ pub struct ListedSnapshot {
     /// Unknown for format 1.
     pub created: Option<Timestamp>,
     pub has_unfinished_rollback: bool,
+    pub(super) safety: Option<SafetyMark>,
+}
+
+impl ListedSnapshot {
+    pub fn is_safety_snapshot(&self) -> bool {
+        self.safety.is_some()
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        time(self.safety.as_ref()?.expires)
+    }
 }
 
 impl Job for ListSnapshots {
@@ -30,9 +42,7 @@ impl Job for ListSnapshots {
     fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
         let image = Image::open_read_only(context.io, self.0.name.as_str())?;
         let id = image.id()?;
-        let rollback = UnfinishedRollback::of(context, &id)?;
-        let listed =
-            image.snapshots()?.into_iter().map(|snapshot| describe(context, &id, rollback, snapshot));
+        let listed = image.snapshots()?.into_iter().map(|snapshot| describe(context, &image, &id, snapshot));
         let listed = listed.collect::<JobResult<_>>()?;
         Ok((id, listed))
     }
@@ -40,13 +50,15 @@ impl Job for ListSnapshots {
 
 pub fn describe(
     context: &JobContext,
+    image: &Image,
     image_id: &str,
-    rollback: Option<UnfinishedRollback>,
     snapshot: Snapshot,
 ) -> JobResult<ListedSnapshot> {
+    let rollback = UnfinishedRollback::of(&image.attributes);
     Ok(ListedSnapshot {
         created: context.io.snapshot_time(image_id, snapshot.id)?,
         has_unfinished_rollback: rollback.is_some_and(|rollback| rollback.snapshot_id == snapshot.id),
+        safety: SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id),
         snapshot,
     })
 }

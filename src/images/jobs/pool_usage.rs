@@ -3,7 +3,7 @@ use crate::ceph::{Errno, Image, PoolSpace};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists};
 use crate::images::job::{Job, JobKind, LongWork, Operation};
-use crate::model::{Pool, Progress};
+use crate::model::{ObjectSize, Pool, Progress};
 
 const NAMES_PER_REQUEST: usize = 1024;
 
@@ -100,8 +100,10 @@ fn available(context: &JobContext) -> JobResult<Option<u64>> {
     }
 }
 
-fn room(&PoolSpace { stored, max_avail, quota_bytes }: &PoolSpace) -> Option<u64> {
-    let under_quota = if quota_bytes == 0 { u64::MAX } else { quota_bytes.saturating_sub(stored) };
+fn room(&PoolSpace { stored, max_avail, quota_bytes, objects, quota_objects }: &PoolSpace) -> Option<u64> {
+    let left = |quota: u64, used| if quota == 0 { u64::MAX } else { quota.saturating_sub(used) };
+    let in_objects = left(quota_objects, objects).saturating_mul(ObjectSize::DEFAULT.bytes());
+    let under_quota = left(quota_bytes, stored).min(in_objects);
     // A manager that has not yet heard from the OSDs reports zero for both.
     (stored > 0 || max_avail > 0).then_some(max_avail.min(under_quota))
 }
@@ -120,7 +122,15 @@ mod tests {
             (100, 0, 0, Some(0)),
             (0, 0, 50, None),
         ] {
-            assert_eq!(room(&PoolSpace { stored, max_avail, quota_bytes }), expected);
+            assert_eq!(
+                room(&PoolSpace { stored, max_avail, quota_bytes, objects: 7, quota_objects: 0 }),
+                expected
+            );
+        }
+        for (objects, expected) in [(11, 0), (10, 0), (8, 8 << 20)] {
+            let space =
+                PoolSpace { stored: 1, max_avail: 1 << 30, quota_bytes: 0, objects, quota_objects: 10 };
+            assert_eq!(room(&space), Some(expected));
         }
     }
 }

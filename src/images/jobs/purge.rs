@@ -3,6 +3,7 @@ use jiff::Timestamp;
 use super::checks::{check_lock_owner, check_removable, identify, name_obstacle};
 use super::trash_mark::{self, StoredMark};
 use super::unfinished::is_in_pool;
+use super::{safety_snapshot, users};
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
@@ -93,14 +94,26 @@ impl Purge {
         } else if mark.is_none() || is_stale {
             return Ok(None);
         }
+        // One of ours that the caller has named may go at any time.
+        if !(is_named && mark.is_some()) && entry.expires > lease.checked_time()? {
+            return if is_named { not_over(&entry) } else { Ok(None) };
+        }
         let image = Image::open_read_only_by_id(context.io, &self.id)?;
         let info = identify(context, &image, None)?;
         check_removable(context, &image)?;
-        if is_named {
+        let has_safety_snapshots = !safety_snapshot::removable(&image)?.is_empty();
+        if is_named || has_safety_snapshots {
             check_lock_owner(context, &image, &info)?;
         }
         drop(image);
+        // Once a purge has begun, the image is of no use to anybody.
+        if !mark.as_ref().is_some_and(StoredMark::is_purging) {
+            users::check_trashed(context, &entry)?;
+        }
         lease.confirm()?;
+        if has_safety_snapshots {
+            safety_snapshot::remove_all(context, &self.id)?;
+        }
         let is_ours = mark.is_some();
         let mark = mark.map_or_else(|| trash_mark::adopt(context, &entry), Ok)?;
         let removed = Self::remove(context, &entry, &mark, !has_expired(&entry));
@@ -148,13 +161,15 @@ fn check_may_be_named(entry: &Trashed, is_ours: bool, is_stale: bool) -> JobResu
             Reason::ImageIncomplete,
             "a delete or a restore of this image was interrupted, and it may be in use; restore or delete it",
         ),
-        _ if !is_ours && entry.expires > Timestamp::now() => {
-            let message = format!(
-                "somebody else has trashed it, to be kept until {}; wait, or restore it and then delete it",
-                entry.expires
-            );
-            refuse(Reason::TrashPeriodNotOver, message)
-        }
+        _ if !is_ours && entry.expires > Timestamp::now() => not_over(entry),
         _ => Ok(()),
     }
+}
+
+fn not_over<T>(entry: &Trashed) -> JobResult<T> {
+    let message = format!(
+        "somebody else has trashed it, to be kept until {}; wait, or restore it and then delete it",
+        entry.expires
+    );
+    refuse(Reason::TrashPeriodNotOver, message)
 }

@@ -1,12 +1,13 @@
 use std::cmp::Ordering;
 
 use super::checks::{check_lock_owner, check_own_name, check_unused, identify, not_changeable};
+use super::users;
 use crate::ceph::{Errno, Image};
-use crate::images::Policy;
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::lease::{IfPoolIsFull, Lease, with_lease};
+use crate::images::{Harm, Policy};
 use crate::model::{Error, ImageId, ImageInfo, ImageRef, Pool, Reason, Result, Size, size};
 
 /// What to do with an image that is larger than the size asked for.
@@ -85,7 +86,7 @@ impl Resize {
         }
         check_lock_owner(context, &image, &info)?;
         if wanted < current {
-            context.ask_guard(&self.image)?;
+            users::check(context, self.image.name.as_str(), &info.id, Harm::Shrink, None)?;
         }
         lease.confirm()?;
         if wanted < current {

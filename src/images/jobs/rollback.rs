@@ -1,7 +1,10 @@
 use super::checks::{check_lock_owner, check_own_name, check_unused, not_changeable};
+use super::list_snapshots::ListedSnapshot;
+use super::marks::{Mark, SafetyMark, UnfinishedRollback};
 use super::snapshot::SnapshotToChange;
-use super::snapshot_marks::UnfinishedRollback;
+use super::{safety_snapshot, users};
 use crate::ceph::{Errno, Image};
+use crate::images::Harm;
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, explain, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
@@ -12,11 +15,15 @@ pub struct Rollback {
     pub target: SnapshotToChange,
     /// Gives the image the snapshot's size, even if that is smaller.
     pub restore_size: bool,
+    pub takes_safety_snapshot: bool,
+    /// A PV whose pods and nodes the caller has checked.
+    pub checked_volume: Option<String>,
 }
 
 pub struct RolledBack {
     pub info: ImageInfo,
     pub previous_size: u64,
+    pub safety_snapshot: Option<ListedSnapshot>,
 }
 
 impl Job for Rollback {
@@ -46,7 +53,7 @@ impl Job for Rollback {
         }
     }
 
-    fn summary(RolledBack { info, previous_size }: &RolledBack) -> Summary {
+    fn summary(RolledBack { info, previous_size, .. }: &RolledBack) -> Summary {
         let (size_before, size_after) = (Some(*previous_size), Some(info.layout.size));
         Summary { outcome: "rolled_back", size_before, size_after, claim: None }
     }
@@ -60,39 +67,40 @@ impl Rollback {
             let message = "a format 1 image has no place to note a rollback, so an interrupted one could not be finished";
             return refuse(Reason::Unsupported, message);
         }
-        let earlier = UnfinishedRollback::of(context, &info.id)?;
-        let previous_size = info.layout.size.max(earlier.map_or(0, |earlier| earlier.size));
+        let earlier = UnfinishedRollback::of(&image.attributes);
+        let previous_size = info.layout.size.max(earlier.as_ref().map_or(0, |earlier| earlier.size));
         // A smaller size than the snapshot's would cut off some of what was asked for.
         let size = if self.restore_size { snapshot.size } else { previous_size.max(snapshot.size) };
         check_unused(context, &image)?;
         check_lock_owner(context, &image, &info)?;
-        if size < previous_size {
-            context.ask_guard(&self.target.snapshot.image)?;
+        if earlier.is_some() {
+            mend_object_map(context, &mut image, &info)?;
         }
+        let harm = Harm::Rollback { shrinks: size < previous_size };
+        users::check(context, self.target.image_name(), &info.id, harm, self.checked_volume.as_deref())?;
         lease.confirm()?;
         // The guard may have taken seconds.
         check_own_name(context, self.target.image_name(), &info.id)?;
         check_unused(context, &image)?;
+        let safety_snapshot = self.take_safety_snapshot(context, lease, &mut image, &info)?;
 
-        let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size };
-        UnfinishedRollback::store(Some(mark), context, &info.id)?;
+        let first_attempt = earlier.clone().unwrap_or_else(|| UnfinishedRollback {
+            at: Some(jiff::Timestamp::now().as_second()),
+            safety_snapshot_id: safety_snapshot.as_ref().map(|taken| taken.snapshot.id),
+            ..UnfinishedRollback::default()
+        });
+        let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size, ..first_attempt };
+        UnfinishedRollback::store(Some(&mark), context, &info.id)?;
         context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("rolling-back");
-        let rolled_back = context.revealing_timeouts(|| {
-            // librbd takes the snapshot's map first, and skips the objects that neither map has. After an
-            // interruption, that would leave those which were written since the snapshot.
-            if earlier.is_some() && info.layout.features.contains(Features::OBJECT_MAP) {
-                image.rebuild_object_map(context.progress)?;
-            }
-            image.roll_back(&snapshot.name, context.progress)
-        });
+        let rolled_back = context.revealing_timeouts(|| image.roll_back(&snapshot.name, context.progress));
         crate::fault::hold_at("rolled-back");
         // Also after a failure, which may have come after librbd's own resize.
         let grown = grow_to(&mut image, size);
         match rolled_back {
             // librbd could not get the lock, and so has written nothing.
             Err(Errno(libc::EROFS)) => {
-                UnfinishedRollback::store(earlier, context, &info.id)?;
+                UnfinishedRollback::store(earlier.as_ref(), context, &info.id)?;
                 return not_changeable();
             }
             Err(Errno::NOT_FOUND) => return self.target.missing(),
@@ -101,13 +109,54 @@ impl Rollback {
         info.layout.size = grown?;
         check_still_there(context, &info.id, &snapshot)?;
         check_nobody_came(context, &image)?;
-        UnfinishedRollback::store(None, context, &info.id)?;
-        Ok(RolledBack { info, previous_size })
+        // The safety snapshot of a repeat holds what the interrupted attempt had left.
+        let mixture =
+            SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id).and_then(|mark| mark.interrupted);
+        UnfinishedRollback::store(mixture.as_ref(), context, &info.id)?;
+        Ok(RolledBack { info, previous_size, safety_snapshot })
+    }
+
+    fn take_safety_snapshot(
+        &self,
+        context: &JobContext,
+        lease: &Lease,
+        image: &mut Image,
+        info: &ImageInfo,
+    ) -> JobResult<Option<ListedSnapshot>> {
+        if !self.takes_safety_snapshot {
+            return Ok(None);
+        }
+        let taken = match safety_snapshot::take(context, lease, image, self.target.image_name(), info) {
+            Err(JobError::Error(error))
+                if matches!(error.reason, Reason::TooManySnapshots | Reason::PoolFull) =>
+            {
+                return Err(error
+                    .about("no safety snapshot can be taken, and only --no-safety-snapshot goes on without")
+                    .into());
+            }
+            taken => taken?,
+        };
+        // It waits for a client that has come meanwhile, and what that one writes next would be in no snapshot.
+        lease.confirm()?;
+        check_unused(context, image)?;
+        Ok(Some(taken))
+    }
+}
+
+/// A rollback takes the snapshot's object map first, and librbd skips the objects that a map does not have. So
+/// after an interruption, the next rollback and a new snapshot would both miss what was written since.
+pub(super) fn mend_object_map(context: &JobContext, image: &mut Image, info: &ImageInfo) -> JobResult<()> {
+    if !info.layout.features.contains(Features::OBJECT_MAP) {
+        return Ok(());
+    }
+    match context.revealing_timeouts(|| image.rebuild_object_map(context.progress)) {
+        Err(Errno(libc::EROFS)) => not_changeable(),
+        rebuilt => Ok(rebuilt?),
     }
 }
 
 /// Returns the size that Ceph has confirmed.
-fn grow_to(image: &mut Image, size: u64) -> Result<u64, Errno> {
+pub(super) fn grow_to(image: &mut Image, size: u64) -> Result<u64, Errno> {
     let present = image.layout()?.size;
     if present < size { image.resize(size, false).map(|()| size) } else { Ok(present) }
 }

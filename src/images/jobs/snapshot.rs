@@ -1,10 +1,15 @@
 //! What the jobs on snapshots share.
 
-use super::checks::{check_own_name, identify};
-use crate::ceph::{Child, Image};
+use super::checks::{check_own_name, identify, not_changeable};
+use crate::ceph::{Child, Errno, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::model::{Error, ImageId, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+
+/// ceph-csi neither snapshots nor clones an image with more, and the kernel maps none with more than 510.
+pub const MAX_SNAPSHOTS: usize = 450;
+/// The rest is room for the safety snapshots of rollbacks.
+pub const MAX_REQUESTED_SNAPSHOTS: usize = 440;
 
 /// A snapshot by its name, and by the ids that the caller knows.
 pub struct SnapshotToChange {
@@ -48,8 +53,7 @@ impl SnapshotToChange {
     }
 
     pub(super) fn missing<T>(&self) -> JobResult<T> {
-        let message = format!("it has no snapshot {:?}; see `rbd-sidecar snapshot list`", self.name());
-        refuse(Reason::SnapshotNotFound, message)
+        missing(self.name())
     }
 }
 
@@ -61,13 +65,62 @@ pub fn replaced(found: &Snapshot, expected_id: u64) -> Error {
     Error::new(Reason::SnapshotIdMismatch, message).with("snapshot_id", found.id)
 }
 
-pub fn rollback_unfinished(snapshot: &Snapshot) -> Error {
+/// Hidden snapshots count too.
+pub fn check_room(image: &Image, limit: usize) -> JobResult<()> {
+    let count = image.all_snapshot_names()?.len();
+    if count < limit {
+        return Ok(());
+    }
     let message = format!(
-        "a rollback to {:?} was interrupted, so the image is part old and part new; repeat the rollback or, if the \
-         image has been mended otherwise, delete that snapshot with --force",
-        snapshot.name
+        "it has {count} snapshots, with the hidden ones; ceph-csi stops at {MAX_SNAPSHOTS} and the kernel at 510, so \
+         delete some first (`rbd snap ls --all`)"
     );
-    Error::new(Reason::RollbackUnfinished, message)
+    refuse(Reason::TooManySnapshots, message)
+}
+
+/// EEXIST: the name is taken.
+pub fn take(context: &JobContext, image: &mut Image, name: &str) -> JobResult<()> {
+    match context.revealing_timeouts(|| image.create_snapshot(name)) {
+        Err(Errno(libc::EROFS)) => not_changeable(),
+        Err(Errno(libc::EDQUOT)) => refuse(
+            Reason::PoolFull,
+            "the pool is at its quota, or the image at its `rbd snap limit`; raise that, or delete a snapshot",
+        ),
+        taken => Ok(taken?),
+    }
+}
+
+pub fn just_taken(context: &JobContext, image: &Image, image_id: &str, wanted: &str) -> JobResult<Snapshot> {
+    match context.io.newest_snapshot(image_id)? {
+        Some((id, name, size)) if name == wanted => Ok(Snapshot { id, name, size, is_protected: false }),
+        // It has format 1, or another client has taken one since.
+        _ => image
+            .snapshots()?
+            .into_iter()
+            .find(|snapshot| snapshot.name == wanted)
+            .map_or_else(|| missing(wanted), Ok),
+    }
+}
+
+pub fn remove(context: &JobContext, image: &mut Image, snapshot_id: u64) -> JobResult<()> {
+    explain_removal(context.revealing_timeouts(|| image.remove_snapshot(snapshot_id)))
+}
+
+pub fn explain_removal(written: Result<(), Errno>) -> JobResult<()> {
+    match written {
+        // The `rbd` command was quicker.
+        Ok(()) | Err(Errno::NOT_FOUND) => Ok(()),
+        Err(Errno::BUSY) => refuse(
+            Reason::SnapshotHasClones,
+            "another client has just cloned or protected the snapshot; see `rbd children`",
+        ),
+        Err(Errno(libc::EROFS)) => not_changeable(),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn missing<T>(name: &str) -> JobResult<T> {
+    refuse(Reason::SnapshotNotFound, format!("it has no snapshot {name:?}; see `rbd-sidecar snapshot list`"))
 }
 
 /// In every pool, the trash included.

@@ -1,11 +1,12 @@
 //! A look at one of very many images. Nothing that changes an image may rest on it.
 
+use super::condition::has_conditions;
 use super::inspect::describe;
 use crate::ceph::{Errno, Image, IoCtx};
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
 use crate::images::job::{Job, JobKind, Operation};
-use crate::model::{Details, Features, ImageRef, Pool};
+use crate::model::{Details, Features, ImageCondition, ImageRef, Pool};
 
 pub struct Survey(pub ImageRef, pub Depth);
 
@@ -18,8 +19,14 @@ pub enum Depth {
 
 pub struct Surveyed {
     pub size: u64,
-    /// Present if they were asked for.
+    /// Present if they were asked for, or the image has a condition.
     pub details: Option<Details>,
+}
+
+impl Surveyed {
+    pub fn conditions(&self) -> &[ImageCondition] {
+        self.details.as_ref().map_or(&[], |details| &details.conditions)
+    }
 }
 
 impl Job for Survey {
@@ -51,5 +58,8 @@ impl Job for Survey {
 fn size_of_ordinary_image(io: &IoCtx, name: &str) -> Result<Option<u64>, Errno> {
     let Some(id) = io.id_behind(name)? else { return Ok(None) };
     let header = io.header(&id)?;
-    Ok((Features::ORDINARY.contains(header.features) && !header.has_parent).then_some(header.size))
+    let is_ordinary = Features::ORDINARY.contains(header.features)
+        && !header.has_parent()
+        && !has_conditions(&header.attributes);
+    Ok(is_ordinary.then_some(header.size))
 }

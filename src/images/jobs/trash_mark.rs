@@ -9,10 +9,11 @@ use std::ffi::CStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::marks::{Mark as _, WantedBy};
 use crate::ceph::{Errno, TrashSource, TrashState, Trashed, header_object};
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
-use crate::model::TrashEntry;
+use crate::model::{TrashEntry, User};
 
 const ATTRIBUTE: &CStr = c"rbd-sidecar.trashed";
 /// How long the move may take to begin. Both times come from this host's clock.
@@ -35,6 +36,9 @@ struct Mark {
     /// Whoever has a Ceph key can write it, so it is only ever shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     claim: Option<String>,
+    /// The server's Ceph user, if this is that server's own cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    by: Option<String>,
 }
 
 impl Mark {
@@ -63,6 +67,10 @@ impl StoredMark {
         self.mark.purging
     }
 
+    pub fn is_by(&self, user: &User) -> bool {
+        self.mark.by.as_deref() == Some(user.as_str())
+    }
+
     pub fn with_purging(&self, early: bool) -> Self {
         Self::new(Mark { purging: true, early, ..self.mark.clone() })
     }
@@ -75,6 +83,7 @@ pub fn set(context: &JobContext, image_id: &str, period: u64, claim: Option<Stri
         purging: false,
         early: false,
         claim,
+        by: context.is_own_cluster.then(|| context.settings.own_cluster.user.to_string()),
     });
     Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
 }
@@ -83,7 +92,7 @@ pub fn set(context: &JobContext, image_id: &str, period: u64, claim: Option<Stri
 pub fn adopt(context: &JobContext, entry: &Trashed) -> JobResult<StoredMark> {
     let (at, expires) = (entry.deleted.as_second(), entry.expires.as_second());
     let period = (expires - at).try_into().unwrap_or(0);
-    let mark = StoredMark::new(Mark { at, period, purging: false, early: false, claim: None });
+    let mark = StoredMark::new(Mark { at, period, purging: false, early: false, claim: None, by: None });
     context.io.set_attribute(&header_object(&entry.id), ATTRIBUTE, Some(&mark.text))?;
     Ok(mark)
 }
@@ -96,9 +105,10 @@ pub fn replace(context: &JobContext, image_id: &str, old: &StoredMark, new: &Sto
     }
 }
 
-/// Only tidiness: a mark that stays matches no later entry.
+/// Only tidiness: a mark that stays matches no later entry, or at worst keeps one.
 pub fn clear(context: &JobContext, image_id: &str) {
     let _ = context.io.set_attribute(&header_object(image_id), ATTRIBUTE, None);
+    let _ = WantedBy::store(None, context, image_id);
 }
 
 /// The entry's mark, if the entry is ours.

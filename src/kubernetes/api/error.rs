@@ -15,6 +15,10 @@ pub enum ApiErrorKind {
     Conflict,
     NotFound,
     Forbidden,
+    /// The credentials themselves are not accepted.
+    Unauthorized,
+    /// The request is malformed, as with a mistyped selector.
+    BadRequest,
     /// The API server answered with any other error.
     Refused,
     /// There was no answer, or the API server itself failed. So a write may or may not have happened.
@@ -28,11 +32,12 @@ impl ApiError {
     pub fn new(action: impl ToString, error: &kube::Error) -> Self {
         let (kind, cause) = match error {
             kube::Error::Api(status) if status.code == 401 => (
-                ApiErrorKind::Refused,
+                ApiErrorKind::Unauthorized,
                 "Unauthorized; the API server does not accept these credentials".into(),
             ),
             kube::Error::Api(status) => {
                 let kind = match status.code {
+                    400 => ApiErrorKind::BadRequest,
                     403 => ApiErrorKind::Forbidden,
                     404 => ApiErrorKind::NotFound,
                     409 => ApiErrorKind::Conflict,
@@ -61,6 +66,11 @@ impl ApiError {
     /// Whether the same step, decided again, may well succeed.
     pub fn is_passing(&self) -> bool {
         matches!(self.kind, ApiErrorKind::Conflict | ApiErrorKind::NotFound | ApiErrorKind::Unreachable)
+    }
+
+    /// The API server has no code of its own for this.
+    pub fn exceeds_quota(&self) -> bool {
+        self.kind == ApiErrorKind::Forbidden && self.cause.contains("exceeded quota")
     }
 
     pub fn is_conflict(&self) -> bool {

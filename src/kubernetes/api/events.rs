@@ -30,6 +30,8 @@ pub enum EventReason {
     VolumeResizeRefused,
     VolumeUnsupported,
     ImageTooSmall,
+    ImageUnfinished,
+    ImageInTrash,
     PoolOvercommitted,
     Provisioning,
     ProvisioningSucceeded,

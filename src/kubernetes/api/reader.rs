@@ -70,10 +70,21 @@ impl Reader {
 
     /// Fails if any of the objects cannot be read.
     pub async fn collect<T: Record>(&self, selection: &Selection) -> Result<Vec<Arc<Stored<T>>>, ApiError> {
+        self.collect_if(selection, |_| true).await
+    }
+
+    /// Likewise, for a few objects among many.
+    pub async fn collect_if<T: Record>(
+        &self,
+        selection: &Selection,
+        is_wanted: impl Fn(&Stored<T>) -> bool,
+    ) -> Result<Vec<Arc<Stored<T>>>, ApiError> {
         let mut records = Vec::new();
         let keep = |update| {
             if let Update::Listed(Object { content, .. }) = update {
-                records.extend(content.into_record().transpose());
+                records.extend(
+                    content.into_record().map(|read| read.filter(|record| is_wanted(record))).transpose(),
+                );
             }
         };
         self.list(selection, keep).await?;

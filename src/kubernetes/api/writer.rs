@@ -84,12 +84,16 @@ impl Writer {
         }
     }
 
-    /// Whether the API server would take the patch. It is asked in a dry run too.
-    pub async fn rehearse_patch<T: Record>(&self, object: &Stored<T>, patch: Value) -> Result<(), ApiError> {
+    /// The object as the API server would have it after the patch. It is asked in a dry run too.
+    pub async fn rehearse_patch<T: Record>(
+        &self,
+        object: &Stored<T>,
+        patch: Value,
+    ) -> Result<Option<Arc<Stored<T>>>, ApiError> {
         let (key, params) = (&object.identity.key, PatchParams::default().dry_run());
         let (requests, name) = requests_for::<T::Kind>(key);
         let request = requests.patch(name, &params, &Patch::Strategic(patch));
-        self.exchange::<T::Kind, IgnoredAny>("update", key, request).await.map(drop)
+        self.exchange::<T::Kind, Object<T>>("update", key, request).await?.content.into_record()
     }
 
     /// Whether the API server would take the object once its name is free. It is asked in a dry run too.

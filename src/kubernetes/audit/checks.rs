@@ -1,29 +1,50 @@
 //! Turns what was read into findings. No I/O.
 
 use super::{Kind, Report};
-use crate::kubernetes::volumes::growth::{Facts, Plan, Refusal, class_refusal, sharing_refusal};
-use crate::kubernetes::volumes::{Sharer, Store, Volume, VolumeError};
-use crate::model::Size;
+use crate::kubernetes::users::Users;
+use crate::kubernetes::volumes::growth::{Facts, Plan, Refusal, class_refusal};
+use crate::kubernetes::volumes::{ExplainedCondition, Store, Volume, VolumeError, how_to_restore};
 use crate::model::size::human;
+use crate::model::{Size, UnfinishedWork};
 
 /// What Ceph and the events said of a volume.
-pub struct Evidence {
+pub struct Observations {
+    /// `POOL/[NAMESPACE/]IMAGE`.
+    pub image: String,
     pub size: Result<u64, VolumeError>,
-    pub sharers: Vec<Sharer>,
+    pub conditions: Vec<ExplainedCondition>,
+    /// The image's other users.
+    pub others: Users,
+    /// For a missing image: the trash entry that has its name.
+    pub trash_id: Option<String>,
+    /// For a volume that waits for its deletion: why Ceph's side would refuse that.
+    pub delete_refusal: Option<String>,
     pub max_size: Size,
     /// The last warning about its claim's expansion. The expander may lack rights that we have.
     pub warning: Option<String>,
 }
 
-pub fn volume(store: &Store, volume: &Volume, evidence: &Evidence, report: &mut Report) {
-    let (object, image) = (format!("pv/{}", volume.name), volume.image_path());
-    check_image(volume, evidence, &object, report);
-    for other in &evidence.sharers {
+pub fn volume(store: &Store, volume: &Volume, observed: &Observations, report: &mut Report) {
+    let object = format!("pv/{}", volume.name);
+    let image = &observed.image;
+    check_image(volume, observed, &object, report);
+    for condition in &observed.conditions {
+        report.add(
+            kind_of(&condition.condition.work),
+            &object,
+            format!("image {image}: {}", condition.message),
+        );
+    }
+    for other in &observed.others.volumes {
         if other.is_certain {
             report.add(Kind::SharedImage, &object, format!("{other}, {image}"));
         } else {
             report.unchecked(object.clone(), other.to_string());
         }
+    }
+    // The rest is about what we grow and delete.
+    if !volume.is_ours() {
+        return;
     }
     if volume.read_write_many && !volume.is_block {
         report.add(Kind::SharedFileSystem, &object, "ReadWriteMany on a file system volume".into());
@@ -37,28 +58,45 @@ pub fn volume(store: &Store, volume: &Volume, evidence: &Evidence, report: &mut 
         };
         report.add(Kind::ExpansionForbidden, &object, detail);
     }
-    if volume.is_in_tree() && volume.reclaims_by_deleting && volume.is_released() {
-        let detail = format!("{} with policy Delete; image {image} would be deleted", volume.phase);
-        report.add(Kind::PendingDeletion, &object, detail);
+    if volume.is_in_tree() && volume.awaits_deletion() {
+        let sharer = observed.others.volumes.first().map(ToString::to_string);
+        let (kind, fate) = match observed.delete_refusal.clone().or(sharer) {
+            Some(cause) => (Kind::DeletionBlocked, format!("cannot be deleted: {cause}")),
+            None => (Kind::PendingDeletion, "would be deleted".into()),
+        };
+        report.add(kind, &object, format!("{} with policy Delete; image {image} {fate}", volume.phase));
     }
-    check_expansion(store, volume, evidence, report);
+    check_expansion(store, volume, observed, report);
 }
 
-fn check_image(volume: &Volume, evidence: &Evidence, object: &str, report: &mut Report) {
-    let image = volume.image_path();
-    // Kubernetes rounds an image up to a MiB too.
+pub fn kind_of(work: &UnfinishedWork) -> Kind {
+    match work {
+        UnfinishedWork::Rollback { .. } => Kind::UnfinishedRollback,
+        UnfinishedWork::Move { .. } => Kind::UnfinishedMove,
+        UnfinishedWork::Flatten => Kind::UnfinishedFlatten,
+    }
+}
+
+fn check_image(volume: &Volume, observed: &Observations, object: &str, report: &mut Report) {
+    let image = &observed.image;
+    // Kubernetes rounds an image up to a MiB too, and ceph-csi adds room for the header of an encrypted one.
     let is_its_capacity = |size| {
         size == volume.capacity
+            || size > volume.capacity && !volume.is_ours()
             || Size::at_least(volume.capacity).is_ok_and(|rounded| rounded.bytes() == size)
     };
-    match &evidence.size {
+    match &observed.size {
         Ok(size) if is_its_capacity(*size) => {}
         Ok(size) => {
             let detail =
                 format!("the PV says {}, but image {image} has {}", human(volume.capacity), human(*size));
             report.add(Kind::SizeMismatch, object, detail);
         }
-        Err(error) if error.is_missing_image() => report.add(Kind::ImageMissing, object, error.to_string()),
+        Err(error) if error.is_missing_image() => {
+            let detail =
+                observed.trash_id.as_ref().map_or_else(|| error.to_string(), |id| how_to_restore(image, id));
+            report.add(Kind::ImageMissing, object, detail);
+        }
         Err(error) => {
             report.note(object.into(), error);
             if error.is_bad_secret() {
@@ -71,7 +109,7 @@ fn check_image(volume: &Volume, evidence: &Evidence, object: &str, report: &mut 
     }
 }
 
-fn check_expansion(store: &Store, volume: &Volume, evidence: &Evidence, report: &mut Report) {
+fn check_expansion(store: &Store, volume: &Volume, observed: &Observations, report: &mut Report) {
     let Some(claim) = &store.claim_of(volume).filter(|claim| claim.request > claim.progress.capacity) else {
         return;
     };
@@ -81,20 +119,20 @@ fn check_expansion(store: &Store, volume: &Volume, evidence: &Evidence, report: 
         volume,
         class: class.as_ref(),
         minor_version,
-        max_size: evidence.max_size,
+        max_size: observed.max_size,
         verified: None,
     };
     let mut kind = Kind::ExpansionStuck;
-    let why = match (facts.plan(), sharing_refusal(&evidence.sharers), &evidence.size) {
+    let why = match (facts.plan(), observed.others.growth_refusal(), &observed.size) {
         (Plan::Nothing | Plan::Tidy | Plan::AwaitManager(_) | Plan::Finish, ..) => return,
-        (Plan::AwaitNode | Plan::Verify(_), ..) => evidence.warning.clone().unwrap_or_else(|| {
+        (Plan::AwaitNode | Plan::Verify(_), ..) => observed.warning.clone().unwrap_or_else(|| {
             kind = Kind::WaitingForMount;
             "the volume is grown, and a node has yet to grow the file system".into()
         }),
         (Plan::Unmountable, ..) => "this Kubernetes has no in-tree RBD".into(),
         (Plan::Refuse(refusal), ..) | (Plan::Grow(_), Some(refusal), _) => refusal.to_string(),
         (Plan::Grow(_), None, Err(error)) => error.to_string(),
-        (Plan::Grow(_), None, Ok(_)) => evidence.warning.clone().unwrap_or_else(|| {
+        (Plan::Grow(_), None, Ok(_)) => observed.warning.clone().unwrap_or_else(|| {
             "nothing has reported a failure; see that `serve --watch-claims` runs and serves its class".into()
         }),
     };
@@ -109,6 +147,7 @@ mod tests {
 
     use super::*;
     use crate::kubernetes::api::{NamespacedName, Update, fake};
+    use crate::kubernetes::users::VolumeUser;
     use crate::model::{Error, Reason};
 
     const GIB: u64 = 1 << 30;
@@ -118,7 +157,7 @@ mod tests {
         volume: Value,
         claim: Value,
         class: Value,
-        evidence: Evidence,
+        observed: Observations,
     }
 
     impl World {
@@ -135,9 +174,13 @@ mod tests {
                     "status": {"phase": "Bound", "capacity": size},
                 }),
                 class: json!({"allowVolumeExpansion": true}),
-                evidence: Evidence {
+                observed: Observations {
                     size: Ok(GIB),
-                    sharers: vec![],
+                    image: "rbd/i".into(),
+                    conditions: vec![],
+                    others: Users::default(),
+                    trash_id: None,
+                    delete_refusal: None,
                     max_size: "1Ti".parse().unwrap(),
                     warning: None,
                 },
@@ -151,11 +194,11 @@ mod tests {
 
         fn shared(&mut self, is_certain: bool) {
             let volume = fake::stored::<Volume>("twin", self.volume.clone()).record.clone().into();
-            self.evidence.sharers.push(Sharer { volume, is_certain });
+            self.observed.others.volumes.push(VolumeUser { volume, is_certain, is_moving: false });
         }
 
         fn fails(&mut self, reason: Reason) {
-            self.evidence.size = Err(Error::new(reason, "no").into());
+            self.observed.size = Err(Error::new(reason, "no").into());
         }
 
         fn store(&self) -> Store {
@@ -178,11 +221,11 @@ mod tests {
         let cases: [(Change, &[&str]); 14] = [
             (|_| {}, &[]),
             (|w| w.volume["spec"]["capacity"]["storage"] = (GIB - 5).to_string().into(), &[]),
-            (|w| w.evidence.size = Ok(2 * GIB), &["size-mismatch"]),
+            (|w| w.observed.size = Ok(2 * GIB), &["size-mismatch"]),
             (|w| w.fails(Reason::PoolNotFound), &["image-missing"]),
             (|w| w.fails(Reason::CephTimeout), &["unchecked"]),
             (
-                |w| w.evidence.size = Err(VolumeError::SecretMissing(NamespacedName::default())),
+                |w| w.observed.size = Err(VolumeError::SecretMissing(NamespacedName::default())),
                 &["bad-secret", "unchecked"],
             ),
             (|w| w.shared(true), &["shared-image"]),
@@ -190,12 +233,12 @@ mod tests {
             (|w| w.class = json!({}), &["expansion-forbidden"]),
             (|w| w.volume["status"]["phase"] = "Failed".into(), &["pending-deletion"]),
             (|w| _ = w.asks_for_more(), &["see that `serve --watch-claims` runs"]),
-            (|w| w.asks_for_more().evidence.warning = Some("is forbidden".into()), &["GiB: is forbidden"]),
+            (|w| w.asks_for_more().observed.warning = Some("is forbidden".into()), &["GiB: is forbidden"]),
             (
                 |w| {
                     w.asks_for_more().claim["status"]["conditions"] =
                         json!([{"type": "FileSystemResizePending"}]);
-                    (w.volume["spec"]["capacity"]["storage"], w.evidence.size) = ("2Gi".into(), Ok(2 * GIB));
+                    (w.volume["spec"]["capacity"]["storage"], w.observed.size) = ("2Gi".into(), Ok(2 * GIB));
                 },
                 &["waiting-for-mount"],
             ),
@@ -206,7 +249,7 @@ mod tests {
             let (mut world, mut report) = (World::new(), Report::default());
             change(&mut world);
             let store = world.store();
-            volume(&store, &store.volumes.get("v").unwrap(), &world.evidence, &mut report);
+            volume(&store, &store.volumes.get("v").unwrap(), &world.observed, &mut report);
             let found = lines(&report);
             let matches = found.iter().zip(expected).all(|(line, part)| line.contains(part));
             assert!(matches && found.len() == expected.len(), "{found:?} is not {expected:?}");

@@ -35,6 +35,21 @@ pub async fn check_pending(context: &Context, describer: &Describer<'_>, report:
     }
 }
 
+pub fn check_lost(store: &Store, describer: &Describer, report: &mut Report) {
+    for claim in store.claims.all().iter().filter(|claim| claim.lacks_its_volume(store)) {
+        let detail = match store.volumes.get(&claim.volume) {
+            Some(volume) => format!("it is Lost, and {} is not bound to it", volume.subject()),
+            None => format!("its volume {} does not exist", claim.volume),
+        };
+        report.add_about(
+            Kind::ClaimLost,
+            &format!("pvc/{}", claim.name),
+            detail,
+            describer.lost_claim(claim),
+        );
+    }
+}
+
 pub fn check_templates(store: &Store, workloads: &AllWorkloads, report: &mut Report) {
     // By what the claims of one template have in common, like `default/data-db`.
     let mut largest = HashMap::<String, u64>::new();

@@ -2,27 +2,27 @@
 
 mod checks;
 mod claims;
-mod moves;
 mod orphans;
+mod records;
 mod report;
+mod volume;
 mod workloads;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 
 pub use self::report::{Finding, Kind, Report};
 use super::Context;
-use super::api::last_warning;
-use super::volumes::{
-    AllWorkloads, Class, Describer, Location, Login, Route, Source, Volume, VolumeError, VolumeSummary,
-    growth, kubelet_objection,
-};
-use crate::images::{Depth, Survey};
+use super::volumes::{AllWorkloads, Describer, Location, Login, Route, VolumeError, VolumeSummary};
+use crate::images::{Depth, Target};
 use crate::model::Pool;
 
 const CONCURRENCY: usize = 16;
 const CALLER: &str = "audit";
+
+/// The pools that PVs and classes name, each with the ways to it.
+type Pools = HashMap<(Target, Pool), Route>;
 
 /// `depth` is what each finding is to say of its image. `progress` is told the number of volumes checked, and the total.
 pub async fn run(context: &Context, depth: Depth, progress: impl Fn(usize, usize)) -> Report {
@@ -33,8 +33,8 @@ pub async fn run(context: &Context, depth: Depth, progress: impl Fn(usize, usize
             unreadable.to_string(),
         );
     }
-    let moving = moves::check_all(context, state_namespace, &mut report).await;
-    if let Err(error) = &moving {
+    let unfinished = records::check_all(context, &mut report).await;
+    if let Err(error) = &unfinished {
         report.unchecked_for(Kind::UnfinishedMove, format!("namespace/{state_namespace}"), error);
     }
     let workloads = AllWorkloads::read(reader, store.minor_version(), None).await;
@@ -42,120 +42,79 @@ pub async fn run(context: &Context, depth: Depth, progress: impl Fn(usize, usize
     workloads::check_all(store, &workloads, &mut report);
     claims::check_templates(store, &workloads, &mut report);
     claims::check_pending(context, describer, &mut report).await;
+    claims::check_lost(store, describer, &mut report);
 
-    let mut volumes = store.volumes.all();
-    for volume in volumes.iter().filter(|volume| matches!(*volume.source, Source::Migrated { .. })) {
-        blocks_upgrade(volume, describer.unread(volume), &mut report);
+    let mut pools = Pools::new();
+    check_volumes(context, describer, depth, progress, &mut pools, &mut report).await;
+    check_classes(context, &mut pools, &mut report).await;
+    orphans::check_all(context, pools, &workloads, unfinished, &mut report).await;
+    report.sort();
+    report
+}
+
+async fn check_volumes(
+    context: &Context,
+    describer: &Describer<'_>,
+    depth: Depth,
+    progress: impl Fn(usize, usize),
+    pools: &mut Pools,
+    report: &mut Report,
+) {
+    // One line says it for a whole cluster of ceph-csi's volumes.
+    let (volumes, out_of_reach): (Vec<_>, Vec<_>) = context
+        .store
+        .volumes
+        .all()
+        .into_iter()
+        .partition(|volume| !volume.belongs_to_csi() || context.locator.has_csi_config());
+    if !out_of_reach.is_empty() {
+        let why = format!("{} not looked at: {}", out_of_reach.len(), VolumeError::CsiConfigNotNamed);
+        report.unchecked("persistentvolumes".into(), why);
     }
-    volumes.retain(|volume| volume.is_ours());
+    for volume in out_of_reach.iter().filter(|volume| volume.has_rbd_source()) {
+        volume::blocks_upgrade(volume, describer.unread(volume), report);
+    }
     let mut checked = stream::iter(&volumes)
-        .map(|volume| check_volume(context, describer, volume, depth))
+        .map(|volume| volume::check(context, describer, volume, depth))
         .buffer_unordered(CONCURRENCY);
-    let mut pools = HashMap::new();
     while let Some((found, location)) = checked.next().await {
         report.absorb(found);
         pools.extend(location.map(|Location { image, route }| ((route.target.clone(), image.pool), route)));
         report.volumes += 1;
         progress(report.volumes, volumes.len());
     }
-    for class in store.classes.all().iter().filter(|class| class.is_in_tree_rbd()) {
-        let object = format!("storageclass/{}", class.name);
-        let about = VolumeSummary { class: Some(class.name.clone()), ..VolumeSummary::default() };
-        report.add_about(
-            Kind::BlocksUpgrade,
-            &object,
-            format!("{} makes in-tree volumes", class.provisioner),
-            about,
-        );
-        match check_class(context, class, &mut report).await {
-            Ok((route, pool)) => drop(pools.insert((route.target.clone(), pool), route)),
-            Err(error) => report.note(object, &error),
-        }
-    }
-    let inline = workloads.found.iter().flat_map(|named| named.workload.inline_images());
-    let pools = pools.into_iter().map(|((_, pool), route)| (route, pool));
-    let doubt = moving
-        .as_ref()
-        .err()
-        .map(ToString::to_string)
-        .or(workloads.missed.first().map(|(_, why)| why.clone()));
-    let in_use = HashSet::from_iter(inline.chain(moving.unwrap_or_default()));
-    orphans::check_all(context, pools, (&in_use, doubt), &mut report).await;
-    report.sort();
-    report
-}
-
-async fn check_volume(
-    context: &Context,
-    describer: &Describer<'_>,
-    volume: &Volume,
-    depth: Depth,
-) -> (Report, Option<Location>) {
-    let (Context { reader, store, locator, .. }, mut report) = (context, Report::default());
-    let login = Login::choose(volume, store.class(&volume.class).as_ref());
-    report.secrets.extend(login.iter().map(|login| login.secret.clone()));
-    let location = locator.reach(volume, login.clone()).await;
-    let (info, sharers) = match &location {
-        Ok(location) => {
-            let info = locator.ask(&location.route, CALLER, Survey(location.image.clone(), depth)).await;
-            (info, context.sharers(location, &volume.name).await)
-        }
-        Err(error) => (Err(error.clone()), Vec::new()),
-    };
-    // Nodes mount with the volume's own Secret, which may be another.
-    if let Some(mounter) = Login::of_volume(volume).filter(|mounter| Some(mounter) != login.as_ref())
-        && location.is_ok()
-        && let Err(error) = locator.reach(volume, Some(mounter)).await
-    {
-        report.note(format!("pv/{}", volume.name), &error);
-    }
-    if report.findings.is_empty() && !info.as_ref().is_err_and(VolumeError::is_bad_secret) {
-        check_as_kubelet(context, volume, &mut report).await;
-    }
-    let warning = match store.claim_of(volume).filter(|claim| claim.request > claim.progress.capacity) {
-        Some(claim) => match last_warning(reader, &claim.subject(), &growth::EVENT_WORDS).await {
-            Ok(warning) => warning.map(|warning| warning.message),
-            Err(error) => Some(format!("its events may say why, but we {error}")),
-        },
-        None => None,
-    };
-    let about = describer.volume(volume, info.as_ref());
-    let (size, max_size) = (info.map(|info| info.size), context.images.policy().max_image_size);
-    checks::volume(store, volume, &checks::Evidence { size, sharers, max_size, warning }, &mut report);
-    report.findings.iter_mut().for_each(|finding| finding.about = about.clone());
-    if volume.has_rbd_source() {
-        blocks_upgrade(volume, about, &mut report);
-    }
-    (report, location.ok())
-}
-
-async fn check_as_kubelet(context: &Context, volume: &Volume, report: &mut Report) {
-    let Source::InTree { user, secret, .. } = &*volume.source else { return };
-    let entries = match secret {
-        Some(secret) => context.locator.secret(secret).await.ok(),
-        None => None,
-    };
-    if let Some(objection) = kubelet_objection(user, secret.as_ref().zip(entries.as_deref())) {
-        report.add(Kind::Unmountable, &format!("pv/{}", volume.name), objection);
-    }
-}
-
-fn blocks_upgrade(volume: &Volume, about: VolumeSummary, report: &mut Report) {
-    let detail = format!("spec.rbd, image {}", volume.image_path());
-    report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about);
 }
 
 /// An RBD class has a Secret and a pool even when it has no volumes.
-async fn check_class(
-    context: &Context,
-    class: &Class,
-    report: &mut Report,
-) -> Result<(Route, Pool), VolumeError> {
-    let login = Login::of_class(class);
-    report.secrets.extend(login.iter().map(|login| login.secret.clone()));
-    let route =
-        context.locator.route(class.parameter("monitors").unwrap_or_default().parse()?, login).await?;
-    let pool = Pool { name: class.parameter("pool").unwrap_or("rbd").parse()?, namespace: None };
-    context.locator.fsid(&route, &pool).await?;
-    Ok((route, pool))
+async fn check_classes(Context { store, locator, .. }: &Context, pools: &mut Pools, report: &mut Report) {
+    for class in store.classes.all() {
+        let object = format!("storageclass/{}", class.name);
+        if class.is_in_tree_rbd() {
+            let about = VolumeSummary { class: Some(class.name.clone()), ..VolumeSummary::default() };
+            report.add_about(
+                Kind::BlocksUpgrade,
+                &object,
+                format!("{} makes in-tree volumes", class.provisioner),
+                about,
+            );
+            report.secrets.extend(Login::of_class(&class).map(|login| login.secret));
+        } else if locator.has_csi_config() {
+            report
+                .secrets
+                .extend(Login::of_csi_class(&class).filter(|_| class.is_csi_rbd()).map(|login| login.secret));
+        }
+        let reach = async {
+            let Some((route, pool)) = locator.locate_class(&class).await? else { return Ok(()) };
+            locator.fsid(&route, &pool).await?;
+            pools.insert((route.target.clone(), pool), route);
+            Ok::<_, VolumeError>(())
+        };
+        match reach.await {
+            Ok(()) => {}
+            Err(error) if class.is_in_tree_rbd() || error.is_bad_secret() => report.note(object, &error),
+            Err(error) => {
+                report.unchecked_for(Kind::OrphanImage, object, format!("its pool was not searched: {error}"))
+            }
+        }
+    }
 }

@@ -4,68 +4,112 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::{CALLER, Kind, Report};
-use crate::images::{Inspect, List, Page};
+use super::checks::kind_of;
+use super::records::Unfinished;
+use super::{CALLER, Kind, Pools, Report};
+use crate::images::{ImageIdentity, Inspect, JournalUser, List, Page, ReadJournal};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Selection};
-use crate::kubernetes::volumes::{Location, Route, Store, VolumeSummary};
-use crate::model::{ImageRef, Pool};
+use crate::kubernetes::users::{Evidence, Users};
+use crate::kubernetes::volumes::{AllWorkloads, Location, Store, VolumeError, VolumeSummary};
+use crate::model::{Details, ImageInfo, ImageRef};
 
 /// Followed by a UUID: Kubernetes' and the old provisioner's, the latter's with -use-pv-name, and ceph-csi's.
 const PROVISIONED_PREFIXES: [&str; 3] = ["kubernetes-dynamic-pvc-", "pvc-", "csi-vol-"];
 /// How much earlier than a claim its image can seem to have been made.
 const CLOCK_SKEW_SECONDS: i64 = 60;
 
-/// `in_use` has the `POOL/IMAGE` of images that something other than a PV refers to, and `doubt` says why there may be more.
 pub async fn check_all(
     context: &Context,
-    pools: impl Iterator<Item = (Route, Pool)>,
-    (in_use, doubt): (&HashSet<String>, Option<String>),
+    pools: Pools,
+    workloads: &AllWorkloads,
+    unfinished: Result<Unfinished, ApiError>,
     report: &mut Report,
 ) {
-    let mut suspects = list_provisioned(context, pools, report).await;
-    suspects.retain(|Location { image, .. }| {
-        !in_use.contains(&format!("{}/{}", image.pool.name, image.name)) && !has_volume(&context.store, image)
-    });
-    if suspects.is_empty() {
-        return;
+    if pools.is_empty() {
+        report.unchecked_for(
+            Kind::OrphanImage,
+            "pools".into(),
+            "no pool was searched, since no PV or class leads to one",
+        );
+    }
+    let mut doubt = unfinished
+        .as_ref()
+        .err()
+        .map(ToString::to_string)
+        .or(workloads.missed.first().map(|(_, why)| why.clone()));
+    let Unfinished { moves, undeleted_images } = unfinished.unwrap_or_default();
+    // A workload with no pods still names its inline volumes.
+    let inline = workloads.found.iter().flat_map(|named| named.workload.inline_images());
+    let named_elsewhere = HashSet::<String>::from_iter(inline.chain(undeleted_images));
+    let users_of = async |Location { image, route }: &Location| {
+        let pool = context.locator.identify(route, &image.pool).await.ok();
+        let evidence = Evidence::stored(&context.store, image.name.as_str()).with_moves(&moves);
+        evidence.users(context, ImageIdentity::new(image, pool.as_ref()), None).await
+    };
+
+    let mut suspects = Vec::new();
+    for location in list_provisioned(context, pools, report).await {
+        if !named_elsewhere.contains(&location.image.to_string())
+            && users_of(&location).await.volumes.is_empty()
+        {
+            suspects.push(location);
+        }
     }
     // The store is older than the listings, and volumes may have been provisioned in between.
-    let later = read_again(context).await;
-    for Location { image, route } in suspects {
-        let object = format!("image/{image}");
-        let info = context.locator.ask(&route, CALLER, Inspect(image.clone())).await;
-        let verdict = match &later {
-            _ if info.as_ref().is_err_and(|error| error.is_missing_image()) => continue,
-            Ok(later) => judge(later, &image, info.as_ref().ok().and_then(|info| info.details.created)),
-            Err(error) => Verdict::Doubtful(error.to_string()),
+    if !suspects.is_empty()
+        && let Err(error) = read_again(context).await
+    {
+        doubt = Some(error.to_string());
+    }
+    for location in suspects {
+        let object = format!("image/{}", location.image);
+        let (info, journal) = match inspect(context, &location).await {
+            Ok(found) => found,
+            Err(error) if error.is_missing_image() => continue,
+            Err(error) => {
+                report.unchecked_for(Kind::OrphanImage, object, error);
+                continue;
+            }
         };
-        match (verdict, doubt.clone()) {
+        let suspect = Suspect {
+            image: &location.image,
+            details: &info.details,
+            journal: journal.as_ref(),
+            users: &users_of(&location).await,
+        };
+        let about = VolumeSummary {
+            image: Some(location.image.to_string()),
+            size_bytes: Some(info.layout.size),
+            ..VolumeSummary::default()
+        };
+        match (suspect.judge(&context.store, report), &doubt) {
             (Verdict::InUse, _) => {}
-            (Verdict::Doubtful(why), _) | (Verdict::Orphan, Some(why)) => {
-                report.unchecked_for(Kind::OrphanImage, object, why)
-            }
-            (Verdict::Orphan, None) => {
-                let (image, size_bytes) = (Some(image.to_string()), info.ok().map(|info| info.layout.size));
-                let about = VolumeSummary { image, size_bytes, ..VolumeSummary::default() };
-                report.add_about(
-                    Kind::OrphanImage,
-                    &object,
-                    "no PV of this cluster refers to it".into(),
-                    about,
-                );
-            }
+            (Verdict::Found(kind, detail), _) => report.add_about(kind, &object, detail, about),
+            (Verdict::Doubtful(why), _) => report.unchecked_for(Kind::OrphanImage, object, why),
+            (Verdict::Orphan(_), Some(why)) => report.unchecked_for(Kind::OrphanImage, object, why),
+            (Verdict::Orphan(detail), None) => report.add_about(Kind::OrphanImage, &object, detail, about),
         }
     }
 }
 
+async fn inspect(
+    context: &Context,
+    Location { image, route }: &Location,
+) -> Result<(ImageInfo, Option<JournalUser>), VolumeError> {
+    let info = context.locator.ask(route, CALLER, Inspect(image.clone())).await?;
+    let journal =
+        context.locator.ask(route, CALLER, ReadJournal { image: image.clone(), id: info.id.clone() }).await?;
+    Ok((info, journal))
+}
+
 async fn list_provisioned(
     Context { locator, .. }: &Context,
-    pools: impl Iterator<Item = (Route, Pool)>,
+    pools: Pools,
     report: &mut Report,
 ) -> Vec<Location> {
     let (mut listed, mut failed, mut found) = (HashSet::new(), BTreeMap::new(), Vec::new());
-    for (route, pool) in pools {
+    for ((_, pool), route) in pools {
         let place = (locator.fsid(&route, &pool).await.unwrap_or_default(), pool.clone());
         if listed.contains(&place) {
             continue;
@@ -95,32 +139,92 @@ async fn list_provisioned(
 }
 
 /// Claims come before volumes, so that a claim which is no longer Pending has its PV in the list.
-async fn read_again(Context { reader, .. }: &Context) -> Result<Store, ApiError> {
-    let (store, all) = (Store::default(), Selection::default());
+async fn read_again(Context { reader, store, .. }: &Context) -> Result<(), ApiError> {
+    let all = Selection::default();
     reader.list(&all, |update| store.classes.apply(update)).await?;
     reader.list(&all, |update| store.claims.apply(update)).await?;
-    reader.list(&all, |update| store.volumes.apply(update)).await?;
-    Ok(store)
+    reader.list(&all, |update| store.volumes.apply(update)).await
 }
 
 #[derive(Debug, PartialEq)]
 enum Verdict {
     InUse,
+    /// It has a use, and that is a finding of its own.
+    Found(Kind, String),
     Doubtful(String),
-    Orphan,
+    Orphan(String),
 }
 
-fn judge(store: &Store, image: &ImageRef, created: Option<Timestamp>) -> Verdict {
-    if has_volume(store, image) {
-        return Verdict::InUse;
+struct Suspect<'a> {
+    image: &'a ImageRef,
+    details: &'a Details,
+    journal: Option<&'a JournalUser>,
+    users: &'a Users,
+}
+
+impl Suspect<'_> {
+    /// `report` has the findings about the volumes.
+    fn judge(&self, store: &Store, report: &Report) -> Verdict {
+        let Self { image, details, journal, users } = self;
+        if !users.volumes.is_empty() {
+            return Verdict::InUse;
+        }
+        if let Some(volume) = journal.and_then(|journal| store.volumes.get(&journal.volume)) {
+            let detail = format!(
+                "ceph-csi's journal has it for {}, whose PV names image {}",
+                volume.subject(),
+                volume.image_path()
+            );
+            return Verdict::Found(Kind::ImageRenamed, detail);
+        }
+        if let Some(condition) =
+            details.conditions.iter().find(|condition| kind_of(&condition.work) == Kind::UnfinishedMove)
+        {
+            return Verdict::Found(Kind::UnfinishedMove, condition.explain(image));
+        }
+        if let Some(doubt) = self.doubt(store, report) {
+            return Verdict::Doubtful(doubt);
+        }
+        let note = journal.map(|journal| format!("; {journal}")).unwrap_or_default();
+        judge_by_pending_claims(store, image, details.created)
+            .unwrap_or(Verdict::Orphan(format!("no PV of this cluster refers to it{note}")))
     }
-    if let Some(volume) = store.volumes.unreadable().first() {
-        return Verdict::Doubtful(format!("volume {} may refer to it", volume.key));
+
+    fn doubt(&self, store: &Store, report: &Report) -> Option<String> {
+        if let Some(unknown) = self.users.unknown.first() {
+            return Some(format!("{unknown}, and may refer to it"));
+        }
+        if let Some(watcher) = self.details.watchers.first() {
+            return Some(format!("no PV of this cluster refers to it, but {} has it open", watcher.address));
+        }
+        let lacks_image = |name: &str| {
+            report.findings.iter().any(|finding| {
+                finding.kind == Kind::ImageMissing && finding.about.volume.as_deref() == Some(name)
+            })
+        };
+        if let Some(volume) =
+            store.volumes.indexed(self.image.name.as_str()).iter().find(|volume| lacks_image(&volume.name))
+        {
+            return Some(format!("{} misses an image of this name in another pool", volume.subject()));
+        }
+        // Its PV was all that knew the name of a lost claim's image.
+        let claims = store.claims.all();
+        let lost = claims
+            .iter()
+            .filter(|claim| claim.lacks_its_volume(store))
+            .map(|claim| (&claim.name, &claim.volume));
+        let (claim, _) = lost
+            .filter(|(_, volume)| self.journal.is_none_or(|journal| *journal.volume == ***volume))
+            .min()?;
+        Some(format!("it may be that of claim {claim}, which has lost its PV"))
     }
+}
+
+fn judge_by_pending_claims(store: &Store, image: &ImageRef, created: Option<Timestamp>) -> Option<Verdict> {
     let mut pending = store.claims.all();
     pending.retain(|claim| claim.awaited_class(store).is_some());
     if pending.iter().any(|claim| image.name.as_str().ends_with(&claim.uid.to_string())) {
-        return Verdict::InUse;
+        return Some(Verdict::InUse);
     }
     // The other provisioners' names say nothing of the claim.
     let is_older = |since: Option<Timestamp>| {
@@ -128,20 +232,15 @@ fn judge(store: &Store, image: &ImageRef, created: Option<Timestamp>) -> Verdict
             .zip(created)
             .is_some_and(|(since, created)| created.as_second() < since.as_second() - CLOCK_SKEW_SECONDS)
     };
-    match pending.iter().find(|claim| !is_older(claim.unprovisioned.as_ref().and_then(|state| state.created)))
-    {
-        Some(claim) => Verdict::Doubtful(format!("it may be for claim {}, which is Pending", claim.name)),
-        None => Verdict::Orphan,
-    }
+    let claim = pending
+        .iter()
+        .find(|claim| !is_older(claim.unprovisioned.as_ref().and_then(|state| state.created)))?;
+    Some(Verdict::Doubtful(format!("it may be for claim {}, which is Pending", claim.name)))
 }
 
 fn is_provisioned(name: &str) -> bool {
     let mut ids = PROVISIONED_PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix));
     ids.any(|id| uuid::Uuid::parse_str(id).is_ok())
-}
-
-fn has_volume(store: &Store, image: &ImageRef) -> bool {
-    store.volumes.indexed(image.name.as_str()).iter().any(|volume| volume.pool == image.pool.name.as_str())
 }
 
 #[cfg(test)]
@@ -150,14 +249,24 @@ mod tests {
 
     use super::*;
     use crate::kubernetes::api::{Update, fake};
+    use crate::kubernetes::users::Unknown;
 
     #[test]
     fn an_image_is_an_orphan_only_if_nothing_may_refer_to_it() {
         let (store, name) = (Store::default(), format!("pvc-{}", uuid::Uuid::max()));
         assert!(is_provisioned(&name) && !is_provisioned("pvc-by-hand"));
-        let check = |made: &str| judge(&store, &format!("rbd/{name}").parse().unwrap(), made.parse().ok());
+        let check = |made: &str| {
+            let unknown = store.volumes.unreadable().into_iter().map(Unknown::Unreadable).collect();
+            let suspect = Suspect {
+                image: &format!("rbd/{name}").parse().unwrap(),
+                details: &Details { created: made.parse().ok(), ..Details::default() },
+                journal: None,
+                users: &Users { unknown, ..Users::default() },
+            };
+            format!("{:?}", suspect.judge(&store, &Report::default()))
+        };
         let (early, late) = ("2020-01-01T00:00:00Z", "2022-01-01T00:00:00Z");
-        assert_eq!(check(late), Verdict::Orphan);
+        assert!(check(late).starts_with("Orphan"));
 
         let claim = json!({"metadata": {"creationTimestamp": "2021-01-01T00:00:00Z"}, "spec": {"storageClassName": "c"}});
         store.classes.apply(Update::Changed(fake::object(
@@ -166,12 +275,15 @@ mod tests {
             json!({"provisioner": "rbd.csi.ceph.com"}),
         )));
         store.claims.apply(Update::Changed(fake::object("n/a", 1, claim)));
-        assert_eq!(check(early), Verdict::Orphan);
-        assert_eq!(check(late), Verdict::Doubtful("it may be for claim n/a, which is Pending".into()));
+        assert!(check(early).starts_with("Orphan"));
+        assert_eq!(check(late), r#"Doubtful("it may be for claim n/a, which is Pending")"#);
+
+        let lost =
+            json!({"spec": {"storageClassName": "c", "volumeName": "gone"}, "status": {"phase": "Lost"}});
+        store.claims.apply(Update::Changed(fake::object("n/b", 1, lost)));
+        assert_eq!(check(early), r#"Doubtful("it may be that of claim n/b, which has lost its PV")"#);
 
         store.volumes.apply(Update::Changed(fake::object("odd", 1, json!({"spec": {"rbd": 4}}))));
-        assert_eq!(check(early), Verdict::Doubtful("volume odd may refer to it".into()));
-        store.volumes.apply(Update::Changed(fake::object("v", 1, json!({"spec": {"rbd": {"image": name}}}))));
-        assert_eq!(check(late), Verdict::InUse);
+        assert!(check(early).starts_with(r#"Doubtful("PersistentVolume odd cannot be read"#));
     }
 }

@@ -9,12 +9,19 @@ use crate::kubernetes::volumes::{VolumeError, VolumeSummary};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, EnumString, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Kind {
+    ImageRenamed,
     ImageMissing,
+    ClaimLost,
+    UnfinishedRollback,
     UnfinishedMove,
+    UnfinishedUndelete,
+    UnfinishedGrow,
+    UnfinishedFlatten,
     Unmountable,
     SharedImage,
     SharedFileSystem,
     PendingDeletion,
+    DeletionBlocked,
     SizeMismatch,
     BadSecret,
     ProvisioningStuck,
@@ -27,10 +34,36 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The others are only worth knowing, and leave the exit code alone.
+    pub fn is_fault(self) -> bool {
+        self != Self::WaitingForMount
+    }
+
     pub fn remedy(self) -> &'static str {
         match self {
+            Self::ImageRenamed => {
+                "Kubernetes is older than a `migrate --rename`. Give the image its old name with `rbd rename`; delete neither it nor the PV."
+            }
             Self::ImageMissing => {
-                "Look for the image with `rbd-sidecar list POOL --trash` and restore it; if it is gone for good, delete the PV."
+                "Restore the image if it is in the trash. Otherwise look for it under another name or in a renamed pool; only if it is gone for good, delete the PV."
+            }
+            Self::ClaimLost => {
+                "Finish any `migrate` or `undelete` of it. Otherwise create its PV again from a backup, with Retain and no uid in its claimRef; its image may still be in Ceph."
+            }
+            Self::UnfinishedRollback => {
+                "Unless a rollback is running now, keep its pods stopped and do as it says (docs/snapshots.md)."
+            }
+            Self::UnfinishedUndelete => {
+                "Unless `rbd-sidecar undelete` is running now, run it again with the same flags."
+            }
+            Self::UnfinishedGrow => {
+                "Unless `rbd-sidecar grow` is running now, run it again on the same objects with those flags."
+            }
+            Self::UnfinishedFlatten => {
+                "Unless a flatten is running now, repeat it. Until then, keep the parent's snapshot."
+            }
+            Self::DeletionBlocked => {
+                "Remove the cause given, and the image is deleted. To keep it, first set the PV's persistentVolumeReclaimPolicy to Retain."
             }
             Self::UnfinishedMove => {
                 "Unless `rbd-sidecar migrate` is running now, run it again with the same flags (docs/migrate.md)."
@@ -136,6 +169,16 @@ impl Report {
 
     pub(super) fn sort(&mut self) {
         self.findings.sort();
+        // A move shows both in its record and on its image.
+        self.findings.dedup_by(|later, earlier| {
+            let is_same = later.kind == Kind::UnfinishedMove
+                && earlier.kind == later.kind
+                && later.object == earlier.object;
+            if is_same && later.about.conditions.is_some() {
+                std::mem::swap(later, earlier);
+            }
+            is_same
+        });
         self.unchecked.sort();
     }
 }

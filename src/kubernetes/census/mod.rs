@@ -65,9 +65,7 @@ fn find_waiting(
     }
     let mut volumes = store.volumes.all();
     volumes.retain(|volume| volume.has_rbd_source());
-    let doomed = volumes.iter().filter(|volume| {
-        volume.reclaims_by_deleting && volume.is_released() && classes.serves(&volume.class)
-    });
+    let doomed = volumes.iter().filter(|volume| volume.awaits_deletion() && classes.serves(&volume.class));
     waiting.extend(doomed.map(|volume| Waiting {
         work: Work::Delete,
         uid: volume.uid,

@@ -16,11 +16,11 @@ use crate::fault::hold_at;
 use crate::images::{Inspect, Resize, ResizeMode};
 use crate::kubernetes::api::{EventReason, Precondition, REPEAT_AFTER, Stored};
 use crate::kubernetes::runtime::Next;
-use crate::kubernetes::volumes::growth::{Facts, MANAGER_TIME, Plan, Refusal, sharing_refusal};
+use crate::kubernetes::volumes::growth::{Facts, MANAGER_TIME, Plan, Refusal};
 use crate::kubernetes::volumes::{
     Claim, Class, Location, PRE_RESIZE_CAPACITY, Progress, Volume, VolumeError,
 };
-use crate::kubernetes::{Context, Intent, Verb};
+use crate::kubernetes::{Context, Intent, Verb, users};
 use crate::model::size::{human, quantity};
 use crate::model::{Layout, Size};
 
@@ -141,7 +141,9 @@ impl<'a> Expansion<'a> {
         let (location, claim) = tokio::join!(context.locate(&self.volume), self.mark_if(mark == Mark::First));
         self.claim = claim?;
         let location = location?;
-        if let Some(refusal) = sharing_refusal(&context.sharers(&location, &self.volume.name).await) {
+        if let Some(refusal) =
+            users::others_than(context, &self.volume.name, &location).await.growth_refusal()
+        {
             self.refuse(&refusal).await;
             // It may also end because the other volume's cluster answers, with another fsid.
             return Ok(Next::Retry);
@@ -161,6 +163,10 @@ impl<'a> Expansion<'a> {
         let layout = grown?;
         self.expander.verified.record(&self.claim.name.0, &self.volume);
         hold_at("volume-grown");
+        // Before the status, on which `grow --wait` stops looking.
+        if let Some(message) = shortage(&context.images, &location, &layout).await {
+            self.publish(EventReason::PoolOvercommitted, message).await;
+        }
 
         let finished = if self.facts().yields_status() {
             Ok(Next::After(MANAGER_TIME))
@@ -177,9 +183,6 @@ impl<'a> Expansion<'a> {
             expander.report_progress(&subject, EventReason::FileSystemResizeRequired, message).await;
         } else {
             expander.report_progress(&subject, EventReason::VolumeResizeSuccessful, done).await;
-        }
-        if let Some(message) = shortage(&context.images, &location, &layout).await {
-            self.publish(EventReason::PoolOvercommitted, message).await;
         }
         finished
     }

@@ -3,7 +3,6 @@
 mod apply;
 mod burst;
 mod room;
-mod sizes;
 mod status_patch;
 mod verified;
 
@@ -14,7 +13,6 @@ use futures::stream::{iter, select};
 
 use self::apply::Expansion;
 pub use self::burst::Burst;
-pub use self::sizes::check_sizes;
 use self::verified::VerifiedSizes;
 use super::Context;
 use super::api::{EventReason, Subject};
@@ -94,7 +92,7 @@ impl Controller for Expander {
             Source::InTree { monitors: cluster, .. } | Source::StaticCsi { cluster_id: cluster, .. } => {
                 Some(format!("{cluster} {}", volume.pool))
             }
-            Source::ManagedCsi { .. } | Source::Migrated { .. } => None,
+            Source::ManagedCsi { .. } | Source::Migrated { .. } | Source::Flex => None,
         }
     }
 

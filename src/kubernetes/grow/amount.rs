@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::model::size::{MIB, parse_typed, quantity};
+use crate::model::size::{MIB, exact_quantity, parse_typed};
 use crate::model::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,7 +57,9 @@ impl FromStr for Amount {
 impl fmt::Display for Amount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let typed = |bytes| {
-            Some(as_written(bytes)).filter(|text| text.parse::<u64>().is_err()).unwrap_or(format!("{bytes}B"))
+            Some(exact_quantity(bytes))
+                .filter(|text| text.parse::<u64>().is_err())
+                .unwrap_or(format!("{bytes}B"))
         };
         match *self {
             Self::To(size) => f.write_str(&typed(size)),
@@ -67,18 +69,10 @@ impl fmt::Display for Amount {
     }
 }
 
-/// The shortest exact quantity, so that `20G` stays `20G` in a manifest.
-pub fn as_written(bytes: u64) -> String {
-    let decimal = [("T", 12), ("G", 9), ("M", 6)].into_iter().map(|(unit, tens)| (unit, 10_u64.pow(tens)));
-    let exact = decimal
-        .filter(|&(_, scale)| bytes.is_multiple_of(scale))
-        .map(|(unit, scale)| format!("{}{unit}", bytes / scale));
-    exact.chain([quantity(bytes)]).min_by_key(String::len).unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::size::as_written;
 
     #[test]
     fn a_size_is_absolute_or_relative() {
@@ -86,6 +80,9 @@ mod tests {
             ("20Gi", Ok("20Gi")),
             (" 20 G", Ok("20G")),
             ("1.5TiB", Ok("1536Gi")),
+            ("1.2Gi", Ok("1.2Gi")),
+            ("20.35 GiB", Ok("20.35Gi")),
+            ("1.2G", Ok("1200M")),
             ("+5Gi", Ok("15Gi")),
             ("+ 20 %", Ok("12Gi")),
             ("+1%", Ok("10343Mi")),

@@ -9,15 +9,18 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::amount::{Amount, as_written};
+use super::amount::Amount;
 use super::plan::{Observed, Slot, Step, next_step};
-use super::record::{ClaimGrowth, Growth, RETENTION, Stage, TemplateGrowth, deletes_claims};
 use super::{GrowError, Grower};
 use crate::fault::hold_at;
 use crate::kubernetes::api::{
     ApiError, NamespacedName, Precondition, Selection, Stored, Whole, as_manifest, record_of,
 };
+use crate::kubernetes::volumes::saved_growths::{
+    ClaimGrowth, Growth, RETENTION, Stage, TemplateGrowth, deletes_claims,
+};
 use crate::kubernetes::volumes::{Claim, WorkloadOf, split_ordinal};
+use crate::model::size::as_written;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -34,7 +37,7 @@ pub fn request_patch(bytes: u64) -> Value {
 impl Grower<'_> {
     pub(super) async fn apply(&self, growth: &mut Growth) -> Result<(), GrowError> {
         if growth.stage == Stage::Claims {
-            for claim in &growth.claims {
+            for claim in growth.claims.iter().filter(|claim| !claim.is_unchanged) {
                 let patience = ExponentialBuilder::new()
                     .with_min_delay(POLL)
                     .without_max_times()
@@ -89,7 +92,10 @@ impl Grower<'_> {
                     )));
                 }
                 Ok(_) => {}
-                Err(GrowError::Api(error)) if error.is_passing() && !is_late => sleep(POLL).await,
+                // A quota frees the old set's place only once its controller has seen the set go.
+                Err(GrowError::Api(error)) if (error.is_passing() || error.exceeds_quota()) && !is_late => {
+                    sleep(POLL).await
+                }
                 Err(error) => return Err(error),
             }
             if last_step == Some(Step::Finish) {
@@ -233,7 +239,7 @@ impl Grower<'_> {
         let mut claims = self.claims(&Selection::within(Some(key.namespace()))).await?;
         claims.retain(|claim| {
             matches!(split_ordinal(claim.name.name()), (of, Some(_)) if of == stem)
-                && claim.request < template.to
+                && claim.request.max(claim.progress.capacity) < template.to
         });
         let note = |claim: &Arc<Stored<Claim>>| {
             format!(

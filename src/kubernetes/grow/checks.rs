@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::amount::Amount;
+use crate::kubernetes::volumes::saved_growths::ClaimGrowth;
 use crate::kubernetes::volumes::{Claim, Class};
 use crate::model::Size;
 use crate::model::size::{human, parse_quantity};
@@ -15,6 +16,20 @@ pub enum ClassLookup {
     Missing,
     /// We may not read it, and leave it to the API server's dry run.
     Unknown,
+}
+
+/// A claim can have more than it asks for, as when it was bound to a larger PV.
+pub fn growth_of(claim: &Claim, amount: Amount) -> ClaimGrowth {
+    let from = claim.request.max(claim.progress.capacity);
+    let wanted = amount.applied_to(from);
+    let is_unchanged = (claim.request..=claim.progress.capacity).contains(&wanted);
+    ClaimGrowth {
+        claim: claim.name.to_string(),
+        uid: claim.uid,
+        from,
+        to: if is_unchanged { from } else { wanted },
+        is_unchanged,
+    }
 }
 
 pub fn claim_refusal(claim: &Claim, class: &ClassLookup, to: u64, max_size: Size) -> Option<String> {
@@ -45,6 +60,12 @@ pub fn template_size(amount: Amount, present: u64, claims: impl Iterator<Item = 
         Amount::To(size) => size,
         _ => claims.min().unwrap_or(0).max(amount.applied_to(present)),
     }
+}
+
+/// The quota's limit on StatefulSets, compared with their number. `None` if it has no such limit.
+pub fn statefulset_room(quota: &Value) -> Option<std::cmp::Ordering> {
+    let read = |part: &Value| parse_quantity(part["count/statefulsets.apps"].as_str()?);
+    Some(read(&quota["spec"]["hard"])?.cmp(&read(&quota["status"]["used"])?))
 }
 
 /// The API server judges each claim alone, so a quota could stop a run half way. `more` is by class.

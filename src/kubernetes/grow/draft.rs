@@ -8,18 +8,19 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ResourceQuota};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::amount::as_written;
 use super::apply::request_patch;
-use super::checks::{ClassLookup, claim_refusal, quota_refusals, template_size};
-use super::record::{ClaimGrowth, Growth, Stage, TemplateGrowth, deletes_claims};
+use super::checks::{ClassLookup, claim_refusal, growth_of, quota_refusals, statefulset_room, template_size};
 use super::{GrowError, Grower};
 use crate::kubernetes::api::{
     ApiError, ApiErrorKind, NamespacedName, Rehearsal, Selection, Stored, Whole, manager_of, record_of,
 };
+use crate::kubernetes::volumes::saved_growths::{Growth, Stage, TemplateGrowth, deletes_claims};
 use crate::kubernetes::volumes::{Claim, Class, NamedObject, Workload, WorkloadOf, split_ordinal};
-use crate::model::size::human;
+use crate::model::size::{as_written, human};
 
 type Claims = Vec<Arc<Stored<Claim>>>;
+/// Claims, each with the size that it is to ask for.
+type Edits = [(Arc<Stored<Claim>>, u64)];
 
 impl Grower<'_> {
     pub(super) async fn draft(&self) -> Result<Growth, GrowError> {
@@ -45,18 +46,15 @@ impl Grower<'_> {
                 .filter(|claims| !claims.is_empty())
                 .ok_or_else(|| GrowError::NotFound("a claim with these labels".into()))?,
         };
-        growth.claims = Vec::from_iter(claims.iter().map(|claim| ClaimGrowth {
-            claim: claim.name.to_string(),
-            uid: claim.uid,
-            from: claim.request,
-            to: self.options.amount.applied_to(claim.request),
-        }));
-        refusals.extend(self.check_claims(&claims).await?);
+        growth.claims = Vec::from_iter(claims.iter().map(|claim| growth_of(claim, self.options.amount)));
+        let edits = claims.into_iter().zip(&growth.claims).filter(|(_, growth)| !growth.is_unchanged);
+        let edits = Vec::from_iter(edits.map(|(claim, growth)| (claim, growth.to)));
+        refusals.extend(self.check_claims(&edits).await?);
         if refusals.is_empty() {
-            refusals.extend(self.rehearse(&claims, growth.template.as_ref()).await?);
+            refusals.extend(self.rehearse(&edits, growth.template.as_ref()).await?);
         }
         if let (Some(template), true) = (&growth.template, refusals.is_empty()) {
-            self.rehearse_set(template).await?;
+            growth.notes.extend(self.rehearse_set(template).await?);
         }
         if refusals.is_empty() { Ok(growth) } else { Err(GrowError::Refused(refusals)) }
     }
@@ -72,8 +70,10 @@ impl Grower<'_> {
         let missing = || GrowError::NotFound(format!("claim {key}"));
         let whole = self.reader.get::<Whole<PersistentVolumeClaim>>(&key.0).await?.ok_or_else(missing)?;
         let claim = record_of::<Claim>(&whole.json)?.ok_or_else(missing)?;
-        let size = self.options.amount.applied_to(claim.request);
-        growth.notes.extend(manager_of(&whole.json).map(|_| value_to_follow(&whole.json, "spec", size)));
+        let planned = growth_of(&claim, self.options.amount);
+        if !planned.is_unchanged && manager_of(&whole.json).is_some() {
+            growth.notes.push(value_to_follow(&whole.json, "spec", planned.to));
+        }
         Ok(vec![claim])
     }
 
@@ -94,7 +94,7 @@ impl Grower<'_> {
         });
 
         let amount = self.options.amount;
-        let to = template_size(amount, from, claims.iter().map(|claim| amount.applied_to(claim.request)));
+        let to = template_size(amount, from, claims.iter().map(|claim| growth_of(claim, amount).to));
         if to != from {
             growth.notes.push(value_to_follow(
                 object,
@@ -146,15 +146,15 @@ impl Grower<'_> {
         }
     }
 
-    async fn check_claims(&self, claims: &Claims) -> Result<Vec<String>, ApiError> {
+    async fn check_claims(&self, edits: &Edits) -> Result<Vec<String>, ApiError> {
         let mut classes = BTreeMap::new();
-        for name in BTreeSet::from_iter(claims.iter().map(|claim| claim.class.to_string())) {
+        for name in BTreeSet::from_iter(edits.iter().map(|(claim, _)| claim.class.to_string())) {
             let class = self.look_up_class(&name).await?;
             classes.insert(name, class);
         }
         let (mut refusals, mut more) = (Vec::new(), BTreeMap::<_, BTreeMap<_, u64>>::new());
-        for claim in claims {
-            let (class, to) = (claim.class.to_string(), self.options.amount.applied_to(claim.request));
+        for &(ref claim, to) in edits {
+            let class = claim.class.to_string();
             refusals.extend(
                 classes.get(&class).and_then(|class| claim_refusal(claim, class, to, self.options.max_size)),
             );
@@ -185,16 +185,12 @@ impl Grower<'_> {
     /// Has the API server judge every write, which covers rights, LimitRanges and webhooks.
     async fn rehearse(
         &self,
-        claims: &Claims,
+        edits: &Edits,
         template: Option<&TemplateGrowth>,
     ) -> Result<Vec<String>, ApiError> {
         let mut answers = Vec::new();
-        for claim in claims {
-            answers.push(
-                self.writer
-                    .rehearse_patch(claim, request_patch(self.options.amount.applied_to(claim.request)))
-                    .await,
-            );
+        for (claim, to) in edits {
+            answers.push(self.writer.rehearse_patch(claim, request_patch(*to)).await.map(drop));
         }
         if let Some(template) = template
             && let Some(set) = record_of::<Whole<StatefulSet>>(&template.replaced)?
@@ -205,17 +201,25 @@ impl Grower<'_> {
         refusals.map(|error| if error.is_passing() { Err(error) } else { Ok(error.to_string()) }).collect()
     }
 
-    /// Under a free name, since only then does the API server show what its webhooks make of the set.
-    pub(super) async fn rehearse_set(&self, template: &TemplateGrowth) -> Result<(), GrowError> {
+    /// Under a free name, since only then does the API server show what its webhooks make of the set. Returns a
+    /// note if that could not be tried.
+    pub(super) async fn rehearse_set(&self, template: &TemplateGrowth) -> Result<Option<String>, GrowError> {
         let mut manifest = template.manifest();
         manifest["metadata"]["name"] = format!("grow-{}", Uuid::new_v4().simple()).into();
-        let why = match self
-            .writer
-            .create_record::<Whole<StatefulSet>>(&template.set, &manifest, Rehearsal::Yes)
-            .await
+        let mut note = None;
+        let mut admitted =
+            self.writer.create_record::<Whole<StatefulSet>>(&template.set, &manifest, Rehearsal::Yes).await;
+        // The copy is one set too many, but the real one takes the place of the old.
+        if admitted.as_ref().is_err_and(ApiError::exceeds_quota)
+            && self.is_at_quota_of_sets(&template.set).await?
+            && let Some(old) = record_of::<Whole<StatefulSet>>(&template.replaced)?
         {
+            admitted = self.writer.rehearse_patch(&old, serde_json::json!({})).await;
+            note = Some("The namespace is at its quota of StatefulSets, so webhooks were asked about an update of the set, not about creating it.".into());
+        }
+        let why = match admitted {
             Ok(Some(admitted)) if admitted.json["spec"]["template"] == manifest["spec"]["template"] => {
-                return Ok(());
+                return Ok(note);
             }
             Ok(_) => "an admission webhook would change its pods' template, which restarts them".into(),
             Err(error) if error.is_passing() => return Err(error.into()),
@@ -225,6 +229,14 @@ impl Grower<'_> {
             "StatefulSet {}: {why}; --claims-only leaves it alone",
             template.set
         )]))
+    }
+
+    /// Beyond a quota, not even the old set's place would be free.
+    async fn is_at_quota_of_sets(&self, set: &str) -> Result<bool, ApiError> {
+        let selection = Selection::within(Some(NamespacedName(set.into()).namespace()));
+        let quotas = self.reader.collect::<Whole<ResourceQuota>>(&selection).await?;
+        Ok(quotas.iter().filter_map(|quota| statefulset_room(&quota.json)).min()
+            == Some(std::cmp::Ordering::Equal))
     }
 }
 

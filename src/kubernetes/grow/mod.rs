@@ -8,21 +8,26 @@ mod apply;
 mod checks;
 mod draft;
 mod plan;
-mod record;
 mod wait;
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 
 pub use self::amount::Amount;
-use self::record::Stage;
-pub use self::record::{ClaimGrowth, Growth};
 pub use self::wait::GrowthState;
-use super::api::{ApiError, ApiErrorKind, NamespacedName, Reader, Selection, Writer};
-use super::volumes::{NamedObject, Saveable, Saved, SavedRecord, stable_hash};
+use super::api::{ApiError, ApiErrorKind, NamespacedName, Reader, Selection, Stored, Whole, Writer};
+use super::volumes::saved_growths::{ClaimGrowth, Growth, Stage};
+use super::volumes::{Claim, NamedObject, Saveable, Saved, SavedRecord, stable_hash};
 use crate::fault::hold_at;
 use crate::model::Size;
+use crate::model::size::human;
+
+/// Growth cannot be undone, and more than this is often a mistyped size.
+pub const STEEP_FACTOR: u64 = 4;
 
 pub struct GrowOptions {
     /// `None` for the claims that the selection's labels give.
@@ -47,6 +52,8 @@ pub enum GrowError {
     Usage(String),
     #[error("refused: {}", .0.join(". "))]
     Refused(Vec<String>),
+    #[error("not confirmed, so nothing was changed")]
+    Declined,
     #[error("an earlier run is unfinished; first run it again, with {0}")]
     OtherRun(String),
     #[error("another run is at work on the same object; let it finish")]
@@ -83,10 +90,12 @@ struct Grower<'a> {
     saved: Mutex<Option<SavedRecord<Growth>>>,
 }
 
+/// `confirm` is asked before the first write, with a line for each thing that would grow steeply.
 pub async fn run(
     reader: &Reader,
     writer: &Writer,
     options: GrowOptions,
+    confirm: impl FnOnce(&[String]) -> bool,
     on_change: impl Fn(&ClaimGrowth, &GrowthState),
 ) -> Result<Outcome, GrowError> {
     let grower = Grower { reader, writer, options, saved: Mutex::default() };
@@ -101,17 +110,25 @@ pub async fn run(
         }
         _ => (grower.draft().await?, false),
     };
-    let mut states = vec![GrowthState::Planned; growth.claims.len()];
-    if !writer.is_dry_run() {
+    let steep = steep_growths(&growth);
+    if !is_resumed && !steep.is_empty() && !confirm(&steep) {
+        return Err(GrowError::Declined);
+    }
+    let states;
+    if writer.is_dry_run() {
+        states = grower.states_without_waiting(&growth.claims, GrowthState::Planned).await?;
+    } else {
         if !is_resumed {
             grower.save(&growth).await?;
             hold_at("drafted");
         }
         grower.apply(&mut growth).await?;
         hold_at("applied");
-        states.fill(GrowthState::Requested);
         if grower.options.wait {
             states = grower.wait(&growth.claims, on_change).await?;
+            growth.notes.extend(grower.pool_warnings(&growth.claims).await?);
+        } else {
+            states = grower.states_without_waiting(&growth.claims, GrowthState::Requested).await?;
         }
         // Whoever repeats a command that did not succeed means the same growth, and not another on top of it.
         if (!grower.options.wait || states.iter().all(GrowthState::is_settled))
@@ -128,7 +145,64 @@ pub async fn run(
     Ok(Outcome { growth, states })
 }
 
+fn steep_growths(growth: &Growth) -> Vec<String> {
+    let claims = growth.claims.iter().map(|claim| (format!("claim {}", claim.claim), claim.from, claim.to));
+    // A template may only be catching up with its claims.
+    let template = growth.template.iter().filter(|_| growth.claims.is_empty());
+    let template =
+        template.map(|template| (format!("the template of {}", template.set), template.from, template.to));
+    let steep = claims.chain(template).filter(|&(_, from, to)| to > from.saturating_mul(STEEP_FACTOR));
+    steep.map(|(what, from, to)| format!("{what} from {} to {}", human(from), human(to))).collect()
+}
+
 impl Grower<'_> {
+    /// `None` if it is gone, even if another claim has its name.
+    async fn find(&self, growth: &ClaimGrowth) -> Result<Option<Arc<Stored<Claim>>>, ApiError> {
+        Ok(self.reader.get::<Claim>(&growth.claim).await?.filter(|claim| claim.uid == growth.uid))
+    }
+
+    async fn states_without_waiting(
+        &self,
+        claims: &[ClaimGrowth],
+        if_edited: GrowthState,
+    ) -> Result<Vec<GrowthState>, ApiError> {
+        let mut states = Vec::new();
+        for growth in claims {
+            states.push(match self.find(growth).await? {
+                None => GrowthState::Deleted,
+                Some(_) if growth.is_unchanged => GrowthState::Unchanged,
+                Some(_) => if_edited.clone(),
+            });
+        }
+        Ok(states)
+    }
+
+    /// Whether all that the record is about has gone, whatever has the same names now.
+    async fn is_outdated(&self, growth: &Growth) -> Result<bool, ApiError> {
+        for claim in &growth.claims {
+            if self.find(claim).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        let Some(template) = &growth.template else { return Ok(true) };
+        let old = &template.replaced["metadata"];
+        let set = self.reader.get::<Whole<StatefulSet>>(&template.set).await?;
+        if set.is_some_and(|set| set.json["metadata"]["uid"] == old["uid"]) {
+            return Ok(false);
+        }
+        if growth.stage != Stage::Replacing {
+            return Ok(true);
+        }
+        // We may have deleted the set ourselves. It comes back only into the namespace that it was in, which is
+        // one that is no younger. These times sort as text.
+        let namespace = self
+            .reader
+            .get::<Whole<Namespace>>(NamespacedName(template.set.as_str().into()).namespace())
+            .await?;
+        Ok(namespace.is_none_or(|namespace| {
+            namespace.json["metadata"]["creationTimestamp"].as_str() > old["creationTimestamp"].as_str()
+        }))
+    }
     fn key_of(&self, name: &str) -> NamespacedName {
         NamespacedName::new(self.options.selection.namespace.as_deref().unwrap_or("default"), name)
     }
@@ -163,6 +237,12 @@ impl Grower<'_> {
             };
         if let Some(foreign) = saved.as_ref().filter(|saved| !self.is_about_the_target(&saved.0)) {
             return Err(GrowError::ForeignRecord(foreign.identity.key.to_string()));
+        }
+        if let Some(outdated) = &saved
+            && self.is_outdated(&outdated.0).await?
+        {
+            self.writer.delete(outdated).await?;
+            return Ok(None);
         }
         self.saved.lock().clone_from(&saved);
         Ok(saved.map(|saved| saved.0.clone()))

@@ -3,7 +3,7 @@
 //! A template cannot be edited, so the set is deleted with its pods orphaned, and created again. First it
 //! is made to let go of its claims: the garbage collector would race its controller over who owns them.
 
-use super::record::Stage;
+use crate::kubernetes::volumes::saved_growths::Stage;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Observed {

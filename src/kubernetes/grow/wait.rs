@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use tokio::time::{Instant, sleep};
 
 use super::Grower;
-use super::record::ClaimGrowth;
 use crate::kubernetes::api::{
-    ApiError, ApiErrorKind, NamespacedName, Selection, Warning, Whole, last_warning,
+    ApiError, ApiErrorKind, EventReason, NamespacedName, Selection, Warning, Whole, last_warning,
 };
 use crate::kubernetes::volumes::growth::EVENT_WORDS;
+use crate::kubernetes::volumes::saved_growths::ClaimGrowth;
 use crate::kubernetes::volumes::{Claim, Condition, WorkloadOf};
 use crate::model::size::parse_quantity;
 
@@ -24,6 +24,8 @@ const FAILURE_TIME: Duration = Duration::from_secs(10);
 pub enum GrowthState {
     /// In a dry run.
     Planned,
+    /// It had the size already.
+    Unchanged,
     Requested,
     Growing,
     GrowingOnNode,
@@ -39,7 +41,7 @@ impl GrowthState {
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        matches!(self, Self::Grown | Self::WaitsForMount | Self::Deleted)
+        matches!(self, Self::Grown | Self::Unchanged | Self::WaitsForMount | Self::Deleted)
     }
 
     fn of(claim: &Claim, to: u64, is_mounted: bool, warning: Option<Warning>) -> Self {
@@ -92,12 +94,26 @@ impl Grower<'_> {
         }
     }
 
+    /// What the expander has said of the pools, as notes.
+    pub(super) async fn pool_warnings(&self, claims: &[ClaimGrowth]) -> Result<Vec<String>, ApiError> {
+        let mut notes = Vec::new();
+        for growth in claims.iter().filter(|growth| !growth.is_unchanged) {
+            if let Some(claim) = self.find(growth).await?
+                && let Some(warning) =
+                    last_warning(self.reader, &claim.subject(), &[EventReason::PoolOvercommitted.into()])
+                        .await?
+            {
+                notes.push(format!("{} on claim {}: {}.", warning.reason, growth.claim, warning.message));
+            }
+        }
+        Ok(notes)
+    }
+
     async fn state_of(&self, growth: &ClaimGrowth) -> Result<GrowthState, ApiError> {
-        let Some(claim) =
-            self.reader.get::<Claim>(&growth.claim).await?.filter(|claim| claim.uid == growth.uid)
-        else {
-            return Ok(GrowthState::Deleted);
-        };
+        let Some(claim) = self.find(growth).await? else { return Ok(GrowthState::Deleted) };
+        if growth.is_unchanged {
+            return Ok(GrowthState::Unchanged);
+        }
         let warning = last_warning(self.reader, &claim.subject(), &EVENT_WORDS).await?;
         if !claim.progress.conditions.contains(&Condition::FileSystemResizePending) {
             return Ok(GrowthState::of(&claim, growth.to, false, warning));

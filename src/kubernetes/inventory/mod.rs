@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 
 use super::Context;
 use super::api::{ApiError, Selection};
-use super::volumes::{AllWorkloads, Claim, Describer, Location, Volume, VolumeSummary, split_ordinal};
+use super::volumes::{AllWorkloads, Claim, Describer, Location, Login, Volume, VolumeSummary, split_ordinal};
 use crate::images::{Depth, ImageUsage};
 
 const CONCURRENCY: usize = 16;
@@ -33,21 +33,26 @@ pub async fn run(
     volumes.retain(|volume| {
         namespace.is_none() || volume.claim.as_ref().map(|claim| claim.namespace()) == namespace
     });
+    let mut lost = store.claims.all();
+    lost.retain(|claim| {
+        claim.lacks_its_volume(store) && namespace.is_none_or(|it| it == claim.name.namespace())
+    });
     if selection.labels.is_some() {
         let labelled: HashSet<_> =
             reader.collect::<Claim>(selection).await?.iter().map(|claim| claim.uid).collect();
         volumes.retain(|volume| volume.claim_uid.is_some_and(|uid| labelled.contains(&uid)));
+        lost.retain(|claim| labelled.contains(&claim.uid));
     }
     let workloads = AllWorkloads::read(reader, store.minor_version(), namespace).await;
     let describer = Describer::new(reader, store, &workloads).await;
 
     let read = async |volume: &Volume| {
-        let found = locator.survey(volume, store.class(&volume.class).as_ref(), "volumes", depth).await;
-        let mut entry = describer.volume(volume, found.as_ref().map(|(_, image)| image));
-        // Only ceph-csi's configuration knows the RADOS namespace.
-        entry.image = found.as_ref().ok().map(|(location, _)| location.image.to_string()).or(entry.image);
-        let error = match found {
-            Ok((Location { image, route }, _)) if with_usage => {
+        let location =
+            locator.reach(volume, Login::choose(volume, store.class(&volume.class).as_ref())).await;
+        let found = locator.survey(volume, location.as_ref(), "volumes", depth).await;
+        let mut entry = describer.volume(volume, location.as_ref().ok(), found.as_ref());
+        let error = match found.and(location) {
+            Ok(Location { image, route }) if with_usage => {
                 let usage =
                     context.images.run(route.call("volumes", Some(USAGE_TIMEOUT)), ImageUsage(image)).await;
                 entry.usage = usage.as_ref().ok().copied();
@@ -68,6 +73,7 @@ pub async fn run(
         inventory.unchecked.extend(unchecked);
         progress(inventory.entries.len(), volumes.len());
     }
+    inventory.entries.extend(lost.iter().map(|claim| describer.lost_claim(claim)));
     inventory.entries.sort_by(|a, b| order(a).cmp(&order(b)));
     inventory.unchecked.sort();
     Ok(inventory)

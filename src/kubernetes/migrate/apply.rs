@@ -9,7 +9,7 @@ use super::forms::{POLICY, RETAIN, RETAINED_FOR_MOVE, manifest};
 use super::gates::OWN_FINALIZERS;
 use super::observe::{Look, driver_of};
 use super::plan::{Side, Step};
-use crate::images::{Job, Rename, SetJournal};
+use crate::images::{Job, MarkMove, Rename, SetJournal};
 use crate::kubernetes::api::{ApiError, EventReason, Precondition, Rehearsal, Subject};
 use crate::kubernetes::volumes::{Driver, Route, Saved, SavedMove, VolumeError};
 use crate::model::size::quantity;
@@ -42,6 +42,7 @@ impl Migration<'_> {
                 self.save(&updated).await?;
                 *record = updated;
             }
+            Step::Mark | Step::Unmark => self.set_mark(record, route, step == Step::Mark).await?,
             Step::WriteJournal | Step::RemoveJournal => {
                 if let Some(entry) = record.journal.clone() {
                     let job = SetJournal {
@@ -124,6 +125,21 @@ impl Migration<'_> {
             Some(saved) => self.context.writer.delete(&saved).await,
             None => Ok(()),
         }
+    }
+
+    pub(super) async fn set_mark(
+        &self,
+        record: &SavedMove,
+        route: Option<&Route>,
+        is_wanted: bool,
+    ) -> Result<(), VolumeError> {
+        let job = MarkMove {
+            image: known_image(record, record.to)?,
+            volume: record.volume.clone(),
+            state_namespace: self.context.state_namespace.clone(),
+            is_wanted,
+        };
+        self.run(route, job).await.map(drop)
     }
 
     async fn run<J: Job>(&self, route: Option<&Route>, job: J) -> Result<J::Output, VolumeError> {

@@ -7,9 +7,9 @@ use uuid::Uuid;
 
 use super::Migration;
 use super::csi_class::CsiClass;
-use super::forms::{CsiImage, RETAIN, csi_form, form_of, is_same_source, manifest, uuid_in};
+use super::forms::{CsiImage, RETAIN, csi_form, form_of, is_same_source, manifest};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
-use crate::images::{Examine, Examined, Inspect, JournalEntry, KnownImage};
+use crate::images::{Examine, Examined, Inspect, JournalEntry, KnownImage, uuid_in};
 use crate::kubernetes::api::{NamespacedName, record_of};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{

@@ -3,8 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+
 use super::MigrateError;
 use crate::kubernetes::Context;
+use crate::kubernetes::api::{ApiErrorKind, NamespacedName, Whole};
 use crate::kubernetes::runtime::Election;
 use crate::telemetry::Readiness;
 
@@ -19,6 +23,13 @@ pub async fn exclusively<T, F: Future<Output = T>>(
     work: impl Fn() -> F,
 ) -> Result<T, MigrateError> {
     context.writer.ensure_namespace(namespace).await?;
+    // The election would only keep trying.
+    let key = NamespacedName::new(namespace, LEASE);
+    context.reader.get::<Whole<Lease>>(&key.0).await?;
+    match context.writer.rehearse_create::<Lease>(&key.0, &json!({"metadata": {"name": LEASE}})).await {
+        Err(error) if error.kind == ApiErrorKind::Forbidden => return Err(error.into()),
+        _ => {}
+    }
     let election = Election { namespace: Some(namespace.into()), name: LEASE.into(), lease_time: LEASE_TIME };
     let (mut candidate, readiness) =
         (election.candidate(context.priority_client.clone()), Readiness::default());

@@ -105,11 +105,6 @@ pub struct CsiImage<'a> {
     pub layout: &'a Layout,
 }
 
-/// ceph-csi takes the last 36 characters of an image's name for the UUID of its journal entry.
-pub fn uuid_in(image_name: &str) -> Option<&str> {
-    image_name.get(image_name.len().checked_sub(36)?..).filter(|end| uuid::Uuid::try_parse(end).is_ok())
-}
-
 pub fn csi_form(
     (volume, in_tree, class): (&Volume, &Form, Option<&Class>),
     (csi, secrets): (&CsiClass, &CsiSecrets),
@@ -168,27 +163,6 @@ fn would_have_been_deleted(volume: &Volume, class: Option<&Class>) -> bool {
         !volume.provisioned_by.is_empty()
     };
     volume.reclaims_by_deleting && has_deleter
-}
-
-/// Whether an entry of a Node's `volumesInUse` or `volumesAttached` is the volume in this form.
-pub fn is_attachment_of(form: &Form, driver: Driver, entry: &str) -> bool {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let handle = entry
-        .strip_prefix("kubernetes.io/csi/")
-        .and_then(|rest| rest.split_once('^'))
-        .map(|(_, handle)| handle);
-    match (driver, handle) {
-        (Driver::Csi, handle) => handle == Some(&text(&form.source["volumeHandle"])),
-        (Driver::InTree, None) => {
-            entry == format!("kubernetes.io/rbd/{}:{}", text(&form.source["pool"]), form.image_name)
-        }
-        // Under CSI migration the handle is made up of the monitors' hash, the image and the pool.
-        (Driver::InTree, Some(handle)) => {
-            let image = form.image_name.strip_prefix("kubernetes-dynamic-pvc-").unwrap_or(&form.image_name);
-            form.annotations.get(MIGRATED_HANDLE).is_some_and(|own| own == handle)
-                || handle.starts_with("mig_") && handle.contains(&format!("_image-{image}_"))
-        }
-    }
 }
 
 /// Whether the PV leads to the image in the same way as this form.

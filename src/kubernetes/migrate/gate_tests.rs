@@ -3,12 +3,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Permissions;
-use super::forms::{form_of, is_attachment_of};
 use super::gates::{Facts, User};
 use super::obstacle::ObstacleReason::{self, *};
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::api::fake;
-use crate::kubernetes::volumes::{Claim, Driver, Volume, Workload};
+use crate::kubernetes::volumes::{Claim, Volume, Workload};
 use crate::model::{Features, Layout, Watcher};
 
 /// A bound 1 GiB volume that one pod of a StatefulSet uses, with `--restart-pods`.
@@ -115,7 +114,14 @@ impl World {
             data_pool: None,
         };
         let watchers = vec![Watcher { address: "a".into(), client_id: 1, cookie: 1 }; self.watchers];
-        let examined = Examined { pool_id: 1, name: None, watchers, children: vec![], journal: self.journal };
+        let examined = Examined {
+            pool_id: 1,
+            name: None,
+            watchers,
+            children: vec![],
+            journal: self.journal,
+            conditions: vec![],
+        };
         let placement =
             facts.placement(&[fake::stored("one", self.node.clone())], "csi", Some(&self.registered));
         let all = facts.obstacles().into_iter().chain(placement).chain(facts.image(&layout, &examined));
@@ -176,20 +182,5 @@ fn each_gate_stops_what_it_should_and_no_more() {
         let mut world = World::new();
         change(&mut world);
         assert_eq!(world.reasons(), *expected, "case {number}");
-    }
-}
-
-#[test]
-fn a_node_lists_an_in_tree_volume_under_any_of_its_names() {
-    let object = json!({"spec": {"rbd": {"pool": "kube"}}});
-    let form = form_of(&object, Driver::InTree, "kubernetes-dynamic-pvc-1");
-    for (entry, is_it) in [
-        ("kubernetes.io/rbd/kube:kubernetes-dynamic-pvc-1", true),
-        ("kubernetes.io/rbd/kube:kubernetes-dynamic-pvc-12", false),
-        ("kubernetes.io/rbd/data:kubernetes-dynamic-pvc-1", false),
-        ("kubernetes.io/csi/rbd.csi.ceph.com^mig_mons-b7f6_image-1_6b756265", true),
-        ("kubernetes.io/csi/rbd.csi.ceph.com^mig_mons-b7f6_image-12_6b756265", false),
-    ] {
-        assert_eq!(is_attachment_of(&form, Driver::InTree, entry), is_it, "{entry}");
     }
 }

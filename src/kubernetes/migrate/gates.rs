@@ -17,8 +17,8 @@ use crate::kubernetes::api::Stored;
 use crate::kubernetes::api::manager_of;
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{Claim, Condition, Volume, Workload};
-use crate::model::Layout;
 use crate::model::size::human;
+use crate::model::{ImageCondition, ImageRef, Layout, UnfinishedWork};
 
 /// Kubernetes' own. They only keep a PV while it is bound, or until its image is deleted.
 pub const OWN_FINALIZERS: [&str; 3] = [
@@ -197,6 +197,17 @@ impl Facts<'_> {
                     .because(format!("pod {} may go to node {node}, which lacks driver {driver}", pod.name)),
             )
         })
+    }
+
+    /// The mark of this very move, whose record has been lost, is in nobody's way.
+    pub fn conditions(&self, image: &ImageRef, examined: &Examined, own_namespace: &str) -> Vec<Obstacle> {
+        let is_own = |condition: &&ImageCondition| matches!(&condition.work, UnfinishedWork::Move { volume, state_namespace } if **volume == *self.volume.name && state_namespace == own_namespace);
+        let others = examined.conditions.iter().filter(|condition| !is_own(condition));
+        others
+            .map(|condition| {
+                Reason::ImageUnfinished.because(format!("image {image}: {}", condition.explain(image)))
+            })
+            .collect()
     }
 
     pub fn image(&self, layout: &Layout, examined: &Examined) -> Vec<Obstacle> {

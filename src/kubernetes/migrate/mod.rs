@@ -20,6 +20,7 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod pods;
+mod recheck;
 mod report;
 mod resume;
 mod schedule;

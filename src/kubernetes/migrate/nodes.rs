@@ -9,13 +9,13 @@ use serde::Deserialize;
 
 use super::pods::{Condition, Constraints};
 use crate::kubernetes::api::{Identity, Record};
+use crate::kubernetes::users::Attachments;
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
     pub name: Arc<str>,
     pub is_ready: bool,
-    /// From `volumesInUse` and `volumesAttached`.
-    pub volumes: Vec<String>,
+    pub attachments: Attachments,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
 }
@@ -83,11 +83,10 @@ impl Record for Node {
     type Fields = Fields;
 
     fn read(identity: &Identity, Fields { metadata, spec, status }: Fields) -> Option<Self> {
-        let attached = status.volumes_attached.into_iter().map(|volume| volume.name);
         Some(Self {
             name: identity.key.clone(),
             is_ready: Condition::is_ready(&status.conditions),
-            volumes: attached.chain(status.volumes_in_use).collect(),
+            attachments: status.attachments,
             labels: metadata.labels,
             taints: spec.taints,
         })
@@ -133,8 +132,8 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Vec<Condition>,
-    volumes_attached: Vec<Named>,
-    volumes_in_use: Vec<String>,
+    #[serde(flatten)]
+    attachments: Attachments,
 }
 
 #[derive(Deserialize)]

@@ -6,13 +6,14 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::Value;
 
 use super::Migration;
-use super::forms::{POLICY, RETAIN, is_attachment_of, is_same_content, is_same_source, texts};
+use super::forms::{POLICY, RETAIN, is_same_content, is_same_source, texts};
 use super::gates::OWN_FINALIZERS;
 use super::plan::{ClaimState, ImageState, Side, Slot, Users};
 use super::pods::Pod;
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::api::{ApiError, NamespacedName, Stored, Whole};
 use crate::kubernetes::volumes::{Claim, Condition, Driver, SavedMove, is_released};
+use crate::model::UnfinishedWork;
 
 /// What Kubernetes has now, with the objects that a step may write to.
 pub struct Look {
@@ -98,9 +99,11 @@ impl Migration<'_> {
             }
         }
         users.has_pods_to_evict = !pods_to_evict.is_empty();
-        let (nodes, driver) = (self.cluster.nodes().await?, record.to.other());
-        let mut entries = nodes.iter().flat_map(|node| &node.volumes);
-        users.is_on_a_node = entries.any(|entry| is_attachment_of(record.form(driver), driver, entry));
+        let nodes = self.cluster.nodes().await?;
+        let image_name = &record.form(record.to.other()).image_name;
+        users.is_on_a_node = nodes.iter().any(|node| {
+            node.attachments.lists(&record.image.pool, image_name, self.context.store.minor_version())
+        });
         let is_ready = |name: &String| nodes.iter().any(|node| *node.name == **name && node.is_ready);
         users.has_unready_node = !record.nodes.iter().all(is_ready);
         Ok(users)
@@ -157,6 +160,10 @@ pub fn image_state(record: &SavedMove, examined: &Examined) -> ImageState {
         has_old_name: has_name(Side::Old),
         has_new_name: has_name(Side::New),
         has_watchers: !examined.watchers.is_empty(),
+        is_marked: examined
+            .conditions
+            .iter()
+            .any(|condition| matches!(condition.work, UnfinishedWork::Move { .. })),
         has_whole_journal: examined.journal == JournalState::Whole,
         has_any_journal: matches!(examined.journal, JournalState::Partial | JournalState::Whole),
     }

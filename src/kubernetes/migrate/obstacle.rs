@@ -26,6 +26,7 @@ pub enum ObstacleReason {
     ImageMissing,
     ImageTooSmall,
     ImageShared,
+    ImageUnfinished,
     #[strum(to_string = "FORMAT_1")]
     Format1,
     HandleTaken,
@@ -86,6 +87,7 @@ impl ObstacleReason {
             }
             Self::ImageTooSmall => "Grow the image to the PV's capacity with `rbd-sidecar resize`.",
             Self::ImageShared => "Set both PVs to Retain, then delete the one that is wrong.",
+            Self::ImageUnfinished => "Finish that work first, as the cause says.",
             Self::Format1 => "Convert the image to format 2 with `rbd migration`, while nothing uses it.",
             Self::HandleTaken => "Add --rename, which gives the image a name of its own.",
             Self::JournalTaken => {

@@ -69,6 +69,8 @@ pub struct ImageState {
     pub has_old_name: bool,
     pub has_new_name: bool,
     pub has_watchers: bool,
+    /// Whether it has the mark that keeps every sidecar from destroying it while it has no PV.
+    pub is_marked: bool,
     pub has_whole_journal: bool,
     pub has_any_journal: bool,
 }
@@ -91,6 +93,7 @@ pub struct Course {
 #[strum(serialize_all = "kebab-case")]
 pub enum Step {
     Save,
+    Mark,
     WriteJournal,
     Retain,
     Delete,
@@ -103,6 +106,7 @@ pub enum Step {
     RestoreCapacity,
     RestorePolicy(Side),
     RemoveJournal,
+    Unmark,
     Finish(Side),
     Wait(Awaited),
     /// A pod that we may not evict has the volume.
@@ -139,9 +143,14 @@ pub fn next_step(observed: &Observed, course: &Course) -> Step {
         }
         Slot::Original { is_saved: false, .. } => Step::Save,
         Slot::Original { is_deleting: false, is_retained, .. } => {
-            // The journal comes first, so that a refusal by Ceph costs no restart.
-            let journal = (course.journal == Some(Side::New)).then(|| write_journal(observed.image));
-            journal.flatten().unwrap_or(if is_retained { Step::Delete } else { Step::Retain })
+            // The writes to Ceph come first, so that a refusal by Ceph costs no restart.
+            let journal =
+                || (course.journal == Some(Side::New)).then(|| write_journal(observed.image)).flatten();
+            mark(observed.image).or_else(journal).unwrap_or(if is_retained {
+                Step::Delete
+            } else {
+                Step::Retain
+            })
         }
         Slot::Original { is_retained: false, .. } => Step::Retain,
         Slot::Original { has_own_finalizers: true, .. } => Step::RemoveFinalizers,
@@ -149,6 +158,8 @@ pub fn next_step(observed: &Observed, course: &Course) -> Step {
         Slot::Vacant(_) if course.gives_up => {
             prepare_image(observed.image, course, Side::Old).unwrap_or(Step::Create(Side::Old))
         }
+        // An earlier release, which set no mark, has begun the move.
+        Slot::Vacant(_) if observed.image.is_some_and(|image| !image.is_marked) => Step::Mark,
         Slot::Vacant(users) => free_image(observed, users, course)
             .or_else(|| prepare_image(observed.image, course, Side::New))
             .unwrap_or(Step::Create(Side::New)),
@@ -204,6 +215,13 @@ fn prepare_image(image: Option<ImageState>, course: &Course, side: Side) -> Opti
     (course.journal == Some(side)).then(|| write_journal(image)).flatten()
 }
 
+fn mark(image: Option<ImageState>) -> Option<Step> {
+    match image {
+        Some(image) => (!image.is_marked).then_some(Step::Mark),
+        None => Some(Step::Wait(Awaited::Ceph)),
+    }
+}
+
 fn write_journal(image: Option<ImageState>) -> Option<Step> {
     match image {
         Some(image) => (!image.has_whole_journal).then_some(Step::WriteJournal),
@@ -228,9 +246,11 @@ fn settle(observed: &Observed, course: &Course, side: Side, is_retained: bool) -
         ClaimState::Bound { .. } | ClaimState::None | ClaimState::Gone => {}
     }
     // Last, because ceph-csi writes a missing entry anew, for another image, while its PV exists.
-    match (course.journal.is_some_and(|journal| journal != side), observed.image) {
-        (true, None) => Step::Wait(Awaited::Ceph),
-        (true, Some(image)) if image.has_any_journal => Step::RemoveJournal,
-        _ => Step::Finish(side),
+    let is_journal_unwanted = course.journal.is_some_and(|journal| journal != side);
+    match observed.image {
+        None => Step::Wait(Awaited::Ceph),
+        Some(image) if is_journal_unwanted && image.has_any_journal => Step::RemoveJournal,
+        Some(image) if image.is_marked => Step::Unmark,
+        Some(_) => Step::Finish(side),
     }
 }

@@ -23,6 +23,7 @@ struct World {
     name: Option<Side>,
     /// How many of its two records are there.
     journal: u8,
+    is_marked: bool,
     is_ceph_up: bool,
     course: Course,
 }
@@ -46,6 +47,7 @@ impl World {
             has_watchers: is_used,
             name: Some(Side::Old),
             journal: if journal == Some(Side::Old) { 2 } else { 0 },
+            is_marked: false,
             is_ceph_up: true,
             course: Course {
                 journal,
@@ -73,6 +75,7 @@ impl World {
             has_old_name: self.has_name(Side::Old),
             has_new_name: self.has_name(Side::New),
             has_watchers: self.has_watchers,
+            is_marked: self.is_marked,
             has_whole_journal: self.journal == 2,
             has_any_journal: self.journal > 0,
         };
@@ -111,6 +114,10 @@ impl World {
             (Step::Rename(side), Slot::Vacant(_)) => self.name = (!is_cut_short).then_some(side),
             (Step::WriteJournal, Slot::Original { is_saved: true, .. }) => {
                 self.journal = if is_cut_short { 1 } else { 2 }
+            }
+            (Step::Mark, Slot::Original { is_saved: true, .. }) => self.is_marked = true,
+            (Step::Unmark, Slot::Original { is_deleting: false, .. } | Slot::Created { .. }) => {
+                self.is_marked = false
             }
             (Step::RemoveJournal, _) => self.journal = is_cut_short.into(),
             (Step::Create(side), Slot::Vacant(_)) => {
@@ -157,6 +164,7 @@ fn every_move_ends_on_one_side_and_is_safe_on_the_way() {
                 return Some(side);
             }
             world.take(step, is_stormy && rng.u8(..4) == 0);
+            assert!(world.is_marked || world.side().is_some(), "an image with no PV has no mark: {world:?}");
             if let Some(side) = world.side() {
                 let has_journal = world.course.journal != Some(side) || world.journal == 2;
                 assert!(world.has_name(side) && has_journal, "a PV leads nowhere after {step:?}: {world:?}");
@@ -177,11 +185,12 @@ fn every_move_ends_on_one_side_and_is_safe_on_the_way() {
             matches!(world.claim, ClaimState::None | ClaimState::Bound { has_its_capacity: true }),
             "{world:?}"
         );
+        assert!(!world.is_marked, "{world:?}");
         assert!(side == Side::New || has_given_up, "{world:?}");
         ends[usize::from(side == Side::New)] += 1;
     }
     assert!(ends.iter().all(|&count| count > 2000), "{ends:?}");
-    assert_eq!(steps.len(), 14, "not every step but GiveUp and Stop came up");
+    assert_eq!(steps.len(), 16, "not every step but GiveUp and Stop came up");
 }
 
 #[test]
@@ -190,6 +199,7 @@ fn what_the_model_leaves_out_has_its_step_too() {
         has_old_name: true,
         has_new_name: true,
         has_watchers: false,
+        is_marked: true,
         has_whole_journal: false,
         has_any_journal: false,
     };

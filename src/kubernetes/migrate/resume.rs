@@ -10,7 +10,9 @@ use super::report::{State, VolumeEntry};
 use super::schedule::{IDLE_AT_ONCE, Tally};
 use super::select::group_by_pods;
 use super::swap::Swap;
+use crate::images::{ImageIdentity, PoolIdentity};
 use crate::kubernetes::api::ApiError;
+use crate::kubernetes::users::Evidence;
 use crate::kubernetes::volumes::{Driver, Saved, SavedMove};
 use crate::model;
 
@@ -88,16 +90,22 @@ impl Migration<'_> {
 
     async fn other_user(&self, record: &SavedMove) -> Option<String> {
         for driver in [Driver::InTree, Driver::Csi] {
-            let other = match self.location_of(record, driver).await {
-                Ok(location) => {
-                    self.context.sharers(&location, &record.volume).await.first().map(ToString::to_string)
-                }
-                Err(_) => {
-                    let namesakes = self.context.store.volumes.indexed(&record.form(driver).image_name);
-                    let other = namesakes.iter().find(|other| *other.name != *record.volume);
-                    other.map(|other| format!("{} has an image of the same name", other.subject()))
-                }
+            let Ok(image) = format!("{}/{}", record.image.pool, record.form(driver).image_name).parse()
+            else {
+                continue;
             };
+            let pool = PoolIdentity { fsid: record.image.fsid.clone(), pool_id: record.image.pool_id };
+            let image = ImageIdentity::new(&image, Some(&pool));
+            let users = Evidence::stored(&self.context.store, image.name)
+                .users(self.context, image, Some(&record.volume))
+                .await;
+            let other = users
+                .volumes
+                .iter()
+                .find(|other| *other.volume.name != *record.volume)
+                .map(ToString::to_string);
+            let other = other
+                .or(users.unknown.first().map(|unknown| format!("{unknown}, and may have the same image")));
             if other.is_some() {
                 return other;
             }

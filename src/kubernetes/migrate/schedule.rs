@@ -51,7 +51,8 @@ impl Migration<'_> {
             .values()
             .filter(|candidate| is_selected(candidate) && !tally.entries.contains_key(&candidate.volume))
             .partition(|candidate| candidate.driver == Some(to));
-        self.add(&mut tally, arrived.into_iter().map(already_there));
+        let rechecked = stream::iter(arrived).map(|found| self.recheck(found)).buffer_unordered(IDLE_AT_ONCE);
+        self.add(&mut tally, rechecked.collect::<Vec<_>>().await);
         self.move_waiting(waiting, &mut tally).await?;
 
         let mut report = MigrationReport::default();
@@ -211,15 +212,6 @@ impl Migration<'_> {
 
 fn claim_order(entry: &VolumeEntry) -> Option<(&str, Option<u32>)> {
     entry.claim.as_ref().map(|claim| split_ordinal(&claim.0))
-}
-
-fn already_there(candidate: &Candidate) -> VolumeEntry {
-    let mut entry = candidate
-        .saved
-        .as_ref()
-        .map_or_else(|| candidate.entry(), |saved| VolumeEntry::of(saved, State::Moved));
-    entry.verdict.state = State::Moved;
-    entry
 }
 
 fn not_tried(candidate: &Candidate, why: &str) -> VolumeEntry {

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::CSIDriver;
-use serde_json::Value;
 
 use super::Migration;
 use super::draft::Draft;
-use super::forms::{form_of, is_attachment_of, manifest};
+use super::forms::manifest;
 use super::gates::{Facts, User};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::report::{State, VolumeEntry};
 use super::select::Candidate;
 use crate::kubernetes::api::{ApiError, ApiErrorKind, Rehearsal, Whole, record_of};
-use crate::kubernetes::volumes::{AllWorkloads, Claim, Driver, SavedMove, Volume};
+use crate::kubernetes::users;
+use crate::kubernetes::volumes::{AllWorkloads, Claim, Driver, Location, SavedMove, Volume};
 
 pub struct Survey {
     pub entry: VolumeEntry,
@@ -43,7 +43,7 @@ impl Migration<'_> {
         }
         let (claim, users) = self.read_users(&volume).await?;
         entry.workloads = workloads(&users);
-        let hosts = self.read_hosts(&volume, object, &users).await?;
+        let hosts = self.read_hosts(&volume, &users).await?;
         let facts = Facts {
             permissions: self.options.permissions,
             minor_version: self.context.store.minor_version(),
@@ -63,7 +63,9 @@ impl Migration<'_> {
             (None, Driver::InTree) => return Err(changed()),
         };
         obstacles.extend(facts.image(&layout, &examined));
-        obstacles.extend(self.check_sharing(&volume, &record).await?);
+        let location = self.location_of(&record, to.other()).await?;
+        obstacles.extend(facts.conditions(&location.image, &examined, &self.context.state_namespace));
+        obstacles.extend(self.check_sharing(&volume, &location, &record).await);
         obstacles.extend(self.check_inline_users(&volume, &record).await);
         let capacity = claim.map(|claim| claim.progress.capacity);
         record.pending_from =
@@ -89,20 +91,13 @@ impl Migration<'_> {
         Ok((claim.map(|claim| claim.record.clone()), users))
     }
 
-    async fn read_hosts(
-        &self,
-        volume: &Volume,
-        object: &Value,
-        users: &[User],
-    ) -> Result<Vec<(String, bool)>, ApiError> {
-        let driver = self.options.to.other();
-        let form = form_of(object, driver, &volume.image);
+    async fn read_hosts(&self, volume: &Volume, users: &[User]) -> Result<Vec<(String, bool)>, ApiError> {
         // A pod's node that no longer exists counts as not Ready.
         let mut hosts: BTreeMap<_, _> =
             users.iter().filter_map(|user| Some((user.pod.node.clone()?, false))).collect();
         for node in self.cluster.nodes().await?.iter() {
             if hosts.contains_key(&*node.name)
-                || node.volumes.iter().any(|entry| is_attachment_of(&form, driver, entry))
+                || node.attachments.lists(&volume.pool, &volume.image, self.context.store.minor_version())
             {
                 hosts.insert(node.name.to_string(), node.is_ready);
             }
@@ -122,15 +117,19 @@ impl Migration<'_> {
         Ok(facts.placement(&nodes, &csi.driver, Some(&self.cluster.nodes_with_driver(&csi.driver).await?)))
     }
 
-    async fn check_sharing(&self, volume: &Volume, record: &SavedMove) -> Result<Option<Obstacle>, Obstacle> {
-        let (store, location) = (&self.context.store, self.location_of(record, record.to.other()).await?);
-        if let Some(other) = self.context.sharers(&location, &volume.name).await.first() {
-            return Ok(Some(Reason::ImageShared.because(other)));
+    async fn check_sharing(
+        &self,
+        volume: &Volume,
+        location: &Location,
+        record: &SavedMove,
+    ) -> Option<Obstacle> {
+        let store = &self.context.store;
+        let others = users::others_than(self.context, &volume.name, location).await;
+        if let Some(other) = others.volumes.first() {
+            return Some(Reason::ImageShared.because(other));
         }
-        if let Some(unreadable) = store.volumes.unreadable().first() {
-            return Ok(Some(
-                Reason::ImageShared.because(format!("{unreadable}, and may have the same image")),
-            ));
+        if let Some(unknown) = others.unknown.first() {
+            return Some(Reason::ImageShared.because(format!("{unknown}, and may have the same image")));
         }
         // A static volume's handle is the image's name alone, and a node takes two of one handle for one disk.
         let is_static = record.to == Driver::Csi && record.journal.is_none();
@@ -139,9 +138,9 @@ impl Migration<'_> {
             .indexed(&volume.image)
             .into_iter()
             .find(|other| is_static && other.name != volume.name);
-        Ok(namesake.map(|other| {
+        namesake.map(|other| {
             Reason::HandleTaken.because(format!("{} has an image of the same name", other.subject()))
-        }))
+        })
     }
 
     /// A workload that names the image itself would no longer find it after a rename.

@@ -214,7 +214,10 @@ impl Migration<'_> {
             (swap.since, swap.last_error) = (Instant::now(), None);
         }
         let taken = self.take(step, &mut swap.record, look, swap.route.as_ref()).await;
-        if matches!(step, Step::WriteJournal | Step::RemoveJournal | Step::Rename(_)) {
+        if matches!(
+            step,
+            Step::Mark | Step::Unmark | Step::WriteJournal | Step::RemoveJournal | Step::Rename(_)
+        ) {
             swap.image = None;
         }
         match (step, taken) {

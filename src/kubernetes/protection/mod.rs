@@ -1,4 +1,4 @@
-//! `--protect-bound`: keeps gRPC callers from deleting or shrinking the image of a bound volume.
+//! The server's guard: it keeps callers and purges from destroying what Kubernetes still uses.
 
 use std::sync::{Arc, OnceLock};
 
@@ -6,57 +6,55 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Context;
-use super::volumes::{Namesakes, Sharer, sharers};
-use crate::images::Guard;
-use crate::model::{Error, ImageRef, Reason, Result};
+use super::users::Evidence;
+use crate::images::{Destruction, Guard, Harm};
+use crate::model::{Error, Reason, Result};
 
-/// The server takes calls before it has a kubeconfig, so the context comes later.
-#[derive(Default)]
-pub struct BoundGuard(OnceLock<Arc<Context>>);
+pub struct KubernetesGuard {
+    /// The server takes calls before it has a kubeconfig, so this comes later.
+    context: OnceLock<Arc<Context>>,
+    /// `--protect-bound`. It is about what callers ask for, so purges and pods are checked without it too.
+    protects_bound: bool,
+}
 
-impl BoundGuard {
+impl KubernetesGuard {
+    pub fn new(protects_bound: bool) -> Self {
+        Self { context: OnceLock::new(), protects_bound }
+    }
+
     pub fn connect(&self, context: Arc<Context>) {
-        self.0.get_or_init(|| context);
+        self.context.get_or_init(|| context);
     }
 
-    async fn check(&self, fsid: &str, image: &ImageRef) -> Result<()> {
-        let context =
-            self.0.get().ok_or_else(|| unproven("the server has no Kubernetes configuration yet"))?;
-        let Namesakes { mut volumes, unreadable } =
-            context.fresh_namesakes(image.name.as_str()).await.map_err(unproven)?;
-        volumes.retain(|volume| volume.holder().is_some());
-        let bound = sharers(&context.locator, &context.store, (Some(fsid), &image.pool), &volumes).await;
-        match (bound.first(), unreadable.first()) {
-            (Some(sharer), _) => Err(refusal(sharer)),
-            (None, Some(volume)) => Err(unproven(volume)),
-            (None, None) => Ok(()),
+    async fn check(
+        &self,
+        Destruction { image, id, harm, allow_bound }: Destruction<'_>,
+    ) -> Result<Vec<String>> {
+        let allow_bound = allow_bound || !self.protects_bound && harm != Harm::Purge;
+        let is_rollback = matches!(harm, Harm::Rollback { .. });
+        if allow_bound && !is_rollback {
+            return Ok(Vec::new());
         }
+        let context = self.context.get().ok_or_else(|| {
+            let message =
+                "cannot tell who uses it: the server has no Kubernetes configuration yet; try again";
+            Error::new(Reason::KubernetesUnavailable, message)
+        })?;
+        let mut evidence = Evidence::fresh(context, image.name).await;
+        if is_rollback {
+            evidence = evidence.with_mounts(context).await;
+        }
+        let users = evidence.users(context, image, None).await;
+        if let Some(user) = users.keeper(harm).filter(|user| harm == Harm::Purge && !user.is_moving) {
+            context.report_image_in_trash(&user.volume, &format!("{}/{}", image.pool, image.name), id).await;
+        }
+        users.allow(harm, allow_bound)?;
+        Ok(users.volumes.iter().map(|user| user.volume.name.to_string()).collect())
     }
 }
 
-impl Guard for BoundGuard {
-    fn approve<'a>(&'a self, fsid: &'a str, image: &'a ImageRef) -> BoxFuture<'a, Result<()>> {
-        self.check(fsid, image).boxed()
+impl Guard for KubernetesGuard {
+    fn approve<'a>(&'a self, destruction: Destruction<'a>) -> BoxFuture<'a, Result<Vec<String>>> {
+        self.check(destruction).boxed()
     }
-}
-
-fn refusal(Sharer { volume, is_certain }: &Sharer) -> Error {
-    let claim = volume.holder().map(ToString::to_string).unwrap_or_default();
-    let doubt = if *is_certain {
-        ""
-    } else {
-        " (unless that volume is in another cluster, which could not be asked)"
-    };
-    let message = format!(
-        "claim {claim} is bound to it through volume {}{doubt}; delete the claim instead, or allow this with \
-         --allow-bound",
-        volume.name
-    );
-    Error::new(Reason::ImageBound, message).with("claim", claim).with("volume", &volume.name)
-}
-
-fn unproven(cause: impl std::fmt::Display) -> Error {
-    let message =
-        format!("cannot tell whether a claim is bound to it: {cause}; try again, or use --allow-bound");
-    Error::new(Reason::KubernetesUnavailable, message)
 }

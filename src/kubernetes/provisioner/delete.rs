@@ -37,10 +37,13 @@ impl Deleter {
             Some(claim) => format!("{} of claim {claim}", location.image),
             None => location.image.to_string(),
         };
-        let message = match remove_image(&self.0, &subject, Some(volume.uid), &location).await? {
+        let message = match remove_image(&self.0, &subject, Some(volume), &location).await? {
             Deleted::Removed { .. } => format!("removed image {image}"),
             Deleted::Trashed { entry, .. } => {
-                format!("moved image {image} to the trash as id {} until {}", entry.id, entry.expires)
+                format!(
+                    "moved image {image} to the trash as id {} until {}; that frees no space before then",
+                    entry.id, entry.expires
+                )
             }
             Deleted::AlreadyMissing => format!("image {image} was already missing, which counts as deleted"),
         };

@@ -2,9 +2,10 @@
 
 use super::new_volume::{NewVolume, Placement, volume_name};
 use crate::kubernetes::api::Unreadable;
+use crate::kubernetes::users::{Unknown, Users, VolumeUser};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{
-    Claim, Class, PLACEMENT, PROVISIONING_FINALIZER, Phase, Sharer, Unprovisioned, Volume,
+    Claim, Class, PLACEMENT, PROVISIONING_FINALIZER, Phase, Unprovisioned, Volume,
 };
 use crate::model::{Error, Size};
 
@@ -101,16 +102,21 @@ pub enum Obstacle {
     #[error("its volume has changed meanwhile")]
     Changed,
     #[error("{0}; set this volume to Retain and delete it by hand")]
-    Shared(Sharer),
+    Shared(VolumeUser),
     #[error("{0}, and may have the same image; the delete goes on once that one can be read or is gone")]
     Unreadable(Unreadable),
 }
 
-/// `is_still_due`: whether the image's own volume, if it ever had one, still asks for the delete.
-pub fn obstacle(is_still_due: bool, sharers: &[Sharer], unreadable: &[Unreadable]) -> Option<Obstacle> {
-    match (is_still_due, sharers.first(), unreadable.first()) {
-        (false, ..) => Some(Obstacle::Changed),
-        (true, Some(other), _) => Some(Obstacle::Shared(other.clone())),
-        (true, None, other) => other.cloned().map(Obstacle::Unreadable),
+/// `owner` is the released volume whose image it is, if it ever had one.
+pub fn obstacle(provisioner: &str, owner: Option<&Volume>, users: &Users) -> Option<Obstacle> {
+    let is_owner = |user: &&VolumeUser| owner.is_some_and(|owner| owner.uid == user.volume.uid);
+    let is_still_due = |user: &VolumeUser| !user.is_moving && should_delete(provisioner, &user.volume);
+    if owner.is_some() && !users.volumes.iter().find(is_owner).is_some_and(is_still_due) {
+        return Some(Obstacle::Changed);
     }
+    let unreadable = users.unknown.iter().find_map(|unknown| match unknown {
+        Unknown::Unreadable(volume) => Some(Obstacle::Unreadable(volume.clone())),
+        Unknown::Api(_) => None,
+    });
+    users.volumes.iter().find(|user| !is_owner(user)).cloned().map(Obstacle::Shared).or(unreadable)
 }

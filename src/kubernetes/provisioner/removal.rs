@@ -3,38 +3,40 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::plan::{Obstacle, obstacle};
+use super::{Provisioner, ProvisionerError};
+use crate::images::{Call, Delete, Deleted, Destruction, Guard, ImageIdentity};
+use crate::kubernetes::api::Subject;
+use crate::kubernetes::users::{Evidence, Unknown, Users};
+use crate::kubernetes::volumes::{Location, Volume};
+use crate::kubernetes::{Intent, Verb};
+use crate::model::{self, Error, Reason};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use uuid::Uuid;
-
-use super::plan::{Obstacle, obstacle, should_delete};
-use super::{Provisioner, ProvisionerError};
-use crate::images::{Call, Delete, Deleted, Guard};
-use crate::kubernetes::api::Subject;
-use crate::kubernetes::volumes::{Location, Namesakes, Volume, sharers};
-use crate::kubernetes::{Context, Intent, Verb};
-use crate::model::{self, Error, ImageRef, Reason};
 
 /// Removing a large image takes long, and giving up would not make it any faster.
 const DELETE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// `owner` is the UID of the released volume whose image it is; `None` for an image that never got one.
+/// `owner` is the released volume whose image it is; `None` for an image that never got one.
 pub async fn remove_image(
     provisioner: &Arc<Provisioner>,
     subject: &Subject,
-    owner: Option<Uuid>,
+    owner: Option<&Volume>,
     location: &Location,
 ) -> Result<Deleted, ProvisionerError> {
     let (context, Location { image, route }) = (&*provisioner.context, location);
     let kept = |obstacle| ProvisionerError::Kept(image.to_string(), obstacle);
     let mut changes = std::pin::pin!(context.store.volumes.changes());
-    let check = Arc::new(Check { provisioner: provisioner.clone(), owner, found: Mutex::default() });
-
+    let check =
+        Arc::new(Check { provisioner: provisioner.clone(), owner: owner.cloned(), found: Mutex::default() });
     // What the store already knows costs no request, however often it is asked.
-    let (fsid, known) =
-        (context.locator.fsid(route, &image.pool).await?, context.store.namesakes(image.name.as_str()));
-    if let Some(obstacle) = check.obstacle(&fsid, image, &known).await {
+    let pool = context.locator.identify(route, &image.pool).await?;
+    let known = context.store.volumes.indexed(image.name.as_str());
+    let evidence = Evidence::stored(&context.store, image.name.as_str());
+    if let Some(obstacle) =
+        check.obstacle(&check.users(evidence, ImageIdentity::new(image, Some(&pool))).await)
+    {
         return Err(kept(obstacle));
     }
 
@@ -42,7 +44,7 @@ pub async fn remove_image(
     let job = Delete { image: image.clone(), expected_id: None, allow_missing: true, trash_period: None };
     let intent = Intent { subject, verb: Verb::Delete, bytes: None };
     let is_news = |changed: &Volume| {
-        *changed.image == *image.name.as_str() && !known.volumes.iter().any(|old| old.record == *changed)
+        *changed.image == *image.name.as_str() && !known.iter().any(|old| old.record == *changed)
     };
     let news = async { while changes.next().await.is_some_and(|changed| !is_news(&changed)) {} };
     // Leaving the call stops it, up to the moment of its write.
@@ -57,30 +59,25 @@ pub async fn remove_image(
 /// Asks again just before the write, and this time the API server.
 struct Check {
     provisioner: Arc<Provisioner>,
-    owner: Option<Uuid>,
+    owner: Option<Volume>,
     found: Mutex<Option<Obstacle>>,
 }
 
 impl Check {
-    async fn obstacle(&self, fsid: &str, image: &ImageRef, namesakes: &Namesakes) -> Option<Obstacle> {
-        let Context { locator, store, .. } = &*self.provisioner.context;
-        let (own, others): (Vec<_>, Vec<_>) =
-            namesakes.volumes.iter().cloned().partition(|volume| self.owner == Some(volume.uid));
-        let is_still_due =
-            self.owner.is_none() || own.iter().any(|own| should_delete(&self.provisioner.name, own));
-        let sharers = sharers(locator, store, (Some(fsid), &image.pool), &others).await;
-        obstacle(is_still_due, &sharers, &namesakes.unreadable)
+    async fn users(&self, evidence: Evidence, image: ImageIdentity<'_>) -> Users {
+        evidence.users(&self.provisioner.context, image, self.owner.as_ref().map(|owner| &*owner.name)).await
     }
 
-    async fn confirm(&self, fsid: &str, image: &ImageRef) -> model::Result<()> {
-        let namesakes =
-            self.provisioner.context.fresh_namesakes(image.name.as_str()).await.map_err(|error| {
-                Error::new(
-                    Reason::KubernetesUnavailable,
-                    format!("cannot prove that no other volume has it: {error}"),
-                )
-            })?;
-        let Some(obstacle) = self.obstacle(fsid, image, &namesakes).await else { return Ok(()) };
+    fn obstacle(&self, users: &Users) -> Option<Obstacle> {
+        obstacle(&self.provisioner.name, self.owner.as_ref(), users)
+    }
+
+    async fn confirm(&self, image: ImageIdentity<'_>) -> model::Result<Vec<String>> {
+        let users = self.users(Evidence::fresh(&self.provisioner.context, image.name).await, image).await;
+        if let Some(unknown) = users.unknown.iter().find(|unknown| matches!(unknown, Unknown::Api(_))) {
+            return Err(unknown.into());
+        }
+        let Some(obstacle) = self.obstacle(&users) else { return Ok(Vec::new()) };
         let error = Error::new(Reason::Cancelled, obstacle.to_string());
         *self.found.lock() = Some(obstacle);
         Err(error)
@@ -88,7 +85,7 @@ impl Check {
 }
 
 impl Guard for Check {
-    fn approve<'a>(&'a self, fsid: &'a str, image: &'a ImageRef) -> BoxFuture<'a, model::Result<()>> {
-        self.confirm(fsid, image).boxed()
+    fn approve<'a>(&'a self, destruction: Destruction<'a>) -> BoxFuture<'a, model::Result<Vec<String>>> {
+        self.confirm(destruction.image).boxed()
     }
 }

@@ -14,7 +14,7 @@ use crate::kubernetes::volumes::{Location, Saved, Volume, VolumeError};
 use crate::model::TrashEntry;
 
 /// By fsid and pool.
-type Trashes = HashMap<(String, String), Result<Arc<[TrashEntry]>, VolumeError>>;
+pub type Trashes = HashMap<(String, String), Result<Arc<[TrashEntry]>, VolumeError>>;
 
 pub struct Restorable {
     pub claim: NamespacedName,
@@ -35,6 +35,16 @@ pub enum Whereabouts {
     Purged,
 }
 
+/// What `undelete` can do with a record. Of several for one name, it takes the first kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prospect {
+    Begun,
+    Restorable,
+    Back,
+    PurgedAfterBegun,
+    Purged,
+}
+
 impl Restorable {
     pub fn id(&self) -> &str {
         &self.trashed.image_id
@@ -44,12 +54,15 @@ impl Restorable {
         self.record.lifetime.stage == Stage::Restoring
     }
 
-    pub(super) fn is_restored(&self) -> bool {
-        self.record.lifetime.stage == Stage::Restored
-    }
-
-    pub(super) fn is_purged(&self) -> bool {
-        matches!(self.image, Ok((_, Whereabouts::Purged)))
+    pub(super) fn prospect(&self) -> Prospect {
+        let is_purged = matches!(self.image, Ok((_, Whereabouts::Purged)));
+        match self.record.lifetime.stage {
+            Stage::Restoring if is_purged => Prospect::PurgedAfterBegun,
+            _ if is_purged => Prospect::Purged,
+            Stage::Restoring => Prospect::Begun,
+            Stage::Deleted => Prospect::Restorable,
+            Stage::Restored => Prospect::Back,
+        }
     }
 }
 
@@ -83,6 +96,15 @@ pub async fn candidates(
     }
     found.sort_by(|a, b| a.claim.cmp(&b.claim));
     Ok(found)
+}
+
+/// Also while Ceph cannot be asked for now. Without its Secret or its pool, the claim cannot come back anyway.
+pub async fn is_still_in_trash(context: &Context, trashed: &TrashedVolume, trashes: &mut Trashes) -> bool {
+    let Ok(Some(volume)) = record_of::<Volume>(&trashed.volume) else { return false };
+    match find_image(context, &volume, trashed, trashes).await {
+        Ok((_, whereabouts)) => matches!(whereabouts, Whereabouts::InTrash { .. }),
+        Err(error) => !error.is_bad_secret() && !error.is_missing_image(),
+    }
 }
 
 async fn find_image(

@@ -12,14 +12,15 @@ mod recorder;
 use std::time::Duration;
 
 use self::apply::Restoration;
+use self::find::Prospect;
 pub use self::find::{Restorable, Whereabouts};
 pub use self::labels::Labels;
 pub use self::recorder::Recorder;
-use super::Context;
 use super::api::{ApiError, NamespacedName};
 use super::volumes::growth::WITHOUT_IN_TREE;
 use super::volumes::saved_claims::{Lifetime, Stage};
-use super::volumes::{Saved, VolumeError};
+use super::volumes::{Login, Saved, VolumeError};
+use super::{Context, users};
 
 const CALLER: &str = "undelete";
 
@@ -64,6 +65,12 @@ pub enum UndeleteError {
     OldVolume(String),
     #[error("{0}; set that volume to Retain and delete it, or use it instead")]
     Shared(String),
+    #[error(
+        "claim {0} was brought back already, as {1}; use that, or delete it and run this again with --id"
+    )]
+    BackUnderAnotherName(NamespacedName, NamespacedName),
+    #[error("its pods could not mount it: {0}; nothing was changed")]
+    Unmountable(VolumeError),
     #[error("{0}; nothing was changed")]
     CreateRefused(ApiError),
     #[error("claim {0} is back but not Bound yet, so its PV still has Retain; run this again to finish")]
@@ -89,9 +96,7 @@ pub async fn list(
     };
     let mut candidates = find::candidates(context, is_wanted).await?;
     candidates.retain(|candidate| {
-        !candidate.is_restored()
-            && !candidate.is_purged()
-            && labels.match_those_of(candidate.record.claim.as_ref())
+        candidate.prospect() < Prospect::Back && labels.match_those_of(candidate.record.claim.as_ref())
     });
     Ok(candidates)
 }
@@ -104,13 +109,12 @@ pub async fn run(context: &Context, options: UndeleteOptions) -> Result<Undelete
         .as_ref()
         .map_or(options.claim.clone(), |name| NamespacedName::new(options.claim.namespace(), name));
     let (volume, image) = (candidate.volume.name.to_string(), location.image.to_string());
-    if candidate.is_restored() {
-        let claim = context
-            .store
-            .volumes
-            .get(&volume)
-            .and_then(|now| now.holder().cloned())
-            .ok_or_else(|| no_record(context, &options))?;
+    if candidate.prospect() == Prospect::Back {
+        let holder = context.store.volumes.get(&volume).and_then(|now| now.holder().cloned());
+        let holder = holder.ok_or_else(|| no_record(context, &options))?;
+        if holder != claim {
+            return Err(UndeleteError::BackUnderAnotherName(options.claim, holder));
+        }
         return Ok(Undeleted {
             claim,
             volume,
@@ -118,14 +122,16 @@ pub async fn run(context: &Context, options: UndeleteOptions) -> Result<Undelete
             notes: vec!["It had been brought back already.".into()],
         });
     }
-    if let Some(other) = context.sharers(&location, &volume).await.first() {
+    if let Some(other) = users::others_than(context, &volume, &location).await.volumes.first() {
         return Err(UndeleteError::Shared(other.to_string()));
     }
+    let unchecked_secret = check_mount_secret(context, &candidate).await?;
     let (is_begun, is_in_trash) = (candidate.is_unfinished(), state != Whereabouts::InPool);
     Restoration { context, candidate: &candidate, location: &location, claim: &claim, is_begun, is_in_trash }
         .run(options.timeout)
         .await?;
     let notes = [
+        (unchecked_secret, "The Secret with which nodes mount it could not be read, so see that it exists."),
         (
             candidate.record.claim.is_none(),
             "No sidecar saw the claim go, so it is made from its PV, without its labels and annotations.",
@@ -143,34 +149,48 @@ pub async fn run(context: &Context, options: UndeleteOptions) -> Result<Undelete
     })
 }
 
+/// Nodes mount with the PV's own Secret, which is often in the claim's namespace and goes with that. Returns
+/// whether it could not be checked.
+async fn check_mount_secret(context: &Context, candidate: &Restorable) -> Result<bool, UndeleteError> {
+    let Some(login) = Login::of_volume(&candidate.volume) else { return Ok(false) };
+    match context.locator.reach(&candidate.volume, Some(login)).await {
+        Err(error) if error.is_bad_secret() => Err(UndeleteError::Unmountable(error)),
+        reached => Ok(reached.is_err()),
+    }
+}
+
 async fn choose(context: &Context, options: &UndeleteOptions) -> Result<Restorable, UndeleteError> {
     let mut candidates = find::candidates(context, |claim| *claim == options.claim).await?;
     candidates.retain(|candidate| options.id.as_ref().is_none_or(|id| id == candidate.id()));
-    // What was begun comes first. What is back already counts only if there is nothing else.
-    let rank =
-        |candidate: &Restorable| (candidate.is_purged(), candidate.is_restored(), !candidate.is_unfinished());
-    let best = candidates.iter().map(rank).min().ok_or_else(|| no_record(context, options))?;
-    candidates.retain(|candidate| rank(candidate) == best);
-    match (<[Restorable; 1]>::try_from(candidates), best) {
-        (Ok([only]), (true, ..)) if only.is_unfinished() => {
+    let best =
+        candidates.iter().map(Restorable::prospect).min().ok_or_else(|| no_record(context, options))?;
+    candidates.retain(|candidate| candidate.prospect() == best);
+    candidates.sort_by_key(|candidate| candidate.record.lifetime.recorded);
+    if candidates.len() > 1 && best < Prospect::Back {
+        return Err(UndeleteError::Ambiguous(
+            options.claim.clone(),
+            candidates.iter().map(|one| one.id().into()).collect(),
+        ));
+    }
+    let latest = candidates.pop().ok_or_else(|| no_record(context, options))?;
+    let is_superseded = options.id.is_none() && was_deleted_again(context, &latest.record.lifetime).await?;
+    match best {
+        Prospect::Restorable if is_superseded => {
+            Err(UndeleteError::NotTheLatest(options.claim.clone(), latest.id().into()))
+        }
+        Prospect::Back if is_superseded => Err(UndeleteError::Purged(options.claim.clone())),
+        Prospect::Begun | Prospect::Restorable | Prospect::Back => Ok(latest),
+        Prospect::PurgedAfterBegun => {
             // Nothing else would ever drop an unfinished record.
-            let (reader, uid) = (&context.reader, &only.record.lifetime.claim_uid);
-            if let Some(saved) = Saved::<Lifetime>::get(reader, &context.state_namespace, uid).await? {
+            let uid = &latest.record.lifetime.claim_uid;
+            if let Some(saved) =
+                Saved::<Lifetime>::get(&context.reader, &context.state_namespace, uid).await?
+            {
                 context.writer.delete(&saved).await?;
             }
             Err(UndeleteError::Purged(options.claim.clone()))
         }
-        (_, (true, ..)) => Err(UndeleteError::Purged(options.claim.clone())),
-        (Ok([only]), (_, false, true))
-            if options.id.is_none() && was_deleted_again(context, &only.record.lifetime).await? =>
-        {
-            Err(UndeleteError::NotTheLatest(options.claim.clone(), only.id().into()))
-        }
-        (Ok([only]), _) => Ok(only),
-        (Err(several), _) => Err(UndeleteError::Ambiguous(
-            options.claim.clone(),
-            several.iter().map(|one| one.id().into()).collect(),
-        )),
+        Prospect::Purged => Err(UndeleteError::Purged(options.claim.clone())),
     }
 }
 

@@ -13,11 +13,13 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
+use super::find::{Trashes, is_still_in_trash};
 use crate::images::{ImageToTrash, TrashObserver};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Stored, Whole};
+use crate::kubernetes::users::Evidence;
 use crate::kubernetes::volumes::saved_claims::{DeletedClaim, Lifetime, Stage, TrashedVolume};
-use crate::kubernetes::volumes::{Claim, ClassFilter, Saved, Volume, is_released, sharers};
+use crate::kubernetes::volumes::{Claim, ClassFilter, Saved, Volume, is_released};
 
 /// How long a delete waits for each of the two: learning whose image it is, and saving that.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -150,12 +152,8 @@ impl Recorder {
 
     /// The one volume that has the image.
     async fn volume_of(&self, trashing: &ImageToTrash<'_>) -> Option<Volume> {
-        let Context { locator, store, .. } = &*self.context;
-        let namesakes = store.volumes.indexed(trashing.image.name.as_str());
-        let [only] = sharers(locator, store, (Some(trashing.fsid), &trashing.image.pool), &namesakes)
-            .await
-            .try_into()
-            .ok()?;
+        let evidence = Evidence::stored(&self.context.store, trashing.image.name);
+        let [only] = evidence.users(&self.context, trashing.image, None).await.volumes.try_into().ok()?;
         Some(*only.volume)
     }
 
@@ -172,6 +170,7 @@ impl Recorder {
 
     async fn sweep(&self) -> Result<(), ApiError> {
         let Context { reader, writer, store, state_namespace, .. } = &*self.context;
+        let mut trashes = Trashes::new();
         for saved in Saved::<Lifetime>::list_readable(reader, state_namespace).await? {
             let Lifetime { claim_uid, volume_name, expires, stage, .. } = &saved.0;
             // While the old PV is there, its image has yet to go to the trash.
@@ -179,7 +178,20 @@ impl Recorder {
                 .volumes
                 .get(volume_name)
                 .is_some_and(|volume| volume.claim_uid == claim_uid.parse().ok());
-            if *expires < Timestamp::now() && *stage != Stage::Restoring && !is_pending {
+            if *expires >= Timestamp::now() || *stage == Stage::Restoring || is_pending {
+                continue;
+            }
+            // Our clock may be wrong, and an image that is kept past its period can still be brought back.
+            let whole = Saved::<DeletedClaim>::get(reader, state_namespace, claim_uid).await?;
+            let trashed = whole
+                .as_ref()
+                .and_then(|whole| whole.0.trashed.as_ref())
+                .filter(|_| *stage == Stage::Deleted);
+            let is_needed = match trashed {
+                Some(trashed) => is_still_in_trash(&self.context, trashed, &mut trashes).await,
+                None => false,
+            };
+            if !is_needed {
                 writer.delete(&saved).await?;
             }
         }
@@ -191,7 +203,7 @@ impl TrashObserver for Recorder {
     fn note<'a>(&'a self, trashing: ImageToTrash<'a>) -> BoxFuture<'a, Option<String>> {
         let noted = async move {
             let found = timeout(PATIENCE, self.volume_of(&trashing)).await;
-            let volume = found.inspect_err(|error| tracing::warn!(image = %trashing.image, %error, "cannot record the volume for `undelete`")).ok()??;
+            let volume = found.inspect_err(|error| tracing::warn!(image = trashing.image.name, %error, "cannot record the volume for `undelete`")).ok()??;
             let claim = volume.claim.as_ref()?.to_string();
             if volume.is_in_tree() {
                 match timeout(PATIENCE, self.record_volume(&volume, &trashing)).await {

@@ -10,7 +10,7 @@ use kube::Resource;
 use kube::core::{NamespaceResourceScope, ObjectMeta};
 
 use super::{Workload, WorkloadOf};
-use crate::kubernetes::api::{ApiError, Content, NamespacedName, Object, Reader, Selection, Update};
+use crate::kubernetes::api::{Content, NamespacedName, Object, Reader, Selection, Update};
 
 const FIRST_WITH_STABLE_CRON_JOBS: u32 = 21;
 
@@ -107,12 +107,4 @@ impl Resource for BetaCronJob {
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.0
     }
-}
-
-/// The names of the pods that have the claim, have a node and have not ended.
-pub async fn pods_with_claim(reader: &Reader, claim: &NamespacedName) -> Result<Vec<String>, ApiError> {
-    let pods = reader.collect::<WorkloadOf<Pod>>(&Selection::within(Some(claim.namespace()))).await?;
-    let named = pods.iter().map(|pod| (NamespacedName(pod.identity.key.clone()), &pod.0));
-    let users = named.filter(|(name, pod)| pod.is_on_a_node && pod.has_claim(name.name(), claim.name()));
-    Ok(users.map(|(name, _)| name.name().to_owned()).collect())
 }

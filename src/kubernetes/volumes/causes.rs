@@ -36,7 +36,8 @@ impl From<&VolumeError> for Cause {
             _ if error.is_missing_image() => Self::ImageMissing,
             VolumeError::Api(_) => Self::Kubernetes,
             VolumeError::Ceph(error) => match error.reason {
-                Reason::KubernetesUnavailable => Self::Kubernetes,
+                Reason::KubernetesUnavailable | Reason::KubernetesForbidden => Self::Kubernetes,
+                Reason::ImageBound => Self::ImageShared,
                 Reason::ImageInUse => Self::ImageInUse,
                 Reason::PoolFull => Self::PoolFull,
                 _ => Self::Ceph,

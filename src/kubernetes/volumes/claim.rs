@@ -29,6 +29,9 @@ pub struct Claim {
     pub name: NamespacedName,
     pub uid: Uuid,
     pub is_bound: bool,
+    pub is_lost: bool,
+    /// Whether the provisioner in its annotations is one for RBD.
+    pub has_rbd_provisioner: bool,
     pub is_deleting: bool,
     /// Whether it is a pod's own, and goes with it.
     pub is_ephemeral: bool,
@@ -97,6 +100,17 @@ impl Claim {
         (state.has_selected_node || !class.waits_for_consumer()).then_some(class)
     }
 
+    /// Whether it is a claim for an RBD volume that is gone, or belongs to another claim. A claim that has come
+    /// back from a backup may have lost its class too.
+    pub fn lacks_its_volume(&self, store: &Store) -> bool {
+        let volume = store.volumes.get(&self.volume);
+        let is_rbd = volume.is_some()
+            || self.has_rbd_provisioner
+            || store.class(&self.class).is_some_and(|class| class.is_in_tree_rbd() || class.is_csi_rbd());
+        let waits_in_vain = !self.is_bound && !self.volume.is_empty() && volume.is_none();
+        is_rbd && !self.is_deleting && (self.is_lost || waits_in_vain)
+    }
+
     /// Whether a provisioner that works would have finished by now.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
         let created = self.unprovisioned.as_ref().and_then(|state| state.created);
@@ -117,6 +131,7 @@ impl Record for Claim {
         let has_our_finalizer = metadata.finalizers.iter().any(|name| name == PROVISIONING_FINALIZER);
         let has_volume = !spec.volume_name.is_empty();
         let provisioner = name_in(annotations.provisioner).or(name_in(annotations.beta_provisioner));
+        let has_rbd_provisioner = provisioner.as_ref().is_some_and(|name| name.contains("rbd"));
         let unprovisioned = Unprovisioned {
             provisioner: provisioner.filter(|_| !has_volume),
             created: metadata.creation_timestamp,
@@ -134,6 +149,8 @@ impl Record for Claim {
             name: NamespacedName(identity.key.clone()),
             uid: identity.uid,
             is_bound: status.phase == "Bound",
+            is_lost: status.phase == "Lost",
+            has_rbd_provisioner,
             is_deleting: metadata.deletion_timestamp.is_some(),
             is_ephemeral: metadata
                 .owner_references

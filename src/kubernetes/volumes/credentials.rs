@@ -28,6 +28,13 @@ impl Login {
         })
     }
 
+    /// The provisioner's of a class of ceph-csi's, unless its name is a template that differs for each claim.
+    pub fn of_csi_class(class: &Class) -> Option<Self> {
+        let part = |part| class.parameter(&format!("csi.storage.k8s.io/provisioner-secret-{part}"));
+        let secret = NamespacedName::new(part("namespace")?, part("name")?);
+        (!secret.0.contains("${")).then_some(Self { secret, user: None })
+    }
+
     pub fn of_volume(volume: &Volume) -> Option<Self> {
         match &*volume.source {
             Source::InTree { user, secret, .. } => {
@@ -36,6 +43,7 @@ impl Login {
             Source::StaticCsi { secret, .. }
             | Source::ManagedCsi { secret, .. }
             | Source::Migrated { secret, .. } => Some(Self { secret: secret.clone()?, user: None }),
+            Source::Flex => None,
         }
     }
 

@@ -31,6 +31,8 @@ pub enum VolumeError {
     CsiConfigUnusable(NamespacedName, Error),
     #[error("volume {0} is unusable: {1}")]
     VolumeUnusable(String, Error),
+    #[error("it is a FlexVolume, which does not say how to reach its cluster")]
+    Flex,
     /// No failure: a dry run has reached the point where it would change an image.
     #[error("this is a dry run")]
     DryRun,

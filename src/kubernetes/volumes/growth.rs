@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Condition::{ControllerResizeError, FileSystemResizePending, Resizing};
-use super::{Claim, Class, Condition, Progress, ResizeStatus, Sharer, Volume};
+use super::{Claim, Class, Condition, Progress, ResizeStatus, Volume};
 use crate::model::{Size, size};
 
 /// The first Kubernetes with no in-tree RBD.
@@ -71,7 +71,7 @@ pub enum Refusal {
     )]
     TooLarge { request: u64, limit: Size, can_lower: bool },
     #[error("{0}, and it is bound too; delete the wrong one after setting both to Retain")]
-    SharedImage(Sharer),
+    SharedImage(String),
 }
 
 impl Facts<'_> {
@@ -231,11 +231,6 @@ impl Facts<'_> {
             progress
         }
     }
-}
-
-/// Growing the image would leave the other volume's capacity untrue.
-pub fn sharing_refusal(sharers: &[Sharer]) -> Option<Refusal> {
-    sharers.iter().find(|other| other.volume.holder().is_some()).cloned().map(Refusal::SharedImage)
 }
 
 /// The API server checks this when a claim is edited, but not when one is created oversized.

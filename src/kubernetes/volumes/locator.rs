@@ -6,11 +6,10 @@ use std::time::Duration;
 use super::credentials::csi_login;
 use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
 use super::memo::Memo;
-use super::sharing::Place;
-use super::{Claim, ClaimError, Class, Login, MonitorMapping, Source, Volume, VolumeError};
-use crate::images::{Call, Depth, Identify, Images, Job, Survey, Surveyed, Target, resolve};
+use super::{Claim, ClaimError, Class, Login, MonitorMapping, Place, Source, Volume, VolumeError};
+use crate::images::{Call, Depth, Identify, Images, Job, PoolIdentity, Survey, Surveyed, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
-use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, Reason};
+use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, PoolName, Reason};
 
 type Result<T, E = VolumeError> = std::result::Result<T, E>;
 
@@ -32,6 +31,14 @@ pub struct Route {
 pub struct Location {
     pub image: ImageRef,
     pub route: Route,
+}
+
+/// A claim's image, with the pool that its PV names.
+pub struct ClaimLocation {
+    pub volume: Arc<str>,
+    pub location: Location,
+    /// If there is one, the image is in the pool with this id, whatever that is called.
+    pub pool_id: Option<i64>,
 }
 
 impl Route {
@@ -57,7 +64,8 @@ pub struct Locator {
     secrets: Memo<NamespacedName, Result<Arc<Entries>>>,
     csi_config: Memo<(), Result<Arc<CsiConfig>>>,
     shares_own_monitor: Memo<Monitors, bool>,
-    fsids: Memo<(Target, Pool), Result<String, Error>>,
+    pools: Memo<(Target, Pool), Result<PoolIdentity, Error>>,
+    pool_names: Memo<(Target, i64), Result<PoolName, Error>>,
 }
 
 impl Locator {
@@ -70,7 +78,8 @@ impl Locator {
             secrets: Memo::new(remember),
             csi_config: Memo::new(remember),
             shares_own_monitor: Memo::new(remember),
-            fsids: Memo::new(remember),
+            pools: Memo::new(remember),
+            pool_names: Memo::new(remember),
         }
     }
 
@@ -86,16 +95,26 @@ impl Locator {
         Ok(location)
     }
 
+    /// An image is called missing only if there is no other cluster in which ceph-csi would look for it.
     pub async fn survey(
         &self,
         volume: &Volume,
-        class: Option<&Class>,
+        location: Result<&Location, &VolumeError>,
         caller: &str,
         depth: Depth,
-    ) -> Result<(Location, Surveyed)> {
-        let location = self.reach(volume, Login::choose(volume, class)).await?;
-        let surveyed = self.ask(&location.route, caller, Survey(location.image.clone(), depth)).await?;
-        Ok((location, surveyed))
+    ) -> Result<Surveyed> {
+        let surveyed = match location {
+            Ok(Location { image, route }) => self.ask(route, caller, Survey(image.clone(), depth)).await,
+            Err(error) => Err(error.clone()),
+        };
+        if surveyed.as_ref().is_err_and(VolumeError::is_missing_image)
+            && self.is_mapped(volume).await == Some(true)
+        {
+            let problem =
+                "its image is not in the cluster that it names, and the mapped cluster is not searched";
+            return Err(unusable(volume)(Error::invalid(problem)));
+        }
+        surveyed
     }
 
     pub async fn secret(&self, name: &NamespacedName) -> Result<Arc<Entries>> {
@@ -106,8 +125,8 @@ impl Locator {
         self.locate_as(volume, Login::choose(volume, class)).await
     }
 
-    /// Reads only the objects on the way. Also returns the id that the pool must have, if the volume gives one.
-    pub async fn locate_claim(&self, name: &NamespacedName) -> Result<(Location, Option<i64>), ClaimError> {
+    /// Reads only the objects on the way, since the caller may have no route to Ceph.
+    pub async fn locate_claim(&self, name: &NamespacedName) -> Result<ClaimLocation, ClaimError> {
         let claim = self.reader.get::<Claim>(&name.0).await?.ok_or(ClaimError::Missing)?;
         if claim.volume.is_empty() {
             return Err(ClaimError::NotBound);
@@ -120,15 +139,47 @@ impl Locator {
         }
         let class =
             if volume.class.is_empty() { None } else { self.reader.get::<Class>(&volume.class).await? };
-        let location = self.locate(&volume, class.as_deref().map(|class| &**class)).await?;
+        let location = self
+            .locate_by_name(&volume, Login::choose(&volume, class.as_deref().map(|class| &**class)))
+            .await?;
         // A caller may pass the credentials on, but cannot pass on what --monitor-map says of the fsid.
         if location.route.target.fsid.is_some() {
-            self.fsid(&location.route, &location.image.pool).await?;
+            let pools = self.images.pools(&location.route.call("identify", None)).await;
+            pools.map_err(|error| location.route.explain(error))?;
         }
-        Ok((location, volume.pool_id()))
+        Ok(ClaimLocation { volume: volume.name.clone(), location, pool_id: volume.pool_id() })
     }
 
+    /// ceph-csi finds its own images by the pool's id. The name in the PV may be one that the pool has lost, or
+    /// with topology pools, one that it never had.
     pub async fn locate_as(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {
+        let Location { mut image, route } = self.locate_by_name(volume, login).await?;
+        if let Some(id) = volume.pool_id() {
+            let call = route.call("identify", None);
+            let name =
+                self.pool_names.get((route.target.clone(), id), self.images.pool_name(&call, id)).await;
+            image.pool.name = name.map_err(|error| route.explain(error))?;
+        }
+        Ok(Location { image, route })
+    }
+
+    /// The pool of a class that makes RBD volumes. `None` for any other class.
+    pub async fn locate_class(&self, class: &Class) -> Result<Option<(Route, Pool)>> {
+        let pool = class.parameter("pool");
+        let (cluster, login) =
+            match class.parameter("clusterID").filter(|_| class.is_csi_rbd() && pool.is_some()) {
+                Some(cluster_id) => (self.csi_cluster(cluster_id, false).await?, Login::of_csi_class(class)),
+                None if class.is_in_tree_rbd() => {
+                    let monitors = class.parameter("monitors").unwrap_or_default().parse()?;
+                    (CsiCluster { monitors, namespace: None }, Login::of_class(class))
+                }
+                None => return Ok(None),
+            };
+        let pool = Pool { name: pool.unwrap_or("rbd").parse()?, namespace: cluster.namespace };
+        Ok(Some((self.route(cluster.monitors, login).await?, pool)))
+    }
+
+    async fn locate_by_name(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {
         let CsiCluster { monitors, namespace } = self.cluster_of(volume).await?;
         let pool = Pool { name: volume.pool.parse().map_err(unusable(volume))?, namespace };
         let image = ImageRef { pool, name: volume.image.parse().map_err(unusable(volume))? };
@@ -180,37 +231,45 @@ impl Locator {
     }
 
     pub async fn fsid(&self, route: &Route, pool: &Pool) -> Result<String> {
+        Ok(self.identify(route, pool).await?.fsid)
+    }
+
+    pub async fn identify(&self, route: &Route, pool: &Pool) -> Result<PoolIdentity> {
         let asked = self.images.run(route.call("identify", None), Identify(pool.clone()));
-        self.fsids
+        self.pools
             .get((route.target.clone(), pool.clone()), asked)
             .await
             .map_err(|error| route.explain(error))
     }
 
     /// As much as can be learnt of where the volume's image is, or at least enough to tell it from `other`.
-    pub(super) async fn place(&self, volume: &Volume, class: Option<&Class>, other: &Place) -> Place {
-        // ceph-csi finds its own images by the pool's id, so the name in the PV may be one that the pool has lost.
+    pub async fn place(&self, volume: &Volume, class: Option<&Class>, other: &Place) -> Place {
         let is_managed = matches!(*volume.source, Source::ManagedCsi { .. });
         let mut place = Place { pool: (!is_managed).then(|| volume.pool.to_string()), ..Place::default() };
-        if place.differs_from(other) || self.is_mapped(volume).await {
+        if place.differs_from(other) || self.is_mapped(volume).await != Some(false) {
             return place;
         }
+        place.pool_id = volume.pool_id();
         place.namespace = self.cluster_of(volume).await.ok().map(|cluster| cluster.namespace);
         if !place.differs_from(other)
             && let Ok(Location { image, route }) = self.locate(volume, class).await
         {
             place.fsid = self.fsid(&route, &image.pool).await.ok();
+            // A handle that we cannot read may name any pool.
+            if is_managed && place.pool_id.is_none() && other.pool.as_deref() != Some(&*volume.pool) {
+                place.fsid.take_if(|fsid| other.fsid.as_ref() == Some(fsid));
+            }
         }
         place
     }
 
-    /// Whether ceph-csi may find the volume in either of two clusters.
-    async fn is_mapped(&self, volume: &Volume) -> bool {
+    /// Whether ceph-csi may find the volume in either of two clusters. `None` without its configuration.
+    async fn is_mapped(&self, volume: &Volume) -> Option<bool> {
         let (Source::ManagedCsi { cluster_id, .. } | Source::Migrated { cluster_id, .. }) = &*volume.source
         else {
-            return false;
+            return Some(false);
         };
-        self.csi_config().await.is_ok_and(|config| config.is_mapped(cluster_id))
+        self.csi_config().await.ok().map(|config| config.is_mapped(cluster_id))
     }
 
     async fn cluster_of(&self, volume: &Volume) -> Result<CsiCluster> {
@@ -222,6 +281,7 @@ impl Locator {
                 self.csi_cluster(cluster_id, true).await
             }
             Source::ManagedCsi { cluster_id, .. } => self.csi_cluster(cluster_id, false).await,
+            Source::Flex => Err(VolumeError::Flex),
         }
     }
 
@@ -229,6 +289,10 @@ impl Locator {
         let (name, config) = (self.csi_config_map()?, self.csi_config().await?);
         let found = if is_static { config.for_static_volume(cluster_id) } else { config.cluster(cluster_id) };
         found.map_err(|error| VolumeError::CsiConfigUnusable(name.clone(), error))
+    }
+
+    pub fn has_csi_config(&self) -> bool {
+        self.options.csi_config_map.is_some()
     }
 
     fn csi_config_map(&self) -> Result<&NamespacedName> {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::table::{Indexed, Table};
-use super::{Claim, Class, Namesakes, Volume};
-use crate::kubernetes::api::{Stored, Unreadable};
+use super::{Claim, Class, Volume};
+use crate::kubernetes::api::{Stored, Subject, Unreadable};
 
 #[derive(Default)]
 pub struct Store {
@@ -45,8 +45,9 @@ impl Store {
         self.claims.indexed(&volume.name).into_iter().find(|claim| claim.is_bound)
     }
 
-    pub fn namesakes(&self, image_name: &str) -> Namesakes {
-        Namesakes { volumes: self.volumes.indexed(image_name), unreadable: self.volumes.unreadable() }
+    /// Where an event about the volume is seen: on its claim, if it has one.
+    pub fn subject_of(&self, volume: &Volume) -> Subject {
+        self.claim_of(volume).map_or_else(|| volume.subject(), |claim| claim.subject())
     }
 
     pub fn unreadable(&self) -> Vec<Unreadable> {

@@ -6,9 +6,13 @@ use std::net::{IpAddr, SocketAddr};
 use k8s_openapi::api::core::v1::Node;
 use serde::Deserialize;
 
-use super::{AllWorkloads, Claim, Condition, NamedWorkload, Phase, Source, Store, Volume, VolumeError};
+use super::{
+    AllWorkloads, Claim, Condition, Location, NamedWorkload, Phase, Source, Store, Volume, VolumeError,
+};
 use crate::images::{Surveyed, Usage};
 use crate::kubernetes::api::{Identity, NamespacedName, Reader, Record, Selection};
+
+use crate::model::{ImageCondition, UnfinishedWork};
 
 /// Their own workloads, such as pods, are known by the name of the owner.
 const BUILT_IN_OWNERS: [&str; 7] =
@@ -30,8 +34,19 @@ pub struct VolumeSummary {
     /// A node's name, or else an address, for each watcher.
     pub mapped_on: Option<Vec<String>>,
     pub snapshots: Option<Vec<String>>,
+    pub conditions: Option<Vec<ExplainedCondition>>,
     /// Only when asked for, since it can take long.
     pub usage: Option<Usage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ExplainedCondition {
+    pub condition: ImageCondition,
+    pub message: String,
+}
+
+pub fn how_to_restore(image: &str, id: &str) -> String {
+    format!("image {image} is in the trash; bring it back with `rbd-sidecar restore {image} --id {id}`")
 }
 
 /// The names are a promise to users.
@@ -45,8 +60,12 @@ pub enum VolumeState {
     Released,
     Failed,
     Pending,
+    Lost,
     ImageMissing,
     ImageTooSmall,
+    RollbackUnfinished,
+    MoveUnfinished,
+    FlattenUnfinished,
     Unchecked,
 }
 
@@ -89,11 +108,34 @@ impl<'a> Describer<'a> {
         }
     }
 
-    pub fn volume(&self, volume: &Volume, image: Result<&Surveyed, &VolumeError>) -> VolumeSummary {
+    pub fn lost_claim(&self, claim: &Claim) -> VolumeSummary {
+        VolumeSummary {
+            volume: Some(claim.volume.to_string()),
+            state: Some(VolumeState::Lost),
+            ..self.claim(claim)
+        }
+    }
+
+    pub fn volume(
+        &self,
+        volume: &Volume,
+        location: Option<&Location>,
+        image: Result<&Surveyed, &VolumeError>,
+    ) -> VolumeSummary {
+        let explain = |(location, image): (&Location, &Surveyed)| {
+            let explain = |condition: &ImageCondition| ExplainedCondition {
+                condition: condition.clone(),
+                message: condition.explain(&location.image),
+            };
+            image.conditions().iter().map(explain).collect()
+        };
         let (claim, details) = (self.claim_of(volume), image.ok().and_then(|image| image.details.as_ref()));
         VolumeSummary {
             size_bytes: image.ok().map(|image| image.size),
-            state: Some(state(volume, claim.as_ref(), image.map(|image| image.size))),
+            // Only ceph-csi's configuration knows the RADOS namespace, and only Ceph the name of a pool's id.
+            image: Some(location.map_or_else(|| volume.image_path(), |location| location.image.to_string())),
+            state: Some(state(volume, claim.as_ref(), image)),
+            conditions: location.zip(image.ok()).map(explain),
             mapped_on: details
                 .map(|details| details.watchers.iter().map(|watcher| self.host(&watcher.address)).collect()),
             snapshots: details.map(|details| details.snapshots.clone()),
@@ -107,6 +149,7 @@ impl<'a> Describer<'a> {
             Source::InTree { .. } | Source::Migrated { .. } => "in-tree",
             Source::StaticCsi { .. } => "static",
             Source::ManagedCsi { .. } => "csi",
+            Source::Flex => "flex",
         };
         VolumeSummary {
             claim: volume.claim.clone(),
@@ -135,7 +178,15 @@ impl<'a> Describer<'a> {
     }
 }
 
-fn state(volume: &Volume, claim: Option<&Claim>, size: Result<u64, &VolumeError>) -> VolumeState {
+fn state(volume: &Volume, claim: Option<&Claim>, image: Result<&Surveyed, &VolumeError>) -> VolumeState {
+    if let Some(condition) = image.ok().and_then(|image| image.conditions().first()) {
+        return match condition.work {
+            UnfinishedWork::Rollback { .. } => VolumeState::RollbackUnfinished,
+            UnfinishedWork::Move { .. } => VolumeState::MoveUnfinished,
+            UnfinishedWork::Flatten => VolumeState::FlattenUnfinished,
+        };
+    }
+    let size = image.map(|image| image.size);
     let growing = claim.filter(|claim| claim.request > claim.progress.capacity);
     let is_up_to_the_node = |claim: &Claim| {
         volume.capacity >= claim.request

@@ -69,6 +69,8 @@ pub enum Source {
         cluster_id: String,
         secret: Option<NamespacedName>,
     },
+    /// Rook's FlexVolume. It names neither monitors nor a Secret, so it only counts as a user of its image.
+    Flex,
 }
 
 impl Default for Source {
@@ -97,6 +99,11 @@ impl Volume {
         matches!(*self.source, Source::InTree { .. } | Source::StaticCsi { .. })
     }
 
+    /// Whether ceph-csi has made or adopted it.
+    pub fn belongs_to_csi(&self) -> bool {
+        matches!(*self.source, Source::ManagedCsi { .. } | Source::Migrated { .. })
+    }
+
     /// The id of its pool, if the node goes by that and not by the name.
     pub fn pool_id(&self) -> Option<i64> {
         if let Source::ManagedCsi { pool_id, .. } = *self.source { pool_id } else { None }
@@ -109,6 +116,10 @@ impl Volume {
 
     pub fn is_released(&self) -> bool {
         matches!(self.phase, Phase::Released | Phase::Failed)
+    }
+
+    pub fn awaits_deletion(&self) -> bool {
+        self.is_released() && self.reclaims_by_deleting
     }
 
     /// The claim that has it, even if the phase does not say so yet.
@@ -134,7 +145,8 @@ impl Record for Volume {
         let claim_namespace = spec.claim_ref.as_ref().map_or("default", |claim| &claim.namespace);
         let (pool, image, source) = match (spec.rbd, spec.csi) {
             (Some(rbd), _) => rbd.read(claim_namespace, annotations.cluster_id),
-            (None, csi) => csi?.read(claim_namespace)?,
+            (None, Some(csi)) => csi.read(claim_namespace)?,
+            (None, None) => spec.flex_volume?.read()?,
         };
         Some(Self {
             name: identity.key.clone(),
@@ -156,7 +168,7 @@ impl Record for Volume {
     }
 
     fn may_be_of_interest(json: &str) -> bool {
-        json.contains("\"rbd\"") || json.contains("\"csi\"")
+        ["\"rbd\"", "\"csi\"", "\"flexVolume\""].iter().any(|source| json.contains(source))
     }
 }
 
@@ -191,6 +203,7 @@ struct Spec {
     volume_mode: String,
     rbd: Option<RbdSource>,
     csi: Option<CsiSource>,
+    flex_volume: Option<FlexSource>,
 }
 
 #[derive(Default, Deserialize)]
@@ -292,6 +305,28 @@ impl CsiSource {
             Source::ManagedCsi { cluster_id, secret, pool_id }
         };
         Some((pool, image, source))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct FlexSource {
+    options: FlexOptions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct FlexOptions {
+    image: Option<String>,
+    pool: Option<String>,
+    /// Rook's later name for `pool`.
+    block_pool: Option<String>,
+}
+
+impl FlexSource {
+    fn read(self) -> Option<(String, String, Source)> {
+        let FlexOptions { image, pool, block_pool } = self.options;
+        Some((block_pool.filter(|name| !name.is_empty()).or(pool)?, image?, Source::Flex))
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Workload {
     pub is_rolling_out: bool,
     /// Whether it is a pod that has a node and has not ended.
     pub is_on_a_node: bool,
+    /// Whether it is a pod that has succeeded or failed.
+    pub has_ended: bool,
 }
 
 impl Workload {
@@ -125,6 +127,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Reco
         // A CronJob's pods are two templates down, and a pod is its own.
         let spec = spec.job_template.clone().map_or(spec, |job| job.spec);
         let pod = spec.template.as_ref().map_or(&spec, |template| &template.spec);
+        let has_ended = ["Succeeded", "Failed"].contains(&&*status.phase);
         let workload = Workload {
             uid: identity.uid,
             is_deleting: metadata.deletion_timestamp.is_some(),
@@ -134,7 +137,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Reco
             claim_templates: spec.volume_claim_templates.clone(),
             is_rolling_out: status.observed_generation < metadata.generation
                 || status.updated_replicas < status.replicas,
-            is_on_a_node: !spec.node_name.is_empty() && !["Succeeded", "Failed"].contains(&&*status.phase),
+            is_on_a_node: !spec.node_name.is_empty() && !has_ended,
+            has_ended,
         };
         Some(Self(workload, PhantomData))
     }

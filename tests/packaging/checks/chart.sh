@@ -57,12 +57,14 @@ mistaken_values_are_refused() {
 }
 
 by_default_no_secret_is_granted() {
-  prints "$(lines '* create events *' '* '{get,list}' persistentvolume'{claims,s}' *' '* list storageclasses *' \
+  prints "$(lines '* create events *' '* get persistentvolume'{claims,s}' *' \
+    '* list '{nodes,persistentvolume{claims,s},pods,storageclasses}' *' \
     '* patch persistentvolume'{claims/status,s}' *' '* watch '{persistentvolume{claims,s},storageclasses}' *' \
-    'rbd-sidecar create leases *' 'rbd-sidecar '{get,update}' leases rbd-sidecar')" rights --set keepRecords=false
+    'rbd-sidecar create leases *' 'rbd-sidecar get leases rbd-sidecar' 'rbd-sidecar list configmaps *' \
+    'rbd-sidecar update leases rbd-sidecar')" rights --set keepRecords=false
   local without
   without=$(rights --set keepRecords=false)
-  prints "$(lines "$without" 'rbd-sidecar '{create,delete,get,list,patch}' configmaps *' | LC_ALL=C sort)" rights
+  prints "$(lines "$without" 'rbd-sidecar '{create,delete,get,patch}' configmaps *' | LC_ALL=C sort)" rights
   prints "$(rights --namespace kube-system --set keepRecords=false)" rights --namespace kube-system
 }
 

@@ -173,13 +173,15 @@ deployed_setting() { # NAME
 
 deployed_image() { field '.spec.template.spec.containers[0].image' -n rbd-sidecar deployment/rbd-sidecar; }
 
-an_upgrade_from_the_release_keeps_the_values_and_protects_bound_volumes() {
+an_upgrade_from_the_release_keeps_the_values_and_adds_the_rights() {
   need_cluster
   unpack_released k8s/chart "$LAB_STATE"
   CHART=$LAB_STATE/k8s/chart install_chart --set trashPeriod=30d
-  prints '' deployed_setting PROTECT_BOUND
+  local may_list_pods=(kubectl auth can-i list pods -A --as system:serviceaccount:rbd-sidecar:rbd-sidecar)
+  fails_with no "${may_list_pods[@]}"
   image=registry.invalid/tested:2 quietly from_docs install helm-upgrade
   prints registry.invalid/tested:2 deployed_image
+  prints yes "${may_list_pods[@]}"
   prints 30d deployed_setting TRASH_PERIOD
   prints true deployed_setting PROTECT_BOUND
   set_values --set protectBound=false

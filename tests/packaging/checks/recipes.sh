@@ -85,6 +85,13 @@ the_recipe_takes_back_a_mistyped_size() {
   keep_the_volume_and_stop_the_pods
   stops_at_any_failure expansion retain namespace claim
   stops_at_any_failure expansion stop-statefulset namespace statefulset
+  local grown
+  for grown in 200Ti 220T 209715201Mi; do
+    quietly kubectl patch pv ours -p "{\"spec\": {\"capacity\": {\"storage\": \"$grown\"}}}"
+    fails_with 'has already grown' paste_from_docs expansion recreate-claim
+    prints 200Ti field .spec.resources.requests.storage -n staging pvc/cache-db-0
+  done
+  quietly kubectl patch pv ours -p '{"spec": {"capacity": {"storage": "1Gi"}}}'
   stops_at_any_failure expansion recreate-claim namespace claim
   quietly paste_from_docs expansion recreate-claim
   nothing_is_lost

@@ -76,6 +76,15 @@ impl Ceph {
         pool
     }
 
+    /// The server's flags for a user who is confined to `POOL/NAMESPACE`.
+    pub fn user_of(&self, pool: &str) -> String {
+        let (pool, name) = pool.split_once('/').unwrap();
+        let keyring = self.lab.state.join(format!("ceph/{name}.keyring")).display().to_string();
+        let caps = format!("mon profile~rbd osd profile~rbd~pool={pool}~namespace={name}");
+        self.run(format!("ceph auth get-or-create client.{name} {caps} -o {keyring}"));
+        format!("--ceph-user {name} --key-file {keyring}")
+    }
+
     /// The objects in `POOL/NAMESPACE` that belong to an image or a lease.
     pub fn objects(&self, pool: &str) -> Vec<String> {
         let (pool, namespace) = pool.split_once('/').unwrap();
@@ -101,6 +110,24 @@ impl Ceph {
         let run = self.attempt(format!("rbd info {image}"));
         assert!([0, 2].contains(&run.code), "{run:?}");
         run.code == 0
+    }
+
+    /// The `rados` command for the image's header, with `#` for the verb.
+    pub fn header(&self, image: &str) -> String {
+        let v1::ImageRef { pool, namespace, .. } = super::reference(image).unwrap();
+        format!("rados -p {pool} -N {namespace}'' # rbd_header.{}", self.info(image)["id"].as_str().unwrap())
+    }
+
+    /// Writes the record that ceph-csi has of an image in the pool `kube`, and returns its object.
+    pub fn add_to_journal(&self, image: &str, volume: &str) -> String {
+        let (object, id) =
+            (format!("csi.volume.{}", &image[image.len() - 36..]), self.info(image)["id"].clone());
+        for (key, value) in
+            [("volname", volume), ("imagename", &image["kube/".len()..]), ("imageid", id.as_str().unwrap())]
+        {
+            self.run(format!("rados -p kube setomapval {object} csi.{key} {value}"));
+        }
+        object
     }
 
     /// Sorted names.

@@ -24,7 +24,10 @@ pub use process::{Owned, Run, signal};
 pub use proxy::Proxy;
 pub use scene::{Scene, claim_json};
 pub use serde_json::{Value, json};
-pub use sidecar::{Failure, SIDECAR, Sidecar, raw_call, reference, shim, shim_folder, snapshot_reference};
+pub use sidecar::{
+    Failure, SIDECAR, Sidecar, raw_call, reference, released, shim, shim_folder, snapshot_reference,
+    wrong_clock,
+};
 
 pub const MIB: i64 = 1 << 20;
 pub const GIB: i64 = 1 << 30;

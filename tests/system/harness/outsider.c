@@ -167,6 +167,20 @@ static int list_names(const char *prefix, uint64_t count) {
   return code;
 }
 
+static int add_snapshots(const char *name, uint64_t count) {
+  static unsigned serial;
+  rbd_image_t image;
+  int code = rbd_open(io, name, &image, NULL);
+  if (code < 0) return code;
+  for (uint64_t n = 0; code == 0 && n < count; n++) {
+    char snapshot[TEXT];
+    snprintf(snapshot, sizeof snapshot, "added-%u", serial++);
+    code = rbd_snap_create(image, snapshot);
+  }
+  rbd_close(image);
+  return code;
+}
+
 static int run(const char *verb, const char *subject, const char *argument) {
   uint64_t number = strtoull(argument, NULL, 10);
   int order = 0;
@@ -184,6 +198,7 @@ static int run(const char *verb, const char *subject, const char *argument) {
   if (!strcmp(verb, "write-both")) return write_both(subject, number);
   if (!strcmp(verb, "snapshots")) return print_snapshots(subject);
   if (!strcmp(verb, "hide-snapshot")) return hide_snapshot(subject, number);
+  if (!strcmp(verb, "add-snapshots")) return add_snapshots(subject, number);
   if (!strcmp(verb, "id-behind")) return print_id_behind(subject);
   if (!strcmp(verb, "forget")) return forget(subject);
   if (!strcmp(verb, "list-names")) return list_names(subject, number);

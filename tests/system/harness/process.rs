@@ -1,3 +1,4 @@
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
@@ -54,6 +55,13 @@ pub fn signal(pid: u32, name: &str) {
 pub struct Owned(pub Child);
 
 impl Owned {
+    /// The next line of its standard error with `part` in it. Nothing after that line is consumed.
+    #[track_caller]
+    pub fn await_line(&mut self, part: &str) -> String {
+        let mut lines =
+            BufReader::with_capacity(1, self.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
+        lines.find(|line| line.contains(part)).unwrap_or_else(|| panic!("it ended without saying {part:?}"))
+    }
     /// A figure from /proc, such as `Threads`, or `VmHWM` in KiB.
     pub fn usage(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();

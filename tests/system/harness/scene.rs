@@ -1,6 +1,3 @@
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use serde_json::{Value, json};
 
 use super::{Ceph, Kube, Owned, Run, Sidecar, unique, wait_for, wait_until};
@@ -90,12 +87,7 @@ impl<'a> Scene<'a> {
 
     /// A cluster command that has just taken this step. It goes on when its standard input is closed.
     pub fn start_until(&self, step: &str, command: &str) -> Owned {
-        let mut command = Sidecar::command(&self.line(&format!("RBD_SIDECAR_TEST_FAULT={step} {command}")));
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let mut process = Owned(command.spawn().unwrap());
-        let mut log = BufReader::new(process.0.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
-        assert!(log.any(|line| line.contains("holding for a test")), "it never took the step {step}");
-        process
+        Sidecar::until(step, &self.line(command))
     }
 
     pub fn kill_at(&self, step: &str, command: &str, meanwhile: impl FnOnce()) {
@@ -256,6 +248,24 @@ impl<'a> Scene<'a> {
         self.request(&name, "2Gi");
         self.await_event(&name, "VolumeResizeSuccessful", "");
         name
+    }
+
+    /// The PV and the claim of this name, as a backup tool would restore them.
+    pub fn backup(&self, name: &str) -> [Value; 2] {
+        let [mut volume, claim] = [self.pv(name), self.claim(name)].map(|object| {
+            let mut annotations = object["metadata"]["annotations"].clone();
+            annotations
+                .as_object_mut()
+                .into_iter()
+                .for_each(|all| all.retain(|name, _| !name.contains("bind-completed")));
+            json!({"metadata": {"name": name, "annotations": annotations}, "spec": object["spec"]})
+        });
+        volume["spec"]["claimRef"].take();
+        [volume, claim]
+    }
+
+    pub fn restore(&self, [volume, claim]: &[Value; 2]) {
+        self.bind(volume.clone(), claim.clone());
     }
 
     /// Deletes a claim and its PV, keeping the image.

@@ -58,6 +58,21 @@ pub async fn raw_call(channel: Channel, method: &str, body: Body) -> Option<http
     channel.oneshot(request.header("content-type", "application/grpc").body(body).unwrap()).await.ok()
 }
 
+/// Variables that set the program's clock off by an offset like `+8d`.
+pub fn wrong_clock(offset: &str) -> String {
+    let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    assert!(
+        std::fs::exists(&library).unwrap(),
+        "libfaketime is missing; run the system tests with ./dev test"
+    );
+    format!("LD_PRELOAD={library} FAKETIME={offset} FAKETIME_DONT_FAKE_MONOTONIC=1")
+}
+
+/// The word that has a command line run the last release's program.
+pub fn released() -> String {
+    format!("RBD_PROGRAM={}", from_dev("RELEASED_BIN"))
+}
+
 /// The static build.
 pub fn shim() -> PathBuf {
     from_dev("SHIM_BIN").into()
@@ -79,16 +94,29 @@ impl Sidecar {
     /// The program with none of our environment. Words like `NAME=value` are variables for it.
     pub fn command(line: &str) -> Command {
         let (variables, arguments): (Vec<_>, Vec<_>) = words(line).partition(|word| {
-            ["RBD_", "CEPH_", "HTTPS_PROXY=", "NO_PROXY="].iter().any(|start| word.starts_with(start))
+            ["RBD_", "CEPH_", "HTTPS_PROXY=", "NO_PROXY=", "FAKETIME", "LD_PRELOAD="]
+                .iter()
+                .any(|start| word.starts_with(start))
         });
         // Another build, such as the last release, shows whether a test finds a fault that it had.
-        let mut command = Command::new(std::env::var("SIDECAR_UNDER_TEST").as_deref().unwrap_or(SIDECAR));
+        let chosen = variables.iter().find_map(|word| word.strip_prefix("RBD_PROGRAM=")).map(String::from);
+        let mut command =
+            Command::new(chosen.or(std::env::var("SIDECAR_UNDER_TEST").ok()).as_deref().unwrap_or(SIDECAR));
         command
             .env_clear()
             .env("CEPH_CONF", "/dev/null")
             .envs(variables.iter().map(|word| word.split_once('=').unwrap()))
             .args(arguments);
         command
+    }
+
+    /// A command that is held at this step. It goes on when its standard input is closed.
+    pub fn until(step: &str, line: &str) -> Owned {
+        let mut command = Self::command(&format!("RBD_SIDECAR_TEST_FAULT={step} {line}"));
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut process = Owned(command.spawn().unwrap());
+        process.await_line("holding for a test");
+        process
     }
 
     /// With no cluster of its own, unless the flags give one.
@@ -183,7 +211,7 @@ impl Sidecar {
 
     pub fn info(&self, image: &str, cluster: Option<v1::Cluster>) -> Result<v1::Image, Failure> {
         self.call(async |mut client| {
-            client.get_image(v1::GetImageRequest { image: reference(image), cluster }).await
+            client.get_image(v1::GetImageRequest { image: reference(image), cluster, pool_id: None }).await
         })
         .map(|reply| reply.image.unwrap())
     }

@@ -35,14 +35,19 @@ fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
         );
         scene.ceph.scribble(&image, 1);
         run("snapshot rollback --claim # s --restore-size").fails(2, "--allow-bound");
-        run("snapshot rollback --claim #@s").ok();
+        assert_has(
+            run("snapshot rollback --claim #@s").ok(),
+            format!("rollback --claim {claim} before-rollback-"),
+        );
         scene.ceph.assert_holds(&image, &data);
         assert_eq!(run("snapshot list --claim # -o json").json()["snapshots"][0]["name"], "s");
         assert_has(
             run("snapshot delete --claim # @absent").fails(3, "SNAPSHOT_NOT_FOUND"),
             format!("claim {claim}: "),
         );
-        run("snapshot delete --claim # @s").ok();
+        for snapshot in scene.ceph.snapshots(&image) {
+            run(&format!("snapshot delete --claim # @{snapshot}")).ok();
+        }
         assert_eq!(scene.ceph.snapshots(&image), [""; 0]);
 
         let info = run("info --claim # -o json").json();
@@ -102,44 +107,44 @@ fn a_rollback_waits_for_the_pods_of_every_claim_that_has_the_image() {
     snapshot("rollback").ok();
 
     let (sharer, data) = (namesake_in("kube"), scene.ceph.fill(&scene.image_of(&name)));
-    snapshot("rollback").fails(5, &format!("in use by pod db-0 of claim {sharer}, which has the same image"));
+    snapshot("rollback").fails(5, &format!("in use by pod db-0 of claim {sharer};"));
     scene.ceph.assert_holds(&scene.image_of(&name), &data);
 }
 
-/// A volume with a handle of ceph-csi's own, which names the pool `kube` by its id.
-fn managed_volume(csi: &Csi) -> String {
-    let (ceph, name) = (csi.0.ceph, unique());
-    let pool_id = ceph.attempt("ceph osd pool get kube size -f json").json()["pool_id"].as_u64().unwrap();
-    csi.bind(&name, |volume, _| {
-        volume["spec"]["csi"]["volumeHandle"] =
-            format!("0001-0005-plain-{pool_id:016x}-{}", uuid::Uuid::new_v4()).into();
-        volume["spec"]["csi"]["volumeAttributes"] =
-            json!({"clusterID": "plain", "pool": "kube", "imageName": name});
-    });
-    ceph.run(format!("rbd create kube/{name} --size 8"));
-    name
-}
-
 #[test]
-fn a_claim_of_ceph_csi_does_not_lead_to_a_pool_that_has_taken_its_pools_name() {
+fn a_claim_of_ceph_csi_leads_to_the_pool_with_the_id_in_its_handle() {
     let ceph = Ceph::private("");
     let csi = Csi::with(Kube::without_expander(), &ceph);
-    let (scene, name, sidecar) = (&csi.0, managed_volume(&csi), Sidecar::launch(""));
+    let (scene, name, sidecar) = (&csi.0, csi.managed_volume("kube"), Sidecar::launch(""));
     let create = |snapshot| format!("snapshot create --claim {}/{name} {snapshot} {}", scene.id, csi.flag());
     alone(scene, &create("before")).ok();
 
     ceph.run(format!("rbd create data/{name} --size 8"));
     ceph.run("ceph osd pool rename kube kube-old");
     ceph.run("ceph osd pool rename data kube");
-    alone(scene, &create("after")).fails(5, "ceph-csi mounts");
-    sidecar.cli(line(scene, &create("after"))).fails(5, "ceph-csi mounts");
+    alone(scene, &create("alone")).ok();
+    sidecar.cli(line(scene, &create("served"))).ok();
+    assert_eq!(ceph.snapshots(&format!("kube-old/{name}")), ["before", "alone", "served"]);
     assert_eq!(ceph.snapshots(&format!("kube/{name}")), [""; 0]);
+}
+
+#[test]
+fn a_claim_of_ceph_csi_is_rolled_back_only_if_the_journal_has_it_for_that_volume() {
+    let csi = Csi::new(Kube::without_expander());
+    let (scene, name, sidecar) = (&csi.0, csi.managed_volume("kube"), Sidecar::launch(""));
+    let image = format!("kube/{name}");
+    scene.ceph.run(format!("rbd snap create {image}@s"));
+    let rollback = format!("snapshot rollback --claim {}/{name} s {}", scene.id, csi.flag());
+    for (volume, code) in [("that-of-another-cluster", 5), (&name, 0)] {
+        scene.ceph.add_to_journal(&image, volume);
+        assert_eq!([alone(scene, &rollback).code, sidecar.cli(line(scene, &rollback)).code], [code; 2]);
+    }
 }
 
 #[test]
 fn an_image_that_takes_the_place_of_the_checked_one_is_not_rolled_back() {
     let csi = Csi::new(Kube::without_expander());
-    let (scene, name) = (&csi.0, managed_volume(&csi));
+    let (scene, name) = (&csi.0, csi.managed_volume("kube"));
     let (image, other) = (format!("kube/{name}"), scene.ceph.image("layering"));
     scene.ceph.run(format!("rbd snap create {other}@s"));
     let data = scene.ceph.fill(&other);

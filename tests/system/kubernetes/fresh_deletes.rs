@@ -72,7 +72,7 @@ const DELETES: usize = 4;
 fn lists_with(verbs: &[&str]) -> usize {
     let scene = Scene::new(Kube::without_expander());
     let (kube, id) = (scene.kube, &scene.id);
-    let others = ["persistentvolumeclaims", "storageclasses", "events", "endpoints", "secrets"];
+    let others = ["persistentvolumeclaims", "storageclasses", "events", "endpoints", "secrets", "configmaps"];
     kube.grant(
         id,
         json!([

@@ -13,13 +13,13 @@ pub fn control_plane(version: &str, expander: &str) -> Kube {
     Kube::with_flags(version, &format!("LAB_AUDIT=on LAB_EXPANDER={expander}"), FLAGS)
 }
 
-fn shared() -> &'static Kube {
+pub fn shared() -> &'static Kube {
     static SHARED: LazyLock<Kube> = LazyLock::new(|| control_plane(Kube::DEFAULT, "off"));
     &SHARED
 }
 
 /// The StatefulSet `db`, which had three replicas and has two. Its volumes are of no driver that exists.
-struct Database<'a>(Scene<'a>);
+pub struct Database<'a>(Scene<'a>);
 
 impl<'a> Deref for Database<'a> {
     type Target = Scene<'a>;
@@ -30,7 +30,7 @@ impl<'a> Deref for Database<'a> {
 }
 
 impl<'a> Database<'a> {
-    fn new(kube: &'a Kube, edit: impl FnOnce(&mut Value)) -> Self {
+    pub fn new(kube: &'a Kube, edit: impl FnOnce(&mut Value)) -> Self {
         let db = Self(Scene::with(kube, Ceph::shared(), |class| {
             class["provisioner"] = "example.com/other".into()
         }));
@@ -64,7 +64,7 @@ impl<'a> Database<'a> {
         format!("{}/db", self.sets())
     }
 
-    fn set(&self) -> Value {
+    pub fn set(&self) -> Value {
         self.kube.get(&self.set_path())
     }
 
@@ -95,7 +95,7 @@ impl<'a> Database<'a> {
     }
 
     /// The template's, and then the claims'.
-    fn sizes(&self) -> String {
+    pub fn sizes(&self) -> String {
         let objects = [self.set()["spec"]["volumeClaimTemplates"][0].clone()]
             .into_iter()
             .chain(CLAIMS.map(|name| self.claim(name)));
@@ -106,7 +106,7 @@ impl<'a> Database<'a> {
     }
 
     /// The API server's admission may not have heard of a new class yet.
-    fn await_admission(&self) {
+    pub fn await_admission(&self) {
         wait_until("a dry run to pass", || self.command("grow -l app=db --size 9Gi --dry-run").code == 0);
     }
 
@@ -312,4 +312,108 @@ fn waiting_tells_a_grown_claim_from_one_that_needs_a_mount_and_one_that_fails() 
         assert_eq!(scene.ceph.size(&format!("kube/{idle}")), size * GIB);
     }
     assert_has(grow(&broken, "--timeout 1m").fails(5, "failed: "), "IMAGE_NOT_FOUND");
+}
+
+/// A claim that asks for 8Gi, and is bound to a PV of 100Gi.
+fn roomy_claim(scene: &Scene, name: &str) {
+    let (mut volume, mut claim) = scene.objects(&unique());
+    volume["spec"]["capacity"]["storage"] = "100Gi".into();
+    (claim["metadata"]["name"], claim["spec"]["resources"]["requests"]["storage"]) =
+        (name.into(), "8Gi".into());
+    scene.bind(volume, claim);
+    wait_until("a dry run to pass", || {
+        scene.command(&format!("grow pvc/{name} --size 200Gi --dry-run")).code == 0
+    });
+}
+
+fn request(scene: &Scene, name: &str) -> Value {
+    scene.claim(name)["spec"]["resources"]["requests"]["storage"].clone()
+}
+
+#[test]
+fn a_claim_grows_from_what_it_has_and_a_size_that_it_has_is_no_growth() {
+    let scene = Scene::new(shared());
+    roomy_claim(&scene, "roomy");
+    for flags in ["--size 50Gi", "--size 100Gi --wait", "--size 8Gi --dry-run"] {
+        assert_eq!(
+            scene.command(&format!("grow pvc/roomy -o json {flags}")).json()["claims"][0]["state"],
+            "unchanged"
+        );
+    }
+    assert_eq!(request(&scene, "roomy"), "8Gi");
+    assert_has(scene.command("grow pvc/roomy --size +20%").ok(), "100 GiB  120 GiB  requested");
+    assert_eq!(request(&scene, "roomy"), "120Gi");
+}
+
+#[test]
+fn a_steep_growth_is_asked_about_on_a_terminal_and_warned_of_elsewhere() {
+    let scene = Scene::new(shared());
+    roomy_claim(&scene, "roomy");
+    let on_a_terminal = |flags: &str, answer: &str| {
+        let grow = Sidecar::command(&scene.line(&format!("grow pvc/roomy {flags}")));
+        let line = Vec::from_iter(
+            [grow.get_program()].into_iter().chain(grow.get_args()).map(|word| word.to_str().unwrap()),
+        );
+        let mut terminal = std::process::Command::new("sh");
+        terminal.args([
+            "-c",
+            r#"echo "$0" | script --quiet --return --command "$1" /dev/null"#,
+            answer,
+            &line.join(" "),
+        ]);
+        Run::of(terminal.envs(grow.get_envs().filter_map(|(name, value)| Some((name, value?)))))
+    };
+    let declined = on_a_terminal("--size 401Gi", "");
+    assert!(declined.code == 5 && declined.stdout.contains("from 100 GiB to 401 GiB"), "{declined:?}");
+    assert_eq!(request(&scene, "roomy"), "8Gi");
+    assert!(!on_a_terminal("--size 400Gi", "").ok().contains("warning"));
+    on_a_terminal("--size 2Ti", "y").ok();
+    on_a_terminal("--size 9Ti --yes", "").ok();
+    let warned = scene.command("grow pvc/roomy --size 40Ti");
+    assert!(warned.code == 0 && warned.stderr.contains("cannot be undone"), "{warned:?}");
+    assert_eq!(request(&scene, "roomy"), "40Ti");
+}
+
+#[test]
+fn a_record_is_not_followed_onto_a_claim_that_only_shares_the_name() {
+    let scene = Scene::new(shared());
+    roomy_claim(&scene, "data");
+    scene.kill_at("drafted", "grow pvc/data --size +1Gi", || scene.kube.delete(&scene.claim_path("data")));
+    wait_until("the claim to go", || scene.claim("data").is_null());
+    roomy_claim(&scene, "data");
+    assert!(!scene.command("grow pvc/data --size +1Gi").ok().contains("earlier run"));
+    assert_eq!(request(&scene, "data"), "101Gi");
+}
+
+#[test]
+fn a_statefulset_does_not_come_back_into_another_namespace_of_the_same_name() {
+    let kube = Kube::with_flags(Kube::DEFAULT, "LAB_EXPANDER=off", &format!("{FLAGS},namespace"));
+    let db = Database::new(&kube, |_| {});
+    db.await_admission();
+    let grow = "grow statefulset/db --size 2Gi --state-namespace default";
+    db.kill_at("delete", grow, || kube.delete(&format!("namespaces/{}", db.id)));
+    wait_until("the namespace to go", || kube.get(&format!("namespaces/{}", db.id)).is_null());
+    kube.create("namespaces", json!({"metadata": {"name": db.id}}));
+    db.command(grow).fails(3, "does not exist");
+    assert!(db.set().is_null());
+    assert_eq!(kube.get("configmaps?labelSelector=rbd-sidecar/record")["items"], json!([]));
+}
+
+#[test]
+fn a_set_grows_at_its_quota_and_still_matches_a_manifest_with_a_fraction() {
+    let db = Database::new(shared(), |_| {});
+    db.await_admission();
+    db.kube.create(
+        &db.path("resourcequotas"),
+        json!({"metadata": {"name": "q"}, "spec": {"hard": {"count/statefulsets.apps": "1"}}}),
+    );
+    wait_until("the quota to count", || {
+        db.kube.get(&db.path("resourcequotas/q"))["status"]["used"]["count/statefulsets.apps"] == "1"
+    });
+    db.command("grow statefulset/db --size 1.2Gi").ok();
+    db.await_settled(2);
+    // The API server refuses this unless it changes nothing.
+    let mut templates = db.set()["spec"]["volumeClaimTemplates"].clone();
+    templates[0]["spec"]["resources"]["requests"]["storage"] = "1.2Gi".into();
+    db.kube.patch(&db.set_path(), json!({"spec": {"volumeClaimTemplates": templates}}));
 }

@@ -116,7 +116,7 @@ fn a_proxy_is_used_when_kubectl_uses_it() {
         }
     }
     let said =
-        volumes(&configs.write(REMOTE, "ftp://me:secret@127.0.0.1:1", json!({})), "").fails(7, "socks5 URL");
+        volumes(&configs.write(REMOTE, "ftp://me:secret@127.0.0.1:1", json!({})), "").fails(2, "socks5 URL");
     assert!(!said.contains("secret"));
 }
 
@@ -131,7 +131,7 @@ fn a_token_file_may_end_in_a_newline_and_outranks_a_token() {
         kubectl(&config, "").ok();
         volumes(&config, "").ok();
     }
-    volumes(&configs.write("127.0.0.1", "", json!({"tokenFile": "absent"})), "").fails(7, "tokenFile");
+    volumes(&configs.write("127.0.0.1", "", json!({"tokenFile": "absent"})), "").fails(2, "tokenFile");
     assert_has(
         volumes(&configs.write("127.0.0.1", "", json!({"token": "expired"})), "").stderr,
         "Unauthorized",
@@ -161,6 +161,6 @@ fn a_certificate_that_rustls_cannot_take_is_named() {
         let line = format!("req -new -newkey {key} -nodes -subj /CN=a -keyout key -out request");
         Run::of(Command::new("openssl").args(line.split(' ')).current_dir(&configs.folder)).ok();
         let user = json!({"client-certificate": certificate, "client-key": "key"});
-        volumes(&configs.write("127.0.0.1", "", user), "").fails(7, cause);
+        volumes(&configs.write("127.0.0.1", "", user), "").fails(2, cause);
     }
 }

@@ -50,6 +50,20 @@ impl<'a> Csi<'a> {
         name
     }
 
+    /// A volume with a handle of ceph-csi's own, which names the pool `kube` by its id.
+    pub fn managed_volume(&self, pool_in_attributes: &str) -> String {
+        let (ceph, uuid) = (self.0.ceph, uuid::Uuid::new_v4());
+        let name = format!("csi-vol-{uuid}");
+        let pool_id = ceph.attempt("ceph osd pool get kube size -f json").json()["pool_id"].as_u64().unwrap();
+        ceph.run(format!("rbd create kube/{name} --size 1G --image-feature layering"));
+        self.bind(&name, |volume, _| {
+            volume["spec"]["csi"]["volumeHandle"] = format!("0001-0005-plain-{pool_id:016x}-{uuid}").into();
+            volume["spec"]["csi"]["volumeAttributes"] =
+                json!({"clusterID": "plain", "pool": pool_in_attributes, "imageName": name});
+        });
+        name
+    }
+
     /// `allocatedResourceStatuses` and `allocatedResources`.
     pub fn recovery_fields(&self, name: &str) -> Value {
         let status = &self.0.claim(name)["status"];

@@ -194,3 +194,56 @@ fn every_claim_of_a_burst_that_outruns_the_request_rate_is_recorded() {
     volumes.iter().for_each(|volume| wait_until("the PV to go", || scene.pv(volume).is_null()));
     assert_eq!(listed(&scene, "").len(), names.len());
 }
+
+#[test]
+fn an_earlier_claim_that_is_back_under_another_name_does_not_answer_for_a_later_one() {
+    let scene = Scene::new(Kube::shared());
+    let _sidecar = provisioner(&scene, "7d");
+    provision(&scene, "data");
+    delete(&scene, "data");
+    scene.command("undelete pvc/data --as old-data").ok();
+    scene.command("undelete pvc/data").fails(4, &format!("as {}/old-data", scene.id));
+
+    provision(&scene, "data");
+    delete(&scene, "data");
+    let id = listed(&scene, "")[0]["id"].as_str().unwrap().to_owned();
+    Sidecar::start(scene.ceph, "").cli(format!("purge kube --id {id}")).ok();
+    scene.command("undelete pvc/data").fails(3, "purged");
+}
+
+#[test]
+fn a_claim_is_not_called_back_without_the_secret_that_mounts_it() {
+    let scene = Scene::with(Kube::shared(), Ceph::shared(), |class| {
+        class["parameters"]["userSecretName"] = "mount".into()
+    });
+    let _sidecar = provisioner(&scene, "7d");
+    let image = scene.image_of(&provision(&scene, "data"));
+    delete(&scene, "data");
+    scene.command("undelete pvc/data").fails(6, &format!("Secret {}/mount does not exist", scene.id));
+    assert!(scene.claim("data").is_null() && !scene.ceph.exists(&image));
+    scene.secret("mount", json!({"key": scene.ceph.key}));
+    scene.command("undelete pvc/data").ok();
+}
+
+#[test]
+fn a_sidecar_whose_clock_is_ahead_drops_no_record_of_an_image_in_the_trash() {
+    let scene = Scene::new(Kube::shared());
+    let sidecar = provisioner(&scene, "7d");
+    for name in ["kept", "purged"] {
+        provision(&scene, name);
+        delete(&scene, name);
+    }
+    drop(sidecar);
+    let id = listed(&scene, "")[1]["id"].as_str().unwrap().to_owned();
+    Sidecar::start(scene.ceph, "").cli(format!("purge kube --id {id}")).ok();
+    let records = || {
+        scene.kube.get(&scene.path("configmaps?labelSelector=rbd-sidecar/record"))["items"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    let mut ahead = provisioner(&scene, &format!("1s {}", wrong_clock("+8d")));
+    wait_until("the sweep", || records() < 2);
+    ahead.stop();
+    scene.command("undelete pvc/kept").ok();
+}

@@ -220,6 +220,7 @@ impl Action {
                 let (pool, namespace) = pool.split_once('/').map(|(a, b)| (a.into(), b.into())).unwrap();
                 let request = v1::PurgeTrashRequest {
                     pool,
+                    allow_bound: false,
                     namespace,
                     id: id.clone(),
                     allow_missing: true,

@@ -7,6 +7,7 @@
 mod actions;
 mod promises;
 mod replica;
+mod restores;
 mod snapshots;
 
 use std::collections::{BTreeMap, VecDeque};

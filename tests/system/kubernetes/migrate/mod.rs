@@ -10,4 +10,4 @@ mod upgrade_gate;
 mod versions;
 mod volumes;
 
-use site::Site;
+pub use site::Site;

@@ -2,6 +2,7 @@
 //! gone silent looks like a cluster in which nothing changes.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,10 +10,11 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use super::{Namesakes, Store, Volume};
+use super::Evidence;
 use crate::kubernetes::api::{
-    ApiError, Content, Precondition, Reader, Selection, Unreadable, Update, Writer,
+    ApiError, Content, Precondition, Reader, Selection, Stored, Unreadable, Update, Writer,
 };
+use crate::kubernetes::volumes::{Store, Volume};
 
 /// On a released volume. A stored format, though only the write matters and the value is never read.
 const PROBE: &str = "rbd-sidecar/watch-probe";
@@ -27,19 +29,19 @@ pub struct FreshReader {
 
 struct Listing {
     started: Instant,
-    by_image: HashMap<Box<str>, Namesakes>,
+    by_image: HashMap<Box<str>, Vec<Arc<Stored<Volume>>>>,
     unreadable: Vec<Unreadable>,
 }
 
 impl FreshReader {
     /// The answer is no older than the call.
-    pub async fn namesakes(
+    pub(super) async fn volumes_naming(
         &self,
         (reader, writer, store): (&Reader, &Writer, &Store),
         image_name: &str,
-    ) -> Result<Namesakes, ApiError> {
+    ) -> Result<Evidence, ApiError> {
         if is_echoed(writer, store, image_name).await {
-            return Ok(store.namesakes(image_name));
+            return Ok(Evidence::stored(store, image_name));
         }
         let asked = Instant::now();
         self.wanted.lock().insert(image_name.into());
@@ -53,11 +55,6 @@ impl FreshReader {
         wanted.insert(image_name.into());
         Ok(last_list.insert(Listing::read(reader, wanted).await?).find(image_name).unwrap_or_default())
     }
-}
-
-/// For a command, which has no watch.
-pub async fn list_namesakes(reader: &Reader, image_name: &str) -> Result<Namesakes, ApiError> {
-    Ok(Listing::read(reader, [image_name.into()].into()).await?.find(image_name).unwrap_or_default())
 }
 
 /// A watch delivers changes in order. So once it has brought a write of ours, it has brought all before
@@ -83,7 +80,7 @@ async fn is_echoed(writer: &Writer, store: &Store, image_name: &str) -> bool {
 
 impl Listing {
     async fn read(reader: &Reader, wanted: HashSet<Box<str>>) -> Result<Self, ApiError> {
-        let by_image = wanted.into_iter().map(|name| (name, Namesakes::default())).collect();
+        let by_image = wanted.into_iter().map(|name| (name, Vec::new())).collect();
         let mut listing = Self { started: Instant::now(), by_image, unreadable: Vec::new() };
         reader.list(&Selection::default(), |update| listing.note(update)).await?;
         Ok(listing)
@@ -93,8 +90,8 @@ impl Listing {
         let Update::Listed(object) = update else { return };
         match object.content {
             Content::Read(volume) => {
-                if let Some(namesakes) = self.by_image.get_mut(&volume.image) {
-                    namesakes.volumes.push(volume);
+                if let Some(volumes) = self.by_image.get_mut(&volume.image) {
+                    volumes.push(volume);
                 }
             }
             Content::Unreadable(unreadable) => self.unreadable.push(unreadable),
@@ -102,15 +99,17 @@ impl Listing {
         }
     }
 
-    fn find(&self, image_name: &str) -> Option<Namesakes> {
-        Some(Namesakes { unreadable: self.unreadable.clone(), ..self.by_image.get(image_name)?.clone() })
+    fn find(&self, image_name: &str) -> Option<Evidence> {
+        Some(Evidence::of_volumes(
+            image_name,
+            self.by_image.get(image_name)?.clone(),
+            self.unreadable.clone(),
+        ))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use http::Method;
     use serde_json::Value;
 
@@ -165,7 +164,7 @@ mod tests {
         });
         let (reader, writer) = (Reader(client.clone()), Writer::new(client, trouble == Trouble::DryRun));
         let fresh = FreshReader::default();
-        let callers = (0..20).map(|_| fresh.namesakes((&reader, &writer, &store), "x"));
+        let callers = (0..20).map(|_| fresh.volumes_naming((&reader, &writer, &store), "x"));
         for found in futures::future::join_all(callers).await {
             assert_eq!(found.unwrap().volumes.len(), 2);
         }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::amount::as_written;
+use super::Saveable;
 use crate::kubernetes::api::as_manifest;
-use crate::kubernetes::volumes::Saveable;
+use crate::model::size::as_written;
 
 pub const RETENTION: &str = "persistentVolumeClaimRetentionPolicy";
 
@@ -38,8 +38,12 @@ pub struct ClaimGrowth {
     /// `NAMESPACE/NAME`.
     pub claim: String,
     pub uid: Uuid,
+    /// The larger of its request and its capacity.
     pub from: u64,
     pub to: u64,
+    /// Whether it had the size already.
+    #[serde(default)]
+    pub is_unchanged: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -1,0 +1,76 @@
+//! The snapshot that a rollback first takes of what it will overwrite.
+
+use jiff::{SignedDuration, Timestamp};
+use uuid::Uuid;
+
+use super::csi_journal::journal_user;
+use super::list_snapshots::{ListedSnapshot, describe};
+use super::marks::{Mark, SafetyMark, UnfinishedRollback};
+use super::snapshot::{self, MAX_SNAPSHOTS};
+use crate::ceph::{Errno, IfObjectExists, Image};
+use crate::images::context::JobContext;
+use crate::images::errors::JobResult;
+use crate::images::lease::Lease;
+use crate::model::{ImageInfo, Snapshot};
+
+/// In each pool and namespace: an object whose keys are the ids of the images that may have such a snapshot.
+/// A stored format.
+pub const INDEX: &str = "rbd_sidecar_safety_snapshots";
+const LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
+const LUKS_MAGIC: [u8; 4] = *b"LUKS";
+
+pub fn take(
+    context: &JobContext,
+    lease: &Lease,
+    image: &mut Image,
+    image_name: &str,
+    info: &ImageInfo,
+) -> JobResult<ListedSnapshot> {
+    snapshot::check_room(image, MAX_SNAPSHOTS)?;
+    let now = lease.ceph_time()?;
+    let name =
+        format!("before-rollback-{}-{:.4}", now.strftime("%Y%m%dT%H%M%SZ"), Uuid::new_v4().to_string());
+    let expires = now.checked_add(LIFETIME).unwrap_or(Timestamp::MAX).as_second();
+    let mut mark = SafetyMark {
+        id: None,
+        // After a rotation of the key, this may be the only state that the present key opens.
+        expires: (!is_encrypted(image, info)?).then_some(expires),
+        is_csi_volume: journal_user(context, image_name, &info.id)?.is_some(),
+        interrupted: UnfinishedRollback::of(&image.attributes),
+    };
+    context.io.omap_set(INDEX, &[(&info.id, "")], IfObjectExists::Add)?;
+    SafetyMark::store(Some(&mark), context, &info.id, &name)?;
+    snapshot::take(context, image, &name)?;
+    crate::fault::hold_at("safety-snapshot-taken");
+    let snapshot = snapshot::just_taken(context, image, &info.id, &name)?;
+    mark.id = Some(snapshot.id);
+    SafetyMark::store(Some(&mark), context, &info.id, &name)?;
+    Ok(ListedSnapshot { safety: Some(mark), ..describe(context, image, &info.id, snapshot)? })
+}
+
+fn is_encrypted(image: &Image, info: &ImageInfo) -> Result<bool, Errno> {
+    Ok(image.metadata(c"rbd.csi.ceph.com/encrypted")?.is_some()
+        || image.metadata(c".rbd.csi.ceph.com/encrypted")?.is_some()
+        || info.layout.size > 0 && image.first_bytes()? == LUKS_MAGIC)
+}
+
+/// The image's safety snapshots, but for those that somebody has protected.
+pub fn removable(image: &Image) -> JobResult<Vec<(Snapshot, SafetyMark)>> {
+    if SafetyMark::all(&image.attributes).next().is_none() {
+        return Ok(Vec::new());
+    }
+    let with_mark = |snapshot: Snapshot| {
+        let mark = SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id)?;
+        (!snapshot.is_protected).then_some((snapshot, mark))
+    };
+    Ok(image.snapshots()?.into_iter().filter_map(with_mark).collect())
+}
+
+/// For an image that is about to be removed, and has been checked for clones and for the owner of its lock.
+pub fn remove_all(context: &JobContext, image_id: &str) -> JobResult<()> {
+    let mut image = Image::open_by_id(context.io, image_id)?;
+    for (snapshot, _) in removable(&image)? {
+        snapshot::remove(context, &mut image, snapshot.id)?;
+    }
+    Ok(())
+}
