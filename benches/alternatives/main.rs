@@ -4,6 +4,7 @@
 mod ceph_csi;
 mod chart;
 mod claims;
+mod deferred;
 mod deletes;
 mod floor;
 #[allow(dead_code, unused_imports)]
@@ -43,6 +44,7 @@ struct Arguments {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Operations,
+    Deferred,
     Snapshots,
     Claims,
     Scale,
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         let ceph = harness::Ceph::private("");
         match part {
             Part::Operations => operations::measure(&ceph, &mut report),
+            Part::Deferred => deferred::measure(&ceph, &mut report),
             Part::Snapshots => snapshots::measure(&ceph, &mut report),
             Part::Claims => claims::measure(&ceph, &mut report),
             Part::Migration => migration::measure(&ceph, &mut report),
