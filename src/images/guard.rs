@@ -6,7 +6,7 @@ use crate::model::{ImageRef, Pool, Result};
 /// Has the last word before a job destroys data, from knowledge that Ceph does not have.
 pub trait Guard: Send + Sync {
     /// Asked at each attempt, under the image's lease and just before the write. For a rollback it returns the
-    /// PVs whose pods and nodes it has checked.
+    /// ceph-csi PVs whose pods and nodes it has checked.
     fn approve<'a>(&'a self, destruction: Destruction<'a>) -> BoxFuture<'a, Result<Vec<String>>>;
 }
 

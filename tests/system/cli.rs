@@ -37,6 +37,7 @@ fn commands_say_what_happened() {
     let expected = json!({
         "pool": "kube", "namespace": pool.replace("kube/", ""), "name": "b", "id": id, "size_bytes": MIB, "features": [],
         "format": 2, "object_size_bytes": 65536, "data_pool": "", "parent": null, "snapshot_count": 0, "create_time": null, "watchers": [],
+        "conditions": [],
     });
     assert_eq!(info, json!({"image": expected}));
 }
@@ -76,7 +77,7 @@ fn with_json_output_an_error_is_json_with_its_reason() {
         ("RBD_SIDECAR_OUTPUT=json info #-absent", 3, "IMAGE_NOT_FOUND"),
         ("resize # --size 2 -ojson", 2, "INVALID_ARGUMENT"),
         ("info # --endpoint unix:///absent --output=json", 7, "SIDECAR_UNREACHABLE"),
-        ("volumes --kubeconfig /absent -o json", 7, "UNAVAILABLE"),
+        ("volumes --kubeconfig /absent -o json", 2, "INVALID_ARGUMENT"),
     ] {
         let run = sidecar.cli(command.replace('#', &image));
         let error = serde_json::from_str::<Value>(&run.stdout).unwrap()["error"].take();

@@ -30,7 +30,9 @@ fn its_unfinished_rollbacks_and_flattens_are_shown_and_finished() {
     let [data, _] = changed_image(ceph, &image, WITH_OBJECT_MAP);
     let (rollback, flatten) =
         (format!("snapshot rollback {image}@s"), format!("clone {image}@s {clone} --flatten"));
-    Sidecar::start(ceph, &released()).cli(&rollback).fails(1, "too old to take a safety snapshot");
+    let old = Sidecar::start(ceph, &released());
+    old.cli(&rollback).fails(1, "too old to take a safety snapshot");
+    assert_has(old.cli(format!("info {image}")).ok(), "Unfinished:   unknown");
 
     for (step, command, target, work) in [
         ("rolling-back", rollback, &image, "a rollback to \"s\""),
@@ -53,7 +55,7 @@ fn its_unfinished_rollbacks_and_flattens_are_shown_and_finished() {
 #[test]
 fn its_unfinished_move_protects_the_image_and_is_finished() {
     let site = Site::shared();
-    let image = site.provision_by_hand("data");
+    let image = site.provision("data");
     let data = site.ceph.fill(&image);
     site.kill_after("remove-finalizers", &format!("{} --apply", released()));
     wait_until("the PV to go", || site.pv_of("data").is_null());

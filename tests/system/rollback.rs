@@ -113,7 +113,7 @@ fn a_rollback_whose_snapshot_another_client_deletes_is_not_called_a_success() {
     sidecar.release_hold();
     assert_has(call.join().unwrap().fails(5, "ROLLBACK_UNFINISHED"), "may be damaged");
     assert_eq!(ceph.size(&image), 16 * MIB);
-    sidecar.cli(format!("snapshot create {image}@t")).ok();
+    sidecar.cli(format!("snapshot create {image}@t")).fails(5, "a snapshot that is now deleted");
 }
 
 #[test]

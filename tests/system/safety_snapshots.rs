@@ -79,11 +79,11 @@ fn a_safety_snapshot_blocks_no_delete_even_if_its_rollback_was_killed() {
         let index = format!("rados -p kube -N {} listomapkeys rbd_sidecar_safety_snapshots", &pool[5..]);
         ceph.trash(&pool).is_empty() && ceph.run(index).is_empty()
     });
-    assert_eq!(ceph.objects(&pool), ["rbd_sidecar_safety_snapshots"]);
+    wait_until("the OSD to trim the snapshots", || ceph.objects(&pool) == ["rbd_sidecar_safety_snapshots"]);
 }
 
 /// Makes the snapshot's seven days end in 1970.
-fn age(ceph: &Ceph, image: &str, snapshot: &str) {
+pub fn age(ceph: &Ceph, image: &str, snapshot: &str) {
     let (header, attribute) = (ceph.header(image), format!("rbd-sidecar.safety.{snapshot}"));
     let mut mark = ceph.attempt(header.replace('#', "getxattr") + " " + &attribute).json();
     if !mark["expires"].is_null() {
@@ -95,7 +95,7 @@ fn age(ceph: &Ceph, image: &str, snapshot: &str) {
 #[test]
 fn a_server_removes_a_safety_snapshot_only_when_it_has_served() {
     let ceph = Ceph::private("");
-    let (pool, mut sidecar) = (ceph.namespace(), Sidecar::start(&ceph, ""));
+    let (pool, sidecar) = (ceph.namespace(), Sidecar::start(&ceph, ""));
     let names = [
         "expired",
         "young",
@@ -109,10 +109,10 @@ fn a_server_removes_a_safety_snapshot_only_when_it_has_served() {
     let [expired, young, unfinished, luks, marked, namesake, cloned, by_hand] =
         names.map(|name| format!("{pool}/{name}"));
     let [csi_deleted, csi_kept] = [(); 2].map(|()| format!("kube/csi-vol-{}", uuid::Uuid::new_v4()));
-    let mut prepare = |image: &String, edit: &dyn Fn()| {
+    let prepare = |image: &String, edit: &dyn Fn()| {
         changed_image(&ceph, image, "layering");
         edit();
-        roll_back(&mut sidecar, image)
+        roll_back(&sidecar, image)
     };
     let write_luks_header = || {
         let id = ceph.info(&luks)["id"].as_str().unwrap().to_owned();

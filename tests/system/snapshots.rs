@@ -23,7 +23,7 @@ fn a_snapshot_keeps_the_data_of_an_image_that_is_being_written() {
         assert_eq!(local.strftime("%a %b %e %T %Y").to_string(), witness["timestamp"]);
         let snapshot = json!({
             "name": "before upgrade", "id": witness["id"], "size_bytes": MIB, "create_time": taken,
-            "protected": false, "rollback_unfinished": false,
+            "protected": false, "rollback_unfinished": false, "safety": false, "expire_time": null,
         });
         let image_id = &ceph.info(&image)["id"];
         assert_eq!(created, json!({"snapshot": snapshot, "created": true, "image_id": image_id}));

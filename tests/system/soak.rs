@@ -65,8 +65,15 @@ impl Soak<'_> {
             Err(status) => Failure::from(status),
         };
         // No reason: the sidecar died. In use: the watch of one that died.
-        let by_fault = ["", "CEPH_TIMEOUT", "DEADLINE_EXCEEDED", "IMAGE_LOCKED", "IMAGE_IN_USE"]
-            .contains(&&*failure.reason);
+        let by_fault = [
+            "",
+            "CEPH_TIMEOUT",
+            "KUBERNETES_UNAVAILABLE",
+            "DEADLINE_EXCEEDED",
+            "IMAGE_LOCKED",
+            "IMAGE_IN_USE",
+        ]
+        .contains(&&*failure.reason);
         // The server's own retry found what its create or clone had left when it timed out.
         let leftovers = ["whose creation was interrupted", "interrupted clone has left it empty"];
         let by_fault = by_fault || leftovers.iter().any(|part| failure.message.contains(part));

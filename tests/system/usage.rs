@@ -69,6 +69,11 @@ fn a_grow_past_the_free_space_succeeds_with_a_warning() {
         witness > Some(3 * GIB) && available() == witness
     });
 
+    ceph.run("ceph osd pool set-quota kube max_objects 1");
+    wait_until("the quota of objects to count", || available() == Some(0));
+    ceph.run("ceph osd pool set-quota kube max_objects 0");
+    wait_until("the pool to have room", || !ceph.run("ceph osd pool ls detail").contains("full"));
+
     ceph.run(format!("ceph osd pool set-quota kube max_bytes {}", 3 * GIB));
     wait_until("the quota to count", || {
         available().is_some_and(|bytes| (2 * GIB..=3 * GIB).contains(&bytes))
@@ -87,7 +92,4 @@ fn a_grow_past_the_free_space_succeeds_with_a_warning() {
         reasons.contains("VolumeResizeSuccessful") && !reasons.contains("PoolOvercommitted"),
         "{reasons}"
     );
-
-    ceph.run("ceph osd pool set-quota kube max_objects 1");
-    wait_until("the quota of objects to count", || available() == Some(0));
 }

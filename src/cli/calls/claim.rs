@@ -41,8 +41,8 @@ pub struct Claim {
 }
 
 impl Claim {
-    /// The sidecar may have no Kubernetes, or another than the user's.
-    pub async fn check_rollback(&self, allow_bound: bool) -> Result<(), CommandError> {
+    /// The sidecar may have no Kubernetes, or another than the user's. Returns the volume's name if it is ceph-csi's.
+    pub async fn check_rollback(&self, allow_bound: bool) -> Result<Option<String>, CommandError> {
         let Self { context, location, .. } = self;
         // A class may name the only Secret that opens another volume's cluster. Without it, that one stays in doubt.
         let _ =
@@ -51,9 +51,10 @@ impl Claim {
         let evidence =
             Evidence::fresh(context, location.image.name.as_str()).await.with_mounts(context).await;
         let users = evidence.users_of_volume(context, &self.volume, location).await;
-        Ok(users
+        users
             .allow(Harm::Rollback { shrinks: false }, allow_bound)
-            .map_err(|error| error.about(format!("claim {}", self.name)))?)
+            .map_err(|error| error.about(format!("claim {}", self.name)))?;
+        Ok(users.csi_volumes().into_iter().find(|name| **name == *self.volume))
     }
 }
 

@@ -29,7 +29,8 @@ fn describe(name: String, image: &v1::Image) -> Printout {
         let v1::ImageRef { pool, namespace, name } = parent.image.clone().unwrap_or_default();
         format!("{}/{name}@{}", format!("{pool}/{namespace}").trim_end_matches('/'), parent.snapshot)
     });
-    let conditions = Vec::from_iter(image.conditions.iter().map(|condition| &*condition.message));
+    let mut conditions = Vec::from_iter(image.conditions.iter().map(|condition| &*condition.message));
+    conditions.extend((!image.conditions_checked).then_some("unknown, since the sidecar is too old"));
     let rows = [
         ("Image", name),
         ("Id", image.id.clone()),

@@ -41,9 +41,10 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
     if !flags.no_safety_snapshot {
         check_takes_safety_snapshots(&session).await?;
     }
-    if let Some(claim) = &session.claim {
-        claim.check_rollback(flags.allow_bound).await?;
-    }
+    let checked_volume = match &session.claim {
+        Some(claim) => claim.check_rollback(flags.allow_bound).await?.unwrap_or_default(),
+        None => String::new(),
+    };
     session.allow_hours();
     let request = v1::RollbackImageRequest {
         snapshot: Some((&name).into()),
@@ -53,12 +54,12 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
         restore_size: flags.restore_size,
         allow_bound: flags.allow_bound,
         no_safety_snapshot: flags.no_safety_snapshot,
-        checked_volume: session.claim.as_ref().map(|claim| claim.volume.to_string()).unwrap_or_default(),
+        checked_volume,
     };
     let mut signals = Interruptions::listen()?;
     let reply = tokio::select! {
-    reply = session.call_with_bar("Rolling back", Client::rollback_image, request) => Some(reply?),
-    () = signals.next() => None,
+        reply = session.call_with_bar("Rolling back", Client::rollback_image, request) => Some(reply?),
+        () = signals.next() => None,
     };
     let Some(reply) = reply else {
         return Err(Exit::Unavailable
@@ -73,13 +74,25 @@ pub async fn run(flags: Flags) -> Result<Exit, CommandError> {
         format!("it is now {after}, and was {before}")
     };
     let mut text = line(format!("Rolled back to {}; {size}", session.label(&name)));
+    text.extend(
+        image.conditions.iter().map(|condition| line(format!("It is not whole: {}", condition.message))),
+    );
     if let Some(safety) = &reply.safety_snapshot {
-        text += &way_back(&session, &name.image, safety);
+        text += &way_back(&session, &name.image, "What it overwrote", safety);
+    }
+    if let Some(safety) = &reply.first_safety_snapshot {
+        text += &way_back(
+            &session,
+            &name.image,
+            "An earlier rollback was unfinished. The data from before that one",
+            safety,
+        );
     }
     let json = json!({
         "image": image_json(&image),
         "previous_size_bytes": reply.previous_size_bytes,
         "safety_snapshot": reply.safety_snapshot.as_ref().map(snapshot_json),
+        "first_safety_snapshot": reply.first_safety_snapshot.as_ref().map(snapshot_json),
     });
     session.print(Printout { text, json })
 }
@@ -95,7 +108,7 @@ async fn check_takes_safety_snapshots(session: &Session) -> Result<(), CommandEr
     }
 }
 
-fn way_back(session: &Session, image: &ImageRef, safety: &v1::Snapshot) -> String {
+fn way_back(session: &Session, image: &ImageRef, content: &str, safety: &v1::Snapshot) -> String {
     let target = match &session.claim {
         Some(claim) => format!("--claim {} {}", claim.name, safety.name),
         None => format!("{image}@{}", safety.name),
@@ -106,7 +119,7 @@ fn way_back(session: &Session, image: &ImageRef, safety: &v1::Snapshot) -> Strin
     };
     String::from_iter(
         [
-            format!("What it overwrote is in the snapshot {}. {life}.", safety.name),
+            format!("{content} is in the snapshot {}. {life}.", safety.name),
             format!("  To go back:   rbd-sidecar snapshot rollback {target}"),
             format!("  To remove it: rbd-sidecar snapshot delete {target}"),
         ]

@@ -29,9 +29,9 @@ pub fn detailed_json(image: &v1::Image) -> Value {
     json["snapshot_count"] = json!(image.snapshot_count);
     json["create_time"] = json!(time(image.create_time));
     json["watchers"] = image.watchers.iter().map(watcher).collect();
-    json["conditions"] = Value::from_iter(image.conditions.iter().map(|condition| {
-json!({"kind": condition.kind, "start_time": time(condition.start_time), "message": condition.message})
-}));
+    let condition = |condition: &v1::ImageCondition| json!({"kind": condition.kind, "start_time": time(condition.start_time), "message": condition.message});
+    json["conditions"] =
+        json!(image.conditions_checked.then(|| Vec::from_iter(image.conditions.iter().map(condition))));
     json
 }
 

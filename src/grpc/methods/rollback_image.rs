@@ -30,5 +30,6 @@ pub async fn answer(
         image: Some(replies::image(&name, done.info)),
         previous_size_bytes,
         safety_snapshot: done.safety_snapshot.map(replies::snapshot),
+        first_safety_snapshot: done.first_safety_snapshot.map(replies::snapshot),
     })
 }

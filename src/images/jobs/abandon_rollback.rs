@@ -1,6 +1,7 @@
 use super::checks::{check_lock_owner, check_own_name, identify, not_changeable};
 use super::marks::{Mark, UnfinishedRollback};
 use super::rollback::{grow_to, mend_object_map};
+use super::safety_snapshot;
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
@@ -41,6 +42,7 @@ impl Job for AbandonRollback {
                 Err(Errno(libc::EROFS)) => return not_changeable(),
                 grown => grown?,
             }
+            safety_snapshot::renew(context, lease, &image, &info.id, &mark)?;
             UnfinishedRollback::store(None, context, &info.id).map(|()| true)
         })
     }

@@ -8,7 +8,7 @@ use super::marks::{Mark, SafetyMark, UnfinishedRollback};
 use super::purge::entry_lease_name;
 use super::safety_snapshot::{INDEX, removable};
 use super::snapshot::{self, clones_of};
-use super::trash_mark;
+use super::{trash_mark, users};
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
@@ -142,8 +142,13 @@ impl ExpireSnapshots {
         // While a snapshot of the user's keeps the image too, ours are in nobody's way and may yet be needed.
         let blocks_csi = match place.as_deleted_at_once(context)? {
             Some(entry) if ours.len() == image.snapshots()?.len() => {
-                ours.iter().any(|(_, mark)| mark.is_csi_volume)
-                    || journal_user(context, &entry.name, &entry.id)?.is_some()
+                let is_csi_volume = ours.iter().any(|(_, mark)| mark.is_csi_volume)
+                    || journal_user(context, &entry.name, &entry.id)?.is_some();
+                // `rbd trash mv` looks the same, but leaves the PV in use.
+                if is_csi_volume {
+                    users::check_no_volume_wants(context, entry)?;
+                }
+                is_csi_volume
             }
             _ => false,
         };

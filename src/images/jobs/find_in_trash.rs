@@ -1,6 +1,6 @@
 //! For a volume whose image is missing: the trash entries that have its name.
 
-use super::marks::{Mark, WantedBy};
+use super::marks::WantedBy;
 use super::trash_mark;
 use crate::ceph::{TrashSource, TrashState};
 use crate::images::context::JobContext;
@@ -32,7 +32,7 @@ impl Job for FindInTrash {
     }
 }
 
-/// Marks an entry, so that the servers with no Kubernetes leave it too.
+/// Marks an entry, so that the servers with no Kubernetes, or another, leave it too.
 pub struct KeepInTrash {
     pub image: ImageRef,
     pub id: String,
@@ -40,7 +40,7 @@ pub struct KeepInTrash {
 }
 
 impl Job for KeepInTrash {
-    /// Whether the mark is new.
+    /// Whether it wrote the mark.
     type Output = bool;
     const OPERATION: Operation = Operation::Mark;
     const KIND: JobKind = JobKind::Change;
@@ -51,14 +51,10 @@ impl Job for KeepInTrash {
     }
 
     fn run(&self, context: &JobContext) -> JobResult<bool> {
-        let is_new = WantedBy::of(&context.io.image_attributes(&self.id)?).is_none();
-        if is_new {
-            WantedBy::store(Some(&WantedBy { volume: self.volume.clone() }), context, &self.id)?;
-        }
-        Ok(is_new)
+        WantedBy::renew(context, &self.id, &self.volume)
     }
 
-    fn summary(is_new: &bool) -> Summary {
-        Summary { outcome: if *is_new { "written" } else { "unchanged" }, ..Summary::default() }
+    fn summary(is_written: &bool) -> Summary {
+        Summary { outcome: if *is_written { "written" } else { "unchanged" }, ..Summary::default() }
     }
 }

@@ -5,6 +5,7 @@
 
 use std::ffi::CString;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -81,10 +82,34 @@ impl Mark for Flattening {
     const ATTRIBUTE: &str = "rbd-sidecar.origin";
 }
 
-/// On an image in the trash that a PV refers to, for the servers that cannot ask Kubernetes.
+/// On an image in the trash that a PV refers to, for the servers that cannot ask that PV's Kubernetes.
 #[derive(Default, Serialize, Deserialize)]
 pub struct WantedBy {
     pub volume: String,
+    /// Nobody can tell that the PV has gone, so the mark lapses unless it is renewed.
+    until: Option<i64>,
+}
+
+impl WantedBy {
+    const DAY: i64 = 24 * 3600;
+    const LIFETIME: i64 = 30 * Self::DAY;
+
+    /// The mark, unless it has lapsed.
+    pub fn in_force(attributes: &Attributes) -> Option<Self> {
+        Self::of(attributes)
+            .filter(|mark| mark.until.is_none_or(|until| until > Timestamp::now().as_second()))
+    }
+
+    /// Writes it, at most once a day. Returns whether it did.
+    pub fn renew(context: &JobContext, image_id: &str, volume: &str) -> JobResult<bool> {
+        let until = Timestamp::now().as_second() + Self::LIFETIME;
+        let present = Self::of(&context.io.image_attributes(image_id)?).and_then(|mark| mark.until);
+        let is_due = present.is_none_or(|present| present < until - Self::DAY);
+        if is_due {
+            Self::store(Some(&Self { volume: volume.into(), until: Some(until) }), context, image_id)?;
+        }
+        Ok(is_due)
+    }
 }
 
 impl Mark for WantedBy {

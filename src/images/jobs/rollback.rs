@@ -1,4 +1,5 @@
 use super::checks::{check_lock_owner, check_own_name, check_unused, not_changeable};
+use super::inspect::describe;
 use super::list_snapshots::ListedSnapshot;
 use super::marks::{Mark, SafetyMark, UnfinishedRollback};
 use super::snapshot::SnapshotToChange;
@@ -24,6 +25,8 @@ pub struct RolledBack {
     pub info: ImageInfo,
     pub previous_size: u64,
     pub safety_snapshot: Option<ListedSnapshot>,
+    /// That of the unfinished rollback which this one has settled.
+    pub first_safety_snapshot: Option<ListedSnapshot>,
 }
 
 impl Job for Rollback {
@@ -112,8 +115,15 @@ impl Rollback {
         // The safety snapshot of a repeat holds what the interrupted attempt had left.
         let mixture =
             SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id).and_then(|mark| mark.interrupted);
+        let first_safety_snapshot = match &earlier {
+            Some(earlier) => safety_snapshot::renew(context, lease, &image, &info.id, earlier)?,
+            None => None,
+        };
         UnfinishedRollback::store(mixture.as_ref(), context, &info.id)?;
-        Ok(RolledBack { info, previous_size, safety_snapshot })
+        if mixture.is_some() {
+            info = describe(context, &Image::open_read_only_by_id(context.io, &info.id)?)?;
+        }
+        Ok(RolledBack { info, previous_size, safety_snapshot, first_safety_snapshot })
     }
 
     fn take_safety_snapshot(

@@ -30,11 +30,11 @@ pub fn take(
     let now = lease.ceph_time()?;
     let name =
         format!("before-rollback-{}-{:.4}", now.strftime("%Y%m%dT%H%M%SZ"), Uuid::new_v4().to_string());
-    let expires = now.checked_add(LIFETIME).unwrap_or(Timestamp::MAX).as_second();
+
     let mut mark = SafetyMark {
         id: None,
         // After a rotation of the key, this may be the only state that the present key opens.
-        expires: (!is_encrypted(image, info)?).then_some(expires),
+        expires: (!is_encrypted(image, info)?).then(|| expiry(now)),
         is_csi_volume: journal_user(context, image_name, &info.id)?.is_some(),
         interrupted: UnfinishedRollback::of(&image.attributes),
     };
@@ -46,6 +46,26 @@ pub fn take(
     mark.id = Some(snapshot.id);
     SafetyMark::store(Some(&mark), context, &info.id, &name)?;
     Ok(ListedSnapshot { safety: Some(mark), ..describe(context, image, &info.id, snapshot)? })
+}
+
+/// Gives the first snapshot of a rollback that is about to be settled its whole lifetime again. That may have
+/// passed while the rollback was unfinished, and it is the only one with whole data.
+pub fn renew(
+    context: &JobContext,
+    lease: &Lease,
+    image: &Image,
+    image_id: &str,
+    rollback: &UnfinishedRollback,
+) -> JobResult<Option<ListedSnapshot>> {
+    let is_first = |(snapshot, _): &(Snapshot, _)| Some(snapshot.id) == rollback.safety_snapshot_id;
+    let Some((snapshot, mut mark)) = removable(image)?.into_iter().find(is_first) else { return Ok(None) };
+    mark.expires = mark.expires.and(Some(expiry(lease.ceph_time()?)));
+    SafetyMark::store(Some(&mark), context, image_id, &snapshot.name)?;
+    Ok(Some(ListedSnapshot { safety: Some(mark), ..describe(context, image, image_id, snapshot)? }))
+}
+
+fn expiry(now: Timestamp) -> i64 {
+    now.checked_add(LIFETIME).unwrap_or(Timestamp::MAX).as_second()
 }
 
 fn is_encrypted(image: &Image, info: &ImageInfo) -> Result<bool, Errno> {

@@ -83,7 +83,7 @@ pub fn set(context: &JobContext, image_id: &str, period: u64, claim: Option<Stri
         purging: false,
         early: false,
         claim,
-        by: context.is_own_cluster.then(|| context.settings.own_cluster.user.to_string()),
+        by: context.is_own_cluster.then(|| context.settings.own_cluster.user.as_str().into()),
     });
     Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
 }

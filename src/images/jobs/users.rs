@@ -4,7 +4,7 @@
 use super::checks::check_removable;
 use super::condition;
 use super::csi_journal::{JournalUser, journal_user};
-use super::marks::{Mark, WantedBy};
+use super::marks::WantedBy;
 use crate::ceph::{Image, Trashed};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult};
@@ -46,17 +46,29 @@ pub fn check_trashed(context: &JobContext, entry: &Trashed) -> JobResult<()> {
         let user = journal_user(context, &entry.name, &entry.id)?.filter(|user| user.has_its_id);
         return user.map_or(Ok(()), |user| Err(in_journal(&user, Harm::Purge).into()));
     }
-    // A guard knows whether the PV is still there.
-    if let Some(WantedBy { volume }) =
-        WantedBy::of(&context.io.image_attributes(&entry.id)?).filter(|_| context.guard.is_none())
+    check_no_volume_wants(context, entry)?;
+    check_no_move(context, &entry.id)?;
+    journal_user(context, &entry.name, &entry.id)?
+        .map_or(Ok(()), |user| Err(in_journal(&user, Harm::Purge).into()))
+}
+
+/// Asks our Kubernetes for a PV with the entry's image, and the entry for the mark of any other.
+pub fn check_no_volume_wants(context: &JobContext, entry: &Trashed) -> JobResult<()> {
+    let answer = context.ask_guard(&entry.name, &entry.id, Harm::Purge);
+    if let Err(JobError::Error(refusal)) = &answer
+        && let Some((_, volume)) = refusal.metadata.iter().find(|(name, _)| *name == "volume")
     {
-        let message = format!(
-            "a server that watches Kubernetes has seen volume {volume} refer to it; restore it, or if that PV is \
-             gone, purge it with --id and --allow-bound"
-        );
-        return Err(Error::new(Reason::ImageBound, message).with("volume", volume).into());
+        WantedBy::renew(context, &entry.id, volume)?;
     }
-    check(context, &entry.name, &entry.id, Harm::Purge, None)
+    answer?;
+    let Some(WantedBy { volume, .. }) = WantedBy::in_force(&context.io.image_attributes(&entry.id)?) else {
+        return Ok(());
+    };
+    let message = format!(
+        "a server that watches Kubernetes has seen volume {volume} refer to it; restore it, or if that PV is gone, \
+         purge it with --id and --allow-bound"
+    );
+    Err(Error::new(Reason::ImageBound, message).with("volume", volume).into())
 }
 
 fn check_no_move(context: &JobContext, id: &str) -> JobResult<()> {

@@ -19,6 +19,8 @@ pub struct Observations {
     pub trash_id: Option<String>,
     /// For a volume that waits for its deletion: why Ceph's side would refuse that.
     pub delete_refusal: Option<String>,
+    /// The volume is ceph-csi's own, and its journal does not lead to the image.
+    pub lacks_journal: bool,
     pub max_size: Size,
     /// The last warning about its claim's expansion. The expander may lack rights that we have.
     pub warning: Option<String>,
@@ -28,6 +30,13 @@ pub fn volume(store: &Store, volume: &Volume, observed: &Observations, report: &
     let object = format!("pv/{}", volume.name);
     let image = &observed.image;
     check_image(volume, observed, &object, report);
+    if observed.lacks_journal {
+        report.add(
+            Kind::JournalMissing,
+            &object,
+            format!("ceph-csi's journal has no entry for image {image}"),
+        );
+    }
     for condition in &observed.conditions {
         report.add(
             kind_of(&condition.condition.work),
@@ -181,6 +190,7 @@ mod tests {
                     others: Users::default(),
                     trash_id: None,
                     delete_refusal: None,
+                    lacks_journal: false,
                     max_size: "1Ti".parse().unwrap(),
                     warning: None,
                 },

@@ -202,10 +202,19 @@ impl Suspect<'_> {
                 finding.kind == Kind::ImageMissing && finding.about.volume.as_deref() == Some(name)
             })
         };
-        if let Some(volume) =
-            store.volumes.indexed(self.image.name.as_str()).iter().find(|volume| lacks_image(&volume.name))
-        {
-            return Some(format!("{} misses an image of this name in another pool", volume.subject()));
+        // Its pool may have been renamed.
+        for volume in store.volumes.indexed(self.image.name.as_str()) {
+            if lacks_image(&volume.name) {
+                return Some(format!("{} misses an image of this name in another pool", volume.subject()));
+            }
+            let is_unchecked =
+                report.unchecked.iter().any(|it| it.object.strip_prefix("pv/") == Some(&volume.name));
+            if is_unchecked || !volume.is_ours() && volume.pool_id().is_none() {
+                return Some(format!(
+                    "{} has an image of this name, which was not found in another pool",
+                    volume.subject()
+                ));
+            }
         }
         // Its PV was all that knew the name of a lost claim's image.
         let claims = store.claims.all();

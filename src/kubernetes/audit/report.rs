@@ -11,6 +11,7 @@ use crate::kubernetes::volumes::{VolumeError, VolumeSummary};
 pub enum Kind {
     ImageRenamed,
     ImageMissing,
+    JournalMissing,
     ClaimLost,
     UnfinishedRollback,
     UnfinishedMove,
@@ -42,10 +43,13 @@ impl Kind {
     pub fn remedy(self) -> &'static str {
         match self {
             Self::ImageRenamed => {
-                "Kubernetes is older than a `migrate --rename`. Give the image its old name with `rbd rename`; delete neither it nor the PV."
+                "Kubernetes is older than a `migrate --rename`. Unless another cluster made that move and uses the image, give it its old name with `rbd rename`. Delete neither it nor the PV."
             }
             Self::ImageMissing => {
                 "Restore the image if it is in the trash. Otherwise look for it under another name or in a renamed pool; only if it is gone for good, delete the PV."
+            }
+            Self::JournalMissing => {
+                "ceph-csi cannot mount it. If `migrate` moved it, run that again with --apply. Otherwise set the PV to Retain, and use the image as a static volume (docs/static-csi.md)."
             }
             Self::ClaimLost => {
                 "Finish any `migrate` or `undelete` of it. Otherwise create its PV again from a backup, with Retain and no uid in its claimRef; its image may still be in Ceph."

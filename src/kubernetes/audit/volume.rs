@@ -2,7 +2,7 @@
 
 use super::checks::{self, Observations};
 use super::{CALLER, Kind, Report};
-use crate::images::{Depth, FindInTrash, RehearseDelete};
+use crate::images::{Depth, FindInTrash, ReadJournal, RehearseDelete};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::last_warning;
 use crate::kubernetes::users::{self, Users};
@@ -45,6 +45,7 @@ pub async fn check(
         others: Users::default(),
         trash_id: None,
         delete_refusal: None,
+        lacks_journal: false,
         max_size: context.images.policy().max_image_size,
         warning: expansion_warning(context, volume).await,
     };
@@ -77,6 +78,11 @@ async fn look_closer(
         Ok(_) if volume.is_in_tree() && volume.awaits_deletion() => {
             let refusal = context.locator.ask(route, CALLER, RehearseDelete(image.clone())).await?;
             observed.delete_refusal = refusal.map(|refusal| refusal.message);
+        }
+        Ok(_) if volume.pool_id().is_some() && !volume.awaits_deletion() => {
+            // ceph-csi itself goes by the name.
+            let entry = ReadJournal { image: image.clone(), id: String::new() };
+            observed.lacks_journal = context.locator.ask(route, CALLER, entry).await?.is_none();
         }
         _ => {}
     }

@@ -44,14 +44,7 @@ impl Migration<'_> {
             }
             Step::Mark | Step::Unmark => self.set_mark(record, route, step == Step::Mark).await?,
             Step::WriteJournal | Step::RemoveJournal => {
-                if let Some(entry) = record.journal.clone() {
-                    let job = SetJournal {
-                        image: known_image(record, Driver::Csi)?,
-                        entry,
-                        is_wanted: step == Step::WriteJournal,
-                    };
-                    self.run(route, job).await?;
-                }
+                self.set_journal(record, route, step == Step::WriteJournal).await?
             }
             Step::Retain => patch_volume(set_policy(RETAIN, Some("true"))).await?,
             Step::Delete => {
@@ -125,6 +118,19 @@ impl Migration<'_> {
             Some(saved) => self.context.writer.delete(&saved).await,
             None => Ok(()),
         }
+    }
+
+    /// A static volume has no entry.
+    pub(super) async fn set_journal(
+        &self,
+        record: &SavedMove,
+        route: Option<&Route>,
+        is_wanted: bool,
+    ) -> Result<(), VolumeError> {
+        let Some(entry) = record.journal.clone() else { return Ok(()) };
+        self.run(route, SetJournal { image: known_image(record, Driver::Csi)?, entry, is_wanted })
+            .await
+            .map(drop)
     }
 
     pub(super) async fn set_mark(

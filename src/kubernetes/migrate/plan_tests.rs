@@ -216,7 +216,7 @@ fn what_the_model_leaves_out_has_its_step_too() {
         (vacant(|users| users.has_unready_node = true), ClaimState::Lost, Step::Wait(Awaited::Node)),
         (vacant(|users| users.has_pods_to_evict = true), ClaimState::Lost, Step::Wait(Awaited::OtherVolumes)),
         (created, ClaimState::Settling, Step::Wait(Awaited::Binder)),
-        (created, ClaimState::Gone, Step::Finish(Side::New)),
+        (created, ClaimState::Gone, Step::Unmark),
     ] {
         assert_eq!(next_step(&Observed { slot, claim, image: Some(image) }, &course), expected);
     }

@@ -3,10 +3,11 @@
 
 use super::Migration;
 use super::observe::image_state;
-use super::obstacle::Obstacle;
+use super::obstacle::{Obstacle, ObstacleReason};
 use super::report::{State, VolumeEntry};
 use super::select::Candidate;
-use crate::kubernetes::volumes::{Driver, SavedMove};
+use crate::kubernetes::volumes::{Driver, Location, SavedMove};
+use crate::model::UnfinishedWork;
 
 impl Migration<'_> {
     pub(super) async fn recheck(&self, candidate: &Candidate) -> VolumeEntry {
@@ -24,12 +25,26 @@ impl Migration<'_> {
     }
 
     async fn mend(&self, record: &SavedMove, entry: &mut VolumeEntry) -> Result<(), Obstacle> {
-        let route = self.location_of(record, Driver::Csi).await?.route;
-        let image = image_state(record, &self.examine(&route, record).await?);
-        if image.is_marked && self.options.apply {
-            self.set_mark(record, Some(&route), false).await?;
-        } else if image.is_marked {
+        let Location { image: name, route } = self.location_of(record, record.to).await?;
+        let examined = self.examine(&route, record).await?;
+        let image = image_state(record, &examined);
+        if !image.has_new_name {
+            return Err(ObstacleReason::ImageMissing
+                .because(format!("its PV names image {name}, which is not there")));
+        }
+        let other_work =
+            examined.conditions.iter().filter(|it| !matches!(it.work, UnfinishedWork::Move { .. }));
+        entry.verdict.notes.extend(other_work.map(|condition| condition.explain(&name)));
+        let lacks_journal = record.to == Driver::Csi && record.journal.is_some() && !image.has_whole_journal;
+        if !self.options.apply && (lacks_journal || image.is_marked) {
             entry.verdict.state = State::Unfinished;
+            return Ok(());
+        }
+        if lacks_journal {
+            self.set_journal(record, Some(&route), true).await?;
+        }
+        if image.is_marked {
+            self.set_mark(record, Some(&route), false).await?;
         }
         Ok(())
     }

@@ -49,7 +49,7 @@ impl KubernetesGuard {
             context.report_image_in_trash(&user.volume, &format!("{}/{}", image.pool, image.name), id).await;
         }
         users.allow(harm, allow_bound)?;
-        Ok(users.volumes.iter().map(|user| user.volume.name.to_string()).collect())
+        Ok(users.csi_volumes())
     }
 }
 

@@ -19,6 +19,15 @@ use crate::kubernetes::volumes::{Claim, Location, Saved, VolumeError};
 const POLICY: &str = "persistentVolumeReclaimPolicy";
 const POLL: Duration = Duration::from_millis(100);
 
+pub async fn restore_image(
+    context: &Context,
+    Location { image, route }: &Location,
+    id: &str,
+) -> Result<(), VolumeError> {
+    let job = Restore { image: image.clone(), id: Some(id.parse()?) };
+    context.images.run(route.call(CALLER, None), job).await.map(drop).map_err(|error| route.explain(error))
+}
+
 pub struct Restoration<'a> {
     pub context: &'a Context,
     pub candidate: &'a Restorable,
@@ -87,16 +96,7 @@ impl Restoration<'_> {
                 self.is_begun = true;
             }
             Step::RestoreImage => {
-                let Location { image, route } = self.location;
-                let job = Restore {
-                    image: image.clone(),
-                    id: Some(trashed.image_id.parse().map_err(VolumeError::Ceph)?),
-                };
-                self.context
-                    .images
-                    .run(route.call(CALLER, None), job)
-                    .await
-                    .map_err(|error| route.explain(error))?;
+                restore_image(self.context, self.location, &trashed.image_id).await?;
                 self.is_in_trash = false;
             }
             Step::CreateClaim => writer.create::<PersistentVolumeClaim>(&self.claim.0, &new_claim).await?,

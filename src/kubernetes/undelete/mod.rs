@@ -115,12 +115,14 @@ pub async fn run(context: &Context, options: UndeleteOptions) -> Result<Undelete
         if holder != claim {
             return Err(UndeleteError::BackUnderAnotherName(options.claim, holder));
         }
-        return Ok(Undeleted {
-            claim,
-            volume,
-            image,
-            notes: vec!["It had been brought back already.".into()],
-        });
+        // Kubernetes may have been restored to before a second delete.
+        let note = if state == Whereabouts::InPool {
+            "It had been brought back already."
+        } else {
+            apply::restore_image(context, &location, candidate.id()).await?;
+            "The claim was there, but its image was in the trash."
+        };
+        return Ok(Undeleted { claim, volume, image, notes: vec![note.into()] });
     }
     if let Some(other) = users::others_than(context, &volume, &location).await.volumes.first() {
         return Err(UndeleteError::Shared(other.to_string()));

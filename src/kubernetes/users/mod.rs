@@ -16,7 +16,7 @@ pub use self::fresh::FreshReader;
 pub use self::mounts::{Attachments, PodUser};
 use super::Context;
 use super::api::{ApiError, Unreadable};
-use super::volumes::{Location, Volume};
+use super::volumes::{Location, Source, Volume};
 
 #[derive(Debug, Default)]
 pub struct Users {
@@ -26,6 +26,21 @@ pub struct Users {
     /// Those that still list the image as attached or in use.
     pub nodes: Vec<String>,
     pub unknown: Vec<Unknown>,
+}
+
+impl Users {
+    /// The PVs that an entry in ceph-csi's journal can stand for. Any other PV of the entry's name has a twin in
+    /// another Kubernetes cluster, whose pods we cannot see.
+    pub fn csi_volumes(&self) -> Vec<String> {
+        let is_csi =
+            |volume: &Volume| matches!(*volume.source, Source::ManagedCsi { .. } | Source::Migrated { .. });
+        let in_use = self
+            .volumes
+            .iter()
+            .map(|user| &user.volume)
+            .filter(|volume| is_csi(volume) && !volume.is_released());
+        in_use.map(|volume| volume.name.to_string()).collect()
+    }
 }
 
 /// A volume that has, or may have, a given image.

@@ -51,7 +51,7 @@ fn no_live_image_is_called_an_orphan() {
     let (_, flex) = image_named(&ceph, "kube", "pvc-");
     let options = json!({"pool": "kube", "image": flex, "clusterNamespace": "rook-ceph"});
     let source = json!({"driver": "ceph.rook.io/rook-ceph", "options": options});
-    let spec =
+    let mut spec =
         json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "flexVolume": source});
     kube.create("persistentvolumes", json!({"metadata": {"name": flex}, "spec": spec}));
     // With topology pools, or after a rename, the name in the PV is not that of the image's pool.
@@ -63,8 +63,15 @@ fn no_live_image_is_called_an_orphan() {
         [&listed["volumes"][0]["image"], &listed["volumes"][0]["state"]],
         [&format!("kube/{topology}"), "bound"]
     );
-    kube.delete(&format!("persistentvolumes/{flex}"));
-    wait_until("the PV to go", || scene.pv(&flex).is_null());
+    let delete_flex = || {
+        kube.delete(&format!("persistentvolumes/{flex}"));
+        wait_until("the PV to go", || scene.pv(&flex).is_null());
+    };
+    delete_flex();
+    spec["flexVolume"]["options"]["pool"] = "renamed-since".into();
+    kube.create("persistentvolumes", json!({"metadata": {"name": flex}, "spec": spec}));
+    assert_report(audit(&scene, &csi.flag()), 9, &["has an image of this name", "it is a FlexVolume"]);
+    delete_flex();
     let writer = ceph.open(&format!("kube/{flex}"));
     assert_report(audit(&scene, &csi.flag()), 9, &["has it open"]);
     writer.close();
@@ -83,6 +90,8 @@ fn no_live_image_is_called_an_orphan() {
     ceph.run(format!("rbd rename {renamed} kube/{volume}"));
     assert_report(audit(&scene, &csi.flag()), 0, &[]);
 
+    ceph.run(format!("rados -p kube rm csi.volume.{}", &topology["csi-vol-".len()..]));
+    assert_report(audit(&scene, &csi.flag()), 8, &[&format!("journal-missing pv/{topology}")]);
     ceph.run(format!("rbd rm --no-progress kube/{topology}"));
     assert_report(audit(&scene, &csi.flag()), 8, &[&format!("image-missing pv/{topology}")]);
 }

@@ -115,13 +115,16 @@ fn a_rollback_waits_for_the_pods_of_every_claim_that_has_the_image() {
 fn a_claim_of_ceph_csi_leads_to_the_pool_with_the_id_in_its_handle() {
     let ceph = Ceph::private("");
     let csi = Csi::with(Kube::without_expander(), &ceph);
-    let (scene, name, sidecar) = (&csi.0, csi.managed_volume("kube"), Sidecar::launch(""));
+    let (scene, name) = (&csi.0, csi.managed_volume("kube"));
     let create = |snapshot| format!("snapshot create --claim {}/{name} {snapshot} {}", scene.id, csi.flag());
     alone(scene, &create("before")).ok();
 
     ceph.run(format!("rbd create data/{name} --size 8"));
     ceph.run("ceph osd pool rename kube kube-old");
     ceph.run("ceph osd pool rename data kube");
+    ceph.run("ceph auth caps client.kube mon profile~rbd osd profile~rbd");
+
+    let sidecar = Sidecar::launch("");
     alone(scene, &create("alone")).ok();
     sidecar.cli(line(scene, &create("served"))).ok();
     assert_eq!(ceph.snapshots(&format!("kube-old/{name}")), ["before", "alone", "served"]);

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use super::migrate::Site;
 use crate::harness::*;
+use crate::safety_snapshots::age;
 
 /// What `info`, `volumes`, `audit`, `migrate` and the claim's events say, each of which must have the kind's time.
 #[track_caller]
@@ -55,18 +56,22 @@ fn a_rollback_that_was_cut_short_stays_visible_until_somebody_settles_it() {
     let mut said = String::new();
     command.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
     assert!(command.0.wait().unwrap().code() == Some(7) && said.contains("part old and part new"), "{said}");
+    await_no_watcher(&site, &image);
     assert_shown_everywhere(&site, &image, "rollback-unfinished", "unfinished-rollback");
 
     // Weeks pass, in which a pod uses the volume. The advice warns, and a repeat loses none of them.
-    await_no_watcher(&site, &image);
     let (sidecar, weeks) = (Sidecar::start(ceph, ""), ceph.fill(&image));
     assert_has(sidecar.cli(format!("info {image}")).ok(), "a rollback overwrites all later writes");
+    let first = ceph.snapshots(&image).remove(1);
+    age(ceph, &image, &first);
     let repeat = sidecar.cli(format!("snapshot rollback {image}@s -o json")).json();
+    let renewed = &repeat["first_safety_snapshot"];
+    let has_a_week = renewed["expire_time"].as_str() >= repeat["safety_snapshot"]["expire_time"].as_str();
+    assert!(renewed["name"] == first && has_a_week, "{repeat}");
     assert_has(sidecar.cli(format!("info {image}")).ok(), "Unfinished:   none");
-    ceph.assert_holds(&format!("{image}@{}", ceph.snapshots(&image)[1]), &before);
-    sidecar
-        .cli(format!("snapshot rollback {image}@{}", repeat["safety_snapshot"]["name"].as_str().unwrap()))
-        .ok();
+    ceph.assert_holds(&format!("{image}@{first}"), &before);
+    let mixture = repeat["safety_snapshot"]["name"].as_str().unwrap();
+    assert_has(sidecar.cli(format!("snapshot rollback {image}@{mixture}")).ok(), "It is not whole");
     ceph.assert_holds(&image, &weeks);
 
     ceph.run(format!("rbd snap rm --no-progress {image}@s"));
@@ -116,6 +121,18 @@ fn a_flatten_that_was_killed_is_shown() {
 
     Sidecar::start(ceph, "").cli(flatten).ok();
     assert_eq!(site.command("volumes -o json").json()["volumes"][0]["state"], "bound");
+}
+
+#[test]
+fn a_moved_volume_whose_journal_entry_is_gone_is_not_called_moved() {
+    let site = Site::shared();
+    let image = site.provision("data");
+    site.migrate("--apply").is(0, &["data moved"]);
+    // As after `--undo`, and a restore of Kubernetes to before that.
+    site.ceph.run(format!("rados -p kube rm csi.volume.{}", &image[image.len() - 36..]));
+    site.migrate("").is(7, &["data unfinished"]);
+    site.migrate("--apply").is(0, &["data moved"]);
+    site.assert_moved("data", &image);
 }
 
 #[test]

@@ -56,6 +56,7 @@ impl<'a> Csi<'a> {
         let name = format!("csi-vol-{uuid}");
         let pool_id = ceph.attempt("ceph osd pool get kube size -f json").json()["pool_id"].as_u64().unwrap();
         ceph.run(format!("rbd create kube/{name} --size 1G --image-feature layering"));
+        ceph.add_to_journal(&format!("kube/{name}"), &name);
         self.bind(&name, |volume, _| {
             volume["spec"]["csi"]["volumeHandle"] = format!("0001-0005-plain-{pool_id:016x}-{uuid}").into();
             volume["spec"]["csi"]["volumeAttributes"] =

@@ -99,7 +99,8 @@ fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
             let audit = Run::of(&mut Sidecar::command(
                 &scene.line("audit").replace(&format!("-n {}", scene.id), "--ceph-timeout 1s"),
             ));
-            assert!(audit.stdout.contains("Findings") && !audit.stdout.contains(&image), "{audit:?}");
+            let is_orphan = audit.stdout.contains(&format!("image/{image}"));
+            assert!(audit.stdout.contains("unfinished-undelete") && !is_orphan, "{audit:?}");
         }
         if step == "create-volume" {
             assert_eq!(scene.pv(&volume)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
@@ -162,11 +163,29 @@ fn a_claim_that_went_unseen_is_made_from_its_volume_and_its_record_expires() {
 }
 
 #[test]
-fn a_delete_needs_no_rights_for_the_record() {
+fn a_claim_that_is_there_gets_its_image_back_from_the_trash() {
+    let scene = Scene::new(Kube::shared());
+    let (_sidecar, volume) = (provisioner(&scene, "7d"), provision(&scene, "data"));
+    let image = scene.image_of(&volume);
+    let data = scene.ceph.fill(&image);
+    delete(&scene, "data");
+    scene.command("undelete pvc/data").ok();
+    // As after a second delete, and a restore of Kubernetes to before that.
+    Sidecar::start(scene.ceph, "").cli(format!("delete {image} --trash-period 7d")).ok();
+    assert_has(scene.command("undelete pvc/data").ok(), "its image was in the trash");
+    scene.ceph.assert_holds(&image, &data);
+}
+
+#[test]
+fn a_delete_needs_no_right_to_write_the_record() {
     let scene = Scene::new(Kube::shared());
     let resources =
         ["persistentvolumes", "persistentvolumeclaims", "storageclasses", "events", "endpoints", "secrets"];
-    scene.kube.grant(&scene.id, json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["*"]}]));
+    let rules = json!([
+        {"apiGroups": ["*"], "resources": resources, "verbs": ["*"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]},
+    ]);
+    scene.kube.grant(&scene.id, rules);
     let config = scene.kube.config_as(&scene.id, "system:authenticated");
     let (sidecar, name) = (
         scene.sidecar(&format!("{FLAG} --trash-period 7d --kubeconfig {config}")),

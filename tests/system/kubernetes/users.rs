@@ -1,6 +1,7 @@
 //! Whoever uses an image keeps it from harm, with no flag and at every door.
 
 use super::provisioner::{FLAG, inherited};
+use super::static_csi::Csi;
 use crate::harness::*;
 
 fn server(scene: &Scene, flags: &str) -> Sidecar {
@@ -67,10 +68,11 @@ fn a_server_purges_the_pools_of_its_classes_but_keeps_the_image_of_a_volume_that
     let audit = Run::of(&mut Sidecar::command(&format!("audit --kubeconfig {}", kube.config)));
     assert!(audit.code == 8 && audit.stdout.contains(restore), "{audit:?}");
 
-    // One that knows nothing of Kubernetes has the first one's mark to go by.
+    // One that knows no Kubernetes, or another, has the first one's mark to go by.
     let alone = Sidecar::start(&ceph, "");
     let id = restore.rsplit_once(' ').unwrap().1;
-    for sidecar in [&server(&scene, "--protect-bound=false"), &alone] {
+    let elsewhere = Scene::with(Kube::shared(), &ceph, |_| {});
+    for sidecar in [&server(&scene, "--protect-bound=false"), &alone, &server(&elsewhere, "")] {
         wait_until("the entry to expire and be kept", || {
             sidecar.cli("purge kube").stdout.contains("IMAGE_BOUND")
         });
@@ -100,10 +102,16 @@ fn ceph_csis_journal_keeps_an_image_from_another_cluster() {
     ceph.run(format!("rbd create {image} --size 1G --image-feature layering"));
     let (data, volume) =
         (ceph.fill(&image), inherited(&scene, |volume| volume["spec"]["rbd"]["image"] = name.clone().into()));
-    let entry = ceph.add_to_journal(&image, "pvc-of-the-new-cluster");
+    // The new cluster began as a copy of ours, so its PV has the same name.
+    let entry = ceph.add_to_journal(&image, &volume);
+    ceph.run(format!("rbd snap create {image}@old"));
+    let by_claim =
+        format!("snapshot rollback --claim {}/{volume} old --kubeconfig {}", scene.id, scene.kube.config);
+    Run::of(&mut Sidecar::command(&by_claim)).fails(5, "with --claim in that cluster");
+    ceph.run(format!("rbd snap rm --no-progress {image}@old"));
     let provisioner = scene.sidecar(FLAG);
     scene.kube.delete(&scene.claim_path(&volume));
-    scene.await_event(&volume, "VolumeFailedDelete", "journal has it as volume pvc-of-the-new-cluster");
+    scene.await_event(&volume, "VolumeFailedDelete", &format!("journal has it as volume {volume}"));
     drop(provisioner);
 
     for sidecar in [Sidecar::start(ceph, ""), server(&scene, "")] {
@@ -124,6 +132,21 @@ fn ceph_csis_journal_keeps_an_image_from_another_cluster() {
     ceph.run(format!("rbd create {image}-2 --size 1"));
     ceph.run(format!("rbd rename {image}-2 kube/other-{}", &entry["csi.volume.".len()..]));
     sidecar.cli(format!("delete kube/other-{}", &entry["csi.volume.".len()..])).ok();
+}
+
+#[test]
+fn a_volume_that_is_trashed_by_hand_keeps_its_safety_snapshot() {
+    let (ceph, kube) = (Ceph::private(""), Kube::shared());
+    let csi = Csi::with(kube, &ceph);
+    let (sidecar, image) = (server(&csi.0, &csi.flag()), format!("kube/{}", csi.managed_volume("kube")));
+    for verb in ["create", "rollback", "delete"] {
+        sidecar.cli(format!("snapshot {verb} {image}@s")).ok();
+    }
+    let id = ceph.info(&image)["id"].as_str().unwrap().to_owned();
+    ceph.run(format!("rbd trash mv {image}"));
+    sidecar.cli("purge kube").ok();
+    ceph.run(format!("rbd trash restore kube/{id}"));
+    assert_eq!(ceph.snapshots(&image).len(), 1);
 }
 
 #[test]

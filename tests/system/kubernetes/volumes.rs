@@ -68,7 +68,7 @@ fn every_kind_of_volume_is_listed_by_its_claim() {
         json!([{
             "claim": format!("{id}/data-db-10"), "workloads": ["statefulset/db"], "kind": "in-tree", "class": id,
             "image": format!("kube/{db}"), "requested_bytes": GIB, "size_bytes": GIB, "state": "bound", "volume": db,
-            "mapped_on": [id], "snapshots": ["nightly"],
+            "mapped_on": [id], "snapshots": ["nightly"], "conditions": [],
         }])
     );
     let blind = scene.command("volumes");

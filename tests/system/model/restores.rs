@@ -223,9 +223,10 @@ impl World<'_> {
                     *image = Image::Gone;
                 }
             }
-            Action::PurgeWithClockAhead => drop(server(scene, &wrong_clock("+8d")).cli("purge kube")),
+            // With such a clock, no certificate of the API server would be valid.
+            Action::PurgeWithClockAhead => drop(Sidecar::start(ceph, &wrong_clock("+8d")).cli("purge kube")),
             Action::DeleteWithClockBehind => {
-                server(scene, &wrong_clock("-8d"))
+                Sidecar::start(ceph, &wrong_clock("-8d"))
                     .cli(format!("delete {path} --allow-bound --trash-period 1h"))
                     .fails(5, "CLOCK_SKEW");
             }

@@ -81,12 +81,16 @@ impl Family {
                 matches!(action, Action::Delete { snapshot } if *snapshot == name) && round.may_have(*action)
             })
         };
+        let rollbacks =
+            round.0.iter().filter(|(action, _)| matches!(action, Action::RollBack { .. })).count();
         let mut found = BTreeMap::new();
         for pair in outsider.run(format!("snapshots {}", self.name)) {
             let (name, id) = pair.split_once('=').unwrap();
             let (_, data) = view(outsider, &format!("{}@{name}", self.name)).unwrap();
             let is_right = match self.snapshots.get(name) {
                 Some((old_id, old)) if old_id == id => *old == data,
+                // A later attempt of the round saves what an earlier one has left, which may be a mixture.
+                _ if name.starts_with("before-rollback-") => data == self.data || rollbacks > 1,
                 _ => [self.data, data_now].contains(&data),
             };
             assert!(is_right, "snapshot {name} holds {data:?}");

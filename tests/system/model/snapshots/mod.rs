@@ -128,17 +128,20 @@ impl World<'_> {
         answers
     }
 
-    /// Nothing may be left that the sidecar's own calls cannot clear, without force.
+    /// Nothing may be left that the sidecar's own calls cannot clear, without force. Safety snapshots go with the image.
     fn clear(&mut self, family: &Family) {
         self.replicas.iter_mut().for_each(Replica::spare);
+        let image = format!("{}/{}", self.pool, family.name);
         let snapshots = actions::SNAPSHOTS.map(|snapshot| Action::Delete { snapshot });
         // A name may also stand for what an interrupted delete has left, which the next delete finds.
         wait_until("the snapshots to be gone", || {
             for action in CLONES.map(|clone| Action::DeleteClone { clone }).into_iter().chain(snapshots) {
                 self.finish(family, action, &mut Round(Vec::new()));
             }
-            self.ceph.snapshots(&format!("{}/{}", self.pool, family.name)).is_empty()
+            self.ceph.snapshots(&image).iter().all(|name| name.starts_with("before-rollback-"))
         });
+        let sidecar = Sidecar::start(self.ceph, "");
+        wait_until("the image to be gone", || sidecar.cli(format!("delete {image}")).code == 0);
     }
 }
 
