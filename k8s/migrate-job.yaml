@@ -57,6 +57,10 @@ rules:
   - {apiGroups: [""], resources: [pods, nodes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [get]}
+  # End an attachment that Kubernetes has deleted, which its attacher cannot do while the PV is away.
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, patch]}
+  # Tell a mistyped namespace from one with nothing to move.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   # Evict only pods that will come back, and rename no image that a workload has as an inline volume.
   - {apiGroups: [apps], resources: [statefulsets, replicasets, daemonsets, deployments], verbs: [get, list]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get, list]}
@@ -97,12 +101,15 @@ metadata: {name: rbd-sidecar-migrate, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rbd-sidecar-migrate}
 subjects: [{kind: ServiceAccount, namespace: rbd-sidecar, name: rbd-sidecar-migrate}]
 ---
-# ceph-csi's ConfigMap, and the Secrets that --csi-class names.
+# ceph-csi's ConfigMap, or Rook's two, and the Secrets that --csi-class names.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: rbd-sidecar-migrate, namespace: ceph-csi}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config], verbs: [get]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ceph-csi-config, rook-ceph-csi-config, rook-ceph-csi-mapping-config]
+    verbs: [get]
   - {apiGroups: [""], resources: [secrets], resourceNames: [csi-rbd-secret], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,92 +1,38 @@
-//! The real ceph-csi with its provisioner and resizer, from the folder in CSI_BIN.
+//! The real ceph-csi as a way to be timed.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::path::PathBuf;
-use std::process::Command;
 
-use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::harness::*;
 
 pub const NAME: &str = "ceph-csi";
 const DRIVER: &str = "rbd.csi.ceph.com";
-/// Its sidecars' own limit is five requests a second, which would measure nothing else.
-const SIDECAR_FLAGS: &str = "--timeout 150s --kube-api-qps 10000 --kube-api-burst 10000";
 
-pub struct CephCsi {
-    programs: Vec<Owned>,
-    folder: TempDir,
-    binaries: PathBuf,
-    secrets: HashMap<String, String>,
+/// `None` without CSI_BIN.
+pub fn start(ceph: &Ceph) -> Option<CephCsi> {
+    std::env::var_os("CSI_BIN").map(|_| CephCsi::start(ceph, DRIVER, "lab"))
 }
 
-impl CephCsi {
-    /// Its controller. `None` without CSI_BIN.
-    pub fn start(ceph: &Ceph) -> Option<Self> {
-        let binaries = std::fs::canonicalize(std::env::var_os("CSI_BIN")?).expect("CSI_BIN names no folder");
-        let secrets = HashMap::from([("userID".into(), "kube".into()), ("userKey".into(), ceph.key.clone())]);
-        let mut csi = Self { programs: Vec::new(), folder: scratch(), binaries, secrets };
-        let folder = csi.folder.path().to_owned();
-        for made in ["etc/ceph-csi-config", "csi/keys"] {
-            std::fs::create_dir_all(folder.join(made)).unwrap();
+/// Makes the scene's class one of ceph-csi's, and starts the programs that serve it.
+pub fn serve(csi: &mut CephCsi, scene: &Scene) {
+    scene.secret(&scene.id, json!(secrets(scene.ceph)));
+    scene.class(|class| {
+        (class["provisioner"], class["parameters"]) = (DRIVER.into(), json!(parameters()));
+        for part in ["name", "namespace"] {
+            class["parameters"][format!("csi.storage.k8s.io/secret-{part}")] = json!(scene.id);
         }
-        let config =
-            json!([{"clusterID": "lab", "monitors": [format!("v2:127.0.0.1:{}", ceph.lab.port + 1)]}]);
-        std::fs::write(folder.join("etc/ceph-csi-config/config.json"), config.to_string()).unwrap();
-        std::fs::copy(csi.binaries.join("cephcsi"), folder.join("cephcsi")).unwrap();
-        // It has fixed paths in /etc and /tmp.
-        let script = format!(
-            r#"mount --bind "$0/etc" /etc; mount --bind "$0" /tmp
-            exec /tmp/cephcsi --drivername {DRIVER} --type rbd --controllerserver --nodeid a --endpoint unix:///tmp/csi.sock"#
-        );
-        csi.launch(
-            "cephcsi",
-            Command::new("unshare").args(["--map-root-user", "--mount", "sh", "-ec", &script]).arg(&folder),
-        );
-        wait_until("ceph-csi's socket", || folder.join("csi.sock").exists());
-        Some(csi)
-    }
+    });
+    csi.start_sidecars(scene.kube);
+}
 
-    fn launch(&mut self, name: &str, command: &mut Command) {
-        let log = File::create(self.folder.path().join(format!("{name}.log"))).unwrap();
-        command.env_clear().env("PATH", "/usr/bin:/bin").stdout(log.try_clone().unwrap()).stderr(log);
-        self.programs.push(Owned(command.spawn().unwrap()));
-    }
+/// The sum over its programs, in KiB.
+pub fn peak_memory(csi: &CephCsi) -> u64 {
+    csi.programs.iter().map(|program| program.usage("VmHWM")).sum()
+}
 
-    fn endpoint(&self) -> String {
-        format!("unix://{}/csi.sock", self.folder.path().display())
-    }
-
-    /// Makes the scene's class one of ceph-csi's, and starts the programs that serve it.
-    pub fn serve(&mut self, scene: &Scene) {
-        scene.secret(&scene.id, json!(self.secrets));
-        scene.class(|class| {
-            (class["provisioner"], class["parameters"]) = (DRIVER.into(), json!(parameters()));
-            for part in ["name", "namespace"] {
-                class["parameters"][format!("csi.storage.k8s.io/secret-{part}")] = json!(scene.id);
-            }
-        });
-        for (name, flag) in [
-            ("csi-provisioner", "--immediate-topology=false"),
-            ("csi-resizer", "--handle-volume-inuse-error=false"),
-        ] {
-            let mut command = Command::new(self.binaries.join(name));
-            command.args(["--kubeconfig", &scene.kube.config, "--csi-address", &self.endpoint(), flag]);
-            self.launch(name, command.args(SIDECAR_FLAGS.split(' ')));
-        }
-    }
-
-    /// The sum over its programs, in KiB.
-    pub fn peak_memory(&self) -> u64 {
-        self.programs.iter().map(|program| program.usage("VmHWM")).sum()
-    }
-
-    pub async fn connect(&self) -> Controller {
-        let channel = Endpoint::from_shared(self.endpoint()).unwrap().connect().await.unwrap();
-        Controller { channel, secrets: self.secrets.clone() }
-    }
+fn secrets(ceph: &Ceph) -> HashMap<String, String> {
+    HashMap::from([("userID".into(), "kube".into()), ("userKey".into(), ceph.key.clone())])
 }
 
 fn parameters() -> HashMap<String, String> {
@@ -101,6 +47,11 @@ pub struct Controller {
 }
 
 impl Controller {
+    pub async fn connect(csi: &CephCsi, ceph: &Ceph) -> Self {
+        let channel = Endpoint::from_shared(csi.endpoint()).unwrap().connect().await.unwrap();
+        Self { channel, secrets: secrets(ceph) }
+    }
+
     pub async fn create(&self, name: &str, bytes: i64) -> Volume {
         let block = Capability { block: Some(()), access_mode: Some(Number { value: SINGLE_NODE_WRITER }) };
         let request = Create {

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::ceph_csi::{self, CephCsi};
+use crate::ceph_csi;
 use crate::floor::{Batch, Floor};
 use crate::harness::*;
 use crate::report::Target::AtLeast;
@@ -49,7 +49,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         judge(report, what, &medians, ceph_csi::NAME, 1.4);
         let peaks = lanes.iter().filter_map(|lane| {
             let ours = lane.watcher.as_ref().map(|watcher| watcher.usage("VmHWM"));
-            let peak = mebibytes(ours.or(lane.csi.as_ref().map(CephCsi::peak_memory))?);
+            let peak = mebibytes(ours.or(lane.csi.as_ref().map(ceph_csi::peak_memory))?);
             Some((lane.way, report.measured("peak memory with 600 claims", lane.way, "MiB", vec![peak])))
         });
         let peaks = peaks.collect();
@@ -60,7 +60,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
 /// ceph-csi's lane is the last, if it can be run.
 fn with_lanes(ceph: &Ceph, manager_flags: &str, watcher_flags: &str, race: impl FnOnce(&[Lane])) {
     let with_rbd = format!("KCM_PATH={}/bin", std::env::var("LAB_TOOLS").unwrap());
-    let mut csi = CephCsi::start(ceph);
+    let mut csi = ceph_csi::start(ceph);
     let mut ways = vec![
         (KCM, &*with_rbd, manager_flags),
         (SIDECAR, "LAB_EXPANDER=off", manager_flags),
@@ -75,7 +75,7 @@ fn with_lanes(ceph: &Ceph, manager_flags: &str, watcher_flags: &str, race: impl 
         let watcher = [SIDECAR, BESIDE_KCM].contains(&way).then(|| scene.watcher(watcher_flags));
         watcher.iter().for_each(Sidecar::await_ready);
         let mut csi = csi.take_if(|_| way == ceph_csi::NAME);
-        csi.iter_mut().for_each(|csi| csi.serve(&scene));
+        csi.iter_mut().for_each(|csi| ceph_csi::serve(csi, &scene));
         Lane { way, scene, watcher, csi }
     });
     race(&Vec::from_iter(lanes));

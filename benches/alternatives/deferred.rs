@@ -6,7 +6,7 @@ use futures::future::join_all;
 use rbd_sidecar::client::Client;
 use rbd_sidecar::v1::DeleteImageRequest;
 
-use crate::ceph_csi::{self, CephCsi, Controller};
+use crate::ceph_csi::{self, Controller};
 use crate::floor::{Batch, Floor};
 use crate::harness::*;
 use crate::report::Target::AtLeast;
@@ -79,10 +79,10 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     Run::of(ceph.command("ceph auth caps client.kube").args(caps)).ok();
     ceph.lab.run("manager-up rbd_support");
     wait_until("the manager's module", || has_no_tasks(ceph));
-    let (sidecar, ceph_csi) = (Sidecar::launch("--trash-period 1h"), CephCsi::start(ceph));
+    let (sidecar, ceph_csi) = (Sidecar::launch("--trash-period 1h"), ceph_csi::start(ceph));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
-    let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(csi.connect()));
+    let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(Controller::connect(csi, ceph)));
     let mut bench = Bench { ceph, floor: Floor::start(ceph), runtime, client, csi };
     bench.rounds(2, 1);
 

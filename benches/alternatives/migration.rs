@@ -1,4 +1,5 @@
-//! The time that `migrate` takes for idle volumes.
+//! The time that `migrate` takes for idle volumes. It goes to the limit on API requests, so the last release can
+//! be a debug build.
 
 use std::time::Instant;
 
@@ -12,17 +13,23 @@ use crate::site::Site;
 
 pub fn measure(ceph: &Ceph, report: &mut Report) {
     let kube = Kube::with_flags(Kube::DEFAULT, "", "--kube-api-qps 200 --kube-api-burst 400");
-    let [small, large] = [(200, "200 idle volumes"), (2000, "2,000 idle volumes")].map(|(count, by)| {
+    let runs = [
+        (200, "200 idle volumes", String::new()),
+        (2000, "2,000 idle volumes", String::new()),
+        (2000, "the same, by the last release", released()),
+    ];
+    let [small, large, released] = runs.map(|(count, by, program)| {
         let site = Site::of(Scene::with(&kube, ceph, |_| {}));
         make_volumes(&site, count);
         let started = Instant::now();
-        let summary = site.run("--apply").ok();
+        let summary = site.run(&format!("--apply {program}")).ok();
         let seconds = started.elapsed().as_secs_f64();
         assert_has(summary, format!("Moved: {count}. Left: 0."));
         report.measured("migrate", by, "s", vec![seconds])
     });
     // The fifth on top is for noise.
     report.judge("migrate: 2,000 ÷ 200 volumes", large / small, AtMost(12.0));
+    report.judge("migrate: 2,000 volumes ÷ the last release", large / released, AtMost(0.5));
 }
 
 fn make_volumes(site: &Site, count: usize) {

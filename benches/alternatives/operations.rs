@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rbd_sidecar::client::Client;
 use rbd_sidecar::v1::*;
 
-use crate::ceph_csi::{self, CephCsi, Controller, Volume};
+use crate::ceph_csi::{self, Controller, Volume};
 use crate::floor::{Batch, Floor};
 use crate::harness::*;
 use crate::report::Target::{AtLeast, AtMost};
@@ -198,12 +198,12 @@ async fn call(client: &mut Client, operation: Operation, name: &str, cluster: Cl
 pub fn measure(ceph: &Ceph, report: &mut Report) {
     // ceph-csi's deletes wait for one.
     ceph.lab.run("manager-up");
-    let (sidecar, ceph_csi) = (Sidecar::launch(""), CephCsi::start(ceph));
+    let (sidecar, ceph_csi) = (Sidecar::launch(""), ceph_csi::start(ceph));
     sidecar.info(&ceph.image("layering"), Some(ceph.cluster())).unwrap();
     report.judge("MiB resident, idle with one connection", mebibytes(sidecar.usage("VmRSS")), AtMost(45.0));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
-    let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(csi.connect()));
+    let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(Controller::connect(csi, ceph)));
     let (floor, witness, csi_volumes) = (Floor::start(ceph), Floor::start(ceph), HashMap::new());
     let mut bench = Bench { ceph, floor, witness, runtime, client, sidecar, csi, csi_volumes };
     bench.rounds(3, |_| Batch::new(1, 1));

@@ -4,20 +4,18 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use serde_json::{Value, json};
+
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::{ClusterFlags, SelectionFlags};
 use super::flags::{OutputFormat, at_least_a_second};
-use super::output::{self, or_dash, table};
+use super::migrate_report::{json, text};
+use super::output;
 use super::signals::Interruptions;
 use super::{CommandError, Exit};
-use crate::kubernetes::migrate::{
-    self, MigrateError, MigrateOptions, MigrationReport, Permissions, Scope, State, Verdict, VolumeEntry,
-};
+use crate::kubernetes::migrate::{self, MigrateError, MigrateOptions, Permissions, Scope, State};
 use crate::kubernetes::volumes::{Driver, NamedObject};
 use crate::telemetry::logs;
-use crate::telemetry::text::printable;
 
 /// What changes something has no variable, so that it is always on the command line.
 #[derive(Args)]
@@ -54,7 +52,13 @@ pub struct MigrateFlags {
     /// Also PVs and classes that Helm, Argo CD, Flux or an owner manages
     #[arg(long)]
     allow_managed: bool,
-    /// Rename images whose names do not end in a UUID, so that they need not become static volumes
+    /// Also ReadWriteMany block volumes, which ceph-csi lets several nodes map at once
+    #[arg(long)]
+    allow_shared_block: bool,
+    /// Keep the reclaim policy Delete, with which ceph-csi destroys the image as soon as the claim is deleted
+    #[arg(long)]
+    keep_delete_policy: bool,
+    /// Rename images whose names do not end in a UUID, so that they need not be static volumes
     #[arg(long)]
     rename: bool,
     /// Re-create each in-tree class for ceph-csi, once its last volume has moved
@@ -79,7 +83,14 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, CommandError> {
     }
     let context = flags.cluster.connect(flags.apply, None).await?;
     let selection = flags.selection.selection(&context.reader);
-    let MigrateFlags { restart_pods, restart_all_pods, delete_local_data, allow_managed, .. } = flags;
+    let MigrateFlags {
+        restart_pods,
+        restart_all_pods,
+        delete_local_data,
+        allow_managed,
+        allow_shared_block,
+        ..
+    } = flags;
     let options = MigrateOptions {
         scope: Scope {
             targets: flags.targets,
@@ -93,146 +104,47 @@ pub async fn run(flags: MigrateFlags) -> Result<Exit, CommandError> {
         apply: flags.apply,
         rename: flags.rename,
         replace_classes: flags.replace_classes,
-        permissions: Permissions { restart_pods, restart_all_pods, delete_local_data, allow_managed },
+        permissions: Permissions {
+            restart_pods,
+            restart_all_pods,
+            delete_local_data,
+            allow_managed,
+            allow_shared_block,
+        },
+        keep_delete_policy: flags.keep_delete_policy,
         timeout: flags.timeout,
     };
 
     let interrupted = CancellationToken::new();
     let signals = Interruptions::listen()?;
     let progress = output::progress_bar(if flags.apply { "Moving volumes" } else { "Checking volumes" });
-    let report = tokio::select! {
-        biased;
-        failure = second_signal(signals, &interrupted) => return Err(failure),
-        report = migrate::run(&context, options, interrupted.clone(), &progress) => report.map_err(explain)?,
-    };
+    let stopped = second_signal(signals, &interrupted);
+    let report = migrate::run(&context, options, interrupted.clone(), stopped, &progress).await;
     drop(progress);
+    let report = report.map_err(|error| exit_of(&error).because(error))?;
     output::Printout { text: text(&report), json: json(&report) }.print(flags.output)?;
-    let has = |state| verdicts(&report).any(|verdict| verdict.state == state);
-    Ok(match (has(State::Unfinished), has(State::Left)) {
-        (true, _) => Exit::Unavailable,
-        (false, true) => Exit::Refused,
-        (false, false) => Exit::Success,
-    })
+    let unfinished = report.has(State::Unfinished).then_some(Exit::Unavailable);
+    match &report.failure {
+        Some(failure) => Err(unfinished.unwrap_or(exit_of(failure)).because(failure)),
+        None => Ok(unfinished.unwrap_or(if report.has(State::Left) { Exit::Refused } else { Exit::Success })),
+    }
 }
 
 /// The first signal only cancels `interrupted`.
-async fn second_signal(mut signals: Interruptions, interrupted: &CancellationToken) -> CommandError {
+async fn second_signal(mut signals: Interruptions, interrupted: &CancellationToken) {
     signals.next().await;
     tracing::warn!("interrupted; putting back the volumes whose new PV does not exist yet");
     interrupted.cancel();
-    signals.next().await;
-    Exit::Unavailable.because("stopped at once; run the same command again to finish")
+    signals.next_from_a_person().await;
 }
 
-fn explain(error: MigrateError) -> CommandError {
-    let exit = match &error {
-        MigrateError::NotFound(..) | MigrateError::NothingToMove(_) => Exit::NotFound,
+fn exit_of(error: &MigrateError) -> Exit {
+    match error {
+        MigrateError::NotFound(..) | MigrateError::NoSuch(..) | MigrateError::NothingToMove(_) => {
+            Exit::NotFound
+        }
         MigrateError::CsiClassMissing(_) | MigrateError::CsiClass(_) => Exit::BadInput,
         MigrateError::Api(error) => Exit::of_api(error),
-        MigrateError::AnotherRun(_) | MigrateError::NoLease(_) => Exit::Unavailable,
-    };
-    exit.because(error)
-}
-
-fn verdicts(report: &MigrationReport) -> impl Iterator<Item = &Verdict> {
-    report.volumes.iter().map(|entry| &entry.verdict).chain(report.classes.iter().map(|entry| &entry.verdict))
-}
-
-fn label(entry: &VolumeEntry) -> String {
-    entry.claim.as_ref().map_or_else(|| format!("pv/{}", entry.volume), ToString::to_string)
-}
-
-fn text(report: &MigrationReport) -> String {
-    let row = |entry: &VolumeEntry| {
-        let becomes =
-            entry.result.as_ref().map(|result| format!("{}, {}", result.kind, result.reclaim_policy));
-        let reasons =
-            Vec::from_iter(entry.verdict.obstacles.iter().map(|obstacle| obstacle.reason.to_string()));
-        let state = format!("{} {}", entry.verdict.state, reasons.join(","));
-        [label(entry), or_dash(entry.workloads.join(",")), or_dash(becomes.unwrap_or_default()), state]
-    };
-    let mut sections = Vec::new();
-    if !report.volumes.is_empty() {
-        let heading = ["CLAIM", "WORKLOAD", "BECOMES", "STATE"].map(String::from);
-        sections.push(table([heading].into_iter().chain(report.volumes.iter().map(row))));
+        MigrateError::AnotherRun(_) | MigrateError::Stopped => Exit::Unavailable,
     }
-    if !report.classes.is_empty() {
-        let rows = report.classes.iter().map(|entry| [entry.class.clone(), entry.verdict.state.to_string()]);
-        sections.push(table([["CLASS", "STATE"].map(String::from)].into_iter().chain(rows)));
-    }
-    let volumes = report.volumes.iter().map(|entry| (label(entry), &entry.verdict));
-    let classes =
-        report.classes.iter().map(|entry| (format!("storageclass/{}", entry.class), &entry.verdict));
-    let labelled: Vec<_> = volumes.chain(classes).collect();
-    sections.extend(labelled.iter().filter_map(|(label, verdict)| details(label, verdict)));
-    sections.extend(notes(&labelled));
-
-    let count = |state| report.volumes.iter().filter(|entry| entry.verdict.state == state).count();
-    let [ready, moved, left, unfinished] =
-        [State::Ready, State::Moved, State::Left, State::Unfinished].map(count);
-    let mut summary =
-        format!("Volumes ready: {ready}. Moved: {moved}. Left: {left}. Unfinished: {unfinished}.\n");
-    if verdicts(report).any(|verdict| verdict.state == State::Ready) {
-        summary += "Nothing was changed. Add --apply to move what is ready.\n";
-    }
-    if verdicts(report).any(|verdict| verdict.state == State::Unfinished) {
-        summary += "To finish, run the same command with --apply.\n";
-    }
-    if report.unselected > 0 {
-        summary +=
-            &format!("In-tree volumes outside this selection: {}. -A selects all.\n", report.unselected);
-    }
-    sections.push(summary);
-    sections.join("\n")
-}
-
-fn details(label: &str, verdict: &Verdict) -> Option<String> {
-    let mut lines = Vec::new();
-    for obstacle in &verdict.obstacles {
-        lines.extend([
-            format!("{} [{}]", obstacle.detail, obstacle.reason),
-            format!("  Remedy: {}", obstacle.reason.remedy()),
-        ]);
-    }
-    if let Some(yaml) = verdict.manifest.as_ref().and_then(|manifest| serde_saphyr::to_string(manifest).ok())
-    {
-        lines.push("The tool that manages it must have this manifest from now on:".into());
-        lines.extend(yaml.lines().map(|line| format!("  {line}")));
-    }
-    let body: String = lines.iter().map(|line| format!("  {}\n", printable(line))).collect();
-    (!lines.is_empty()).then(|| format!("{label}\n{body}"))
-}
-
-/// Each note once, since most hold for many volumes.
-fn notes(labelled: &[(String, &Verdict)]) -> Vec<String> {
-    let mut by_note = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for (label, verdict) in labelled {
-        verdict.notes.iter().for_each(|note| by_note.entry(note).or_default().push(label.as_str()));
-    }
-    by_note
-        .into_iter()
-        .map(|(note, labels)| format!("Note: {}\n  {}\n", printable(note), labels.join(", ")))
-        .collect()
-}
-
-fn json(report: &MigrationReport) -> Value {
-    let with_verdict = |mut entry: Value, verdict: &Verdict| {
-        let obstacles = verdict.obstacles.iter().map(|obstacle| {
-            json!({"reason": obstacle.reason.to_string(), "detail": obstacle.detail, "remedy": obstacle.reason.remedy()})
-        });
-        entry["state"] = verdict.state.to_string().into();
-        entry["obstacles"] = obstacles.collect();
-        entry["notes"] = json!(verdict.notes);
-        entry["manifest"] = json!(verdict.manifest);
-        entry
-    };
-    let volumes = report.volumes.iter().map(|entry| {
-        let becomes = entry.result.as_ref().map(|result| json!({"kind": result.kind, "image": result.image, "reclaim_policy": result.reclaim_policy}));
-        let claim = entry.claim.as_ref().map(ToString::to_string);
-        let fields = json!({"volume": entry.volume, "claim": claim, "workloads": entry.workloads, "image": entry.image, "becomes": becomes});
-        with_verdict(fields, &entry.verdict)
-    });
-    let classes =
-        report.classes.iter().map(|entry| with_verdict(json!({"class": entry.class}), &entry.verdict));
-    json!({"volumes": Value::from_iter(volumes), "classes": Value::from_iter(classes), "unselected": report.unselected})
 }

@@ -8,6 +8,7 @@ mod error;
 mod flags;
 mod grow;
 mod migrate;
+mod migrate_report;
 mod output;
 mod serve;
 mod serve_flags;

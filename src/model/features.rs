@@ -27,7 +27,7 @@ impl Features {
     pub const OBJECT_MAP: Self = Self(1 << 3);
     pub const FAST_DIFF: Self = Self(1 << 4);
     pub const DEEP_FLATTEN: Self = Self(1 << 5);
-    const JOURNALING: Self = Self(1 << 6);
+    pub const JOURNALING: Self = Self(1 << 6);
     pub const DATA_POOL: Self = Self(1 << 7);
     /// Those up to `operations`, which say nothing of whether an image can be opened.
     pub const ORDINARY: Self = Self((1 << 9) - 1);

@@ -64,6 +64,7 @@ fn its_unfinished_move_protects_the_image_and_is_finished() {
     server.await_ready();
     server.cli(format!("delete {image}")).fails(5, "is being moved");
     site.migrate("--apply").is(0, &["data moved"]);
+    site.assert_moved("data", &image);
 
     // The release knows nothing of the mark, and leaves it when it finishes a move of ours.
     site.migrate("--undo --apply").is(0, &["data moved"]);

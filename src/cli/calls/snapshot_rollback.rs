@@ -142,8 +142,8 @@ async fn after_interruption(session: &Session, image: &ImageRef, mut signals: In
         session.describe(image).await.ok()
     };
     let found = tokio::select! {
-    found = outcome => found,
-    () = signals.next() => None,
+        found = outcome => found,
+        () = signals.next_from_a_person() => None,
     };
     match found.as_ref().map(|image| image.conditions.first()) {
         Some(None) => format!(

@@ -51,6 +51,8 @@ pub struct Examined {
     pub pool_id: i64,
     /// `None` in the middle of a rename, or if it has neither name.
     pub name: Option<String>,
+    /// False in the trash.
+    pub is_in_pool: bool,
     pub watchers: Vec<Watcher>,
     /// The `POOL/IMAGE` of its clones.
     pub children: Vec<String>,
@@ -80,6 +82,7 @@ impl Job for Examine {
         let journal = self.entry.as_ref().map(|entry| entry.state(context, &known.id)).transpose()?;
         Ok(Examined {
             pool_id: context.io.pool_id(),
+            is_in_pool: name.is_some() || context.io.listed_name(&known.id)?.is_some(),
             name,
             watchers: image.watchers()?,
             children: image.children()?.into_iter().map(|child| child.path).collect(),
@@ -114,7 +117,10 @@ impl Job for MarkMove {
             if !lease.is_waived() {
                 lease.extend_to(second)?;
             }
-            self.image.listed_name(context)?.ok_or(Errno::NOT_FOUND)?;
+            // A mark can be taken from an image in the trash too.
+            if self.image.listed_name(context)?.is_none() && self.is_wanted {
+                return Err(Errno::NOT_FOUND.into());
+            }
             self.image.check_pool(context)?;
             let mark = UnfinishedMove {
                 volume: self.volume.clone(),

@@ -155,12 +155,21 @@ impl Writer {
 
     /// Only if nobody has changed the object since we read it.
     pub async fn delete<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
-        self.delete_with(object, None).await
+        self.delete_with::<T, IgnoredAny>(object, None).await.map(drop)
+    }
+
+    /// As `delete`, for a kind whose answer is the object. `None` in a dry run.
+    pub async fn delete_record<T: Record>(
+        &self,
+        object: &Stored<T>,
+    ) -> Result<Option<Arc<Stored<T>>>, ApiError> {
+        let deleted = self.delete_with::<T, Object<T>>(object, None).await?;
+        deleted.map_or(Ok(None), |deleted| deleted.content.into_record())
     }
 
     /// As `delete`, but what the object owns stays.
     pub async fn delete_alone<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
-        self.delete_with(object, Some(PropagationPolicy::Orphan)).await
+        self.delete_with::<T, IgnoredAny>(object, Some(PropagationPolicy::Orphan)).await.map(drop)
     }
 
     /// Whether the API server would delete the object. It is asked in a dry run too.
@@ -170,11 +179,11 @@ impl Writer {
         self.exchange::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)
     }
 
-    async fn delete_with<T: Record>(
+    async fn delete_with<T: Record, A: DeserializeOwned>(
         &self,
         object: &Stored<T>,
         propagation_policy: Option<PropagationPolicy>,
-    ) -> Result<(), ApiError> {
+    ) -> Result<Option<A>, ApiError> {
         let params =
             DeleteParams { propagation_policy, ..DeleteParams::default() }.preconditions(Preconditions {
                 uid: Some(object.identity.uid.to_string()),
@@ -182,7 +191,7 @@ impl Writer {
             });
         let key = &object.identity.key;
         let (requests, name) = requests_for::<T::Kind>(key);
-        self.send::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)
+        self.send::<T::Kind, A>("delete", key, requests.delete(name, &params)).await
     }
 
     /// Logs the event and writes it, unless it is a repeat.

@@ -7,11 +7,13 @@ use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 
+use super::Migration;
+use super::csi_class::BINDING_MODE;
 use super::forms::texts;
+use super::mountable::file_system_objection;
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::report::{ClassEntry, State, Verdict};
 use super::select::Candidate;
-use super::{MigrateError, Migration};
 use crate::fault::hold_at;
 use crate::kubernetes::api::{ApiError, ApiErrorKind, Stored, Whole, as_manifest, manager_of, record_of};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
@@ -27,9 +29,12 @@ impl Migration<'_> {
         &self,
         touched: &HashSet<&str>,
         behind: &[&Candidate],
-    ) -> Result<Vec<ClassEntry>, MigrateError> {
+        entries: &mut Vec<ClassEntry>,
+    ) -> Result<(), ApiError> {
         let (options, scope) = (&self.options, &self.options.scope);
-        let saved = Saved::<SavedClass>::list(&self.context.reader, &self.context.state_namespace).await?;
+        let saved = self
+            .patiently(|| Saved::<SavedClass>::list(&self.context.reader, &self.context.state_namespace))
+            .await?;
         let mut names: Vec<String> = saved.iter().map(|saved| saved.0.class.clone()).collect();
         if options.to == Driver::Csi {
             let classes = self.context.store.classes.all();
@@ -47,23 +52,24 @@ impl Migration<'_> {
         names.sort();
         names.dedup();
 
-        let mut entries = Vec::new();
         for class in names {
             let remaining = behind.iter().filter(|volume| volume.class == class).count();
             // A move back restores a class unasked, so it is no failure if it is not yet the time.
             if remaining > 0 && !options.replace_classes {
                 continue;
             }
-            let (mut verdict, saved) =
-                (Verdict::default(), saved.iter().find(|saved| saved.0.class == class));
-            if let Err(obstacle) =
-                self.replace_class(&class, saved.map(|saved| &saved.0), remaining, &mut verdict).await
-            {
+            let saved = saved.iter().find(|saved| saved.0.class == class).map(|saved| &saved.0);
+            // The entry is in the report even if the run is stopped in the middle.
+            let ClassEntry { class, verdict } =
+                entries.push_mut(ClassEntry { class, verdict: Verdict::default() });
+            if saved.is_some_and(|saved| !saved.is_finished) {
+                verdict.state = State::Unfinished;
+            }
+            if let Err(obstacle) = self.replace_class(class, saved, remaining, verdict).await {
                 verdict.obstacles.push(obstacle);
             }
-            entries.push(ClassEntry { class, verdict });
         }
-        Ok(entries)
+        Ok(())
     }
 
     async fn replace_class(
@@ -74,7 +80,7 @@ impl Migration<'_> {
         verdict: &mut Verdict,
     ) -> Result<(), Obstacle> {
         let (writer, to) = (&self.context.writer, self.options.to);
-        let current = self.context.reader.get::<Whole<StorageClass>>(name).await?;
+        let current = self.patiently(|| self.context.reader.get::<Whole<StorageClass>>(name)).await?;
         let is_replaced = |saved: &SavedClass| {
             current.as_ref().is_some_and(|now| now.json["provisioner"] == form(saved, to)["provisioner"])
         };
@@ -100,7 +106,7 @@ impl Migration<'_> {
 
         verdict.state = State::Unfinished;
         if let Some(old) = old {
-            self.save(&record).await?;
+            self.save(&record, &mut None).await?;
             hold_at("class-saved");
             writer.delete(old).await?;
             hold_at("class-deleted");
@@ -118,11 +124,9 @@ impl Migration<'_> {
             hold_at("class-created");
         }
         verdict.notes.extend(self.classless_claims(form(&record, to)).await?);
-        match (to, Saved::<SavedClass>::get(&self.context.reader, &self.context.state_namespace, name).await?)
-        {
-            (Driver::InTree, Some(saved)) => writer.delete(&saved).await?,
-            (Driver::InTree, None) => {}
-            (Driver::Csi, _) => self.save(&SavedClass { is_finished: true, ..record }).await?,
+        match to {
+            Driver::InTree => self.drop_record::<SavedClass>(name).await?,
+            Driver::Csi => self.save(&SavedClass { is_finished: true, ..record }, &mut None).await?,
         }
         verdict.state = State::Moved;
         Ok(())
@@ -141,7 +145,13 @@ impl Migration<'_> {
         let (in_tree, csi) = match (&self.csi, saved) {
             (Some(csi), _) if class.is_in_tree_rbd() => {
                 self.check_class_cluster(&class).await?;
-                (as_manifest(&old.json), csi.replacement(&class, &old.json))
+                let nodes = self.cluster.nodes_with_driver(&csi.driver).await?;
+                let has_topology = !nodes.is_empty() && nodes.values().all(|has_topology| *has_topology);
+                let (replacement, notes) = csi.replacement(&class, &old.json, has_topology);
+                verdict.notes.extend(notes);
+                let objection = class.parameter("fsType").and_then(file_system_objection);
+                verdict.obstacles.extend(objection.map(|objection| Reason::CannotMount.because(objection)));
+                (as_manifest(&old.json), replacement)
             }
             (None, Some(_)) if minor_version >= WITHOUT_IN_TREE => {
                 return Err(Reason::InTreeUnavailable
@@ -150,7 +160,7 @@ impl Migration<'_> {
             (None, Some(saved)) if saved.csi["provisioner"] == class.provisioner => {
                 // What someone has changed since, such as the default mark, stays changed.
                 let mut in_tree = as_manifest(&old.json);
-                for field in ["provisioner", "parameters"] {
+                for field in ["provisioner", "parameters", BINDING_MODE] {
                     in_tree[field] = saved.in_tree[field].clone();
                 }
                 (in_tree, as_manifest(&old.json))

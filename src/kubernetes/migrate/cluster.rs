@@ -1,14 +1,16 @@
-//! Fresh lists of pods and nodes. Volumes that move at the same time share them.
+//! Fresh lists of pods, nodes and attachments. Volumes that move at the same time share them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{DaemonSet, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::ReplicationController;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::nodes::{Node, NodeDrivers};
+use super::attachments::{Attachment, has_attacher};
+use super::nodes::{Node, NodeDrivers, Registered};
 use super::pods::Pod;
 use crate::kubernetes::api::{ApiError, NamespacedName, Reader, Record, Selection, Stored};
 use crate::kubernetes::volumes::{Workload, WorkloadOf};
@@ -19,23 +21,33 @@ pub struct Cluster {
     reader: Reader,
     nodes: SharedList<Node>,
     drivers: SharedList<NodeDrivers>,
+    attachments: SharedList<Attachment>,
     /// By namespace.
     pods: Mutex<HashMap<String, Arc<SharedList<Pod>>>>,
 }
 
 impl Cluster {
     pub fn new(reader: Reader) -> Self {
-        Self { reader, nodes: SharedList::default(), drivers: SharedList::default(), pods: Mutex::default() }
+        let (nodes, drivers, attachments, pods) = Default::default();
+        Self { reader, nodes, drivers, attachments, pods }
     }
 
     pub async fn nodes(&self) -> Result<Records<Node>, ApiError> {
         self.nodes.read(&self.reader, None).await
     }
 
-    pub async fn nodes_with_driver(&self, driver: &str) -> Result<BTreeSet<Arc<str>>, ApiError> {
+    pub async fn nodes_with_driver(&self, driver: &str) -> Result<Registered, ApiError> {
         let nodes = self.drivers.read(&self.reader, None).await?;
-        let with_driver = nodes.iter().filter(|node| node.0.iter().any(|name| name == driver));
-        Ok(with_driver.map(|node| node.identity.key.clone()).collect())
+        Ok(nodes.iter().filter_map(|node| Some((node.identity.key.clone(), *node.0.get(driver)?))).collect())
+    }
+
+    /// Only for a PV whose attacher will not let go without it.
+    pub async fn attachments_of(&self, volume: &Value) -> Result<Vec<Arc<Stored<Attachment>>>, ApiError> {
+        if !has_attacher(volume) {
+            return Ok(Vec::new());
+        }
+        let all = self.attachments.read(&self.reader, None).await?;
+        Ok(all.iter().filter(|attachment| volume["metadata"]["name"] == attachment.volume).cloned().collect())
     }
 
     pub async fn pods_in(&self, namespace: &str) -> Result<Records<Pod>, ApiError> {

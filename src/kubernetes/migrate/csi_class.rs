@@ -10,16 +10,21 @@ use crate::kubernetes::volumes::{Class, Volume};
 
 /// A handle has at most 128 bytes, 64 of them for the rest.
 const MAX_CLUSTER_ID_BYTES: usize = 64;
+pub const BINDING_MODE: &str = "volumeBindingMode";
 const PREFIX: &str = "csi.storage.k8s.io/";
 /// The parameters that say how a node maps any image. Others, such as `encrypted`, are true only of
 /// images that ceph-csi made.
 const MOUNT_PARAMETERS: [&str; 6] =
     ["mounter", "tryOtherMounters", "mapOptions", "unmapOptions", "cephLogDir", "cephLogStrategy"];
 
+const EXPAND: &str = "controller-expand";
+
 pub struct CsiClass {
     pub driver: String,
     pub cluster_id: String,
     parameters: BTreeMap<String, String>,
+    /// Set if the provisioner's Secret stands in for the one that expands volumes.
+    pub expand_note: Option<&'static str>,
 }
 
 pub struct CsiSecrets {
@@ -53,7 +58,34 @@ impl CsiClass {
         if cluster_id.len() > MAX_CLUSTER_ID_BYTES {
             return Err(CsiClassError::LongClusterId);
         }
-        Ok(Self { driver: class.provisioner.clone(), cluster_id: cluster_id.clone(), parameters })
+        let mut csi = Self {
+            driver: class.provisioner.clone(),
+            cluster_id: cluster_id.clone(),
+            parameters,
+            expand_note: None,
+        };
+        for part in ["name", "namespace"] {
+            if let Some(role) =
+                ["provisioner", "node-stage"].iter().find(|role| csi.template(role, part).is_none())
+            {
+                return Err(CsiClassError::Lacks(format!("{PREFIX}{role}-secret-{part}")));
+            }
+        }
+        if csi.template(EXPAND, "name").zip(csi.template(EXPAND, "namespace")).is_none() {
+            for part in ["name", "namespace"] {
+                let text = csi.template("provisioner", part).map(|(_, text)| text.clone());
+                csi.parameters.extend(text.map(|text| (format!("{PREFIX}{EXPAND}-secret-{part}"), text)));
+            }
+            csi.expand_note =
+                Some("--csi-class names no Secret for expansion, so its provisioner's is used for that too");
+        }
+        Ok(csi)
+    }
+
+    /// The parameter that gives this part of a Secret's name, and its value.
+    fn template(&self, role: &str, part: &str) -> Option<(&String, &String)> {
+        let names = [format!("{PREFIX}{role}-secret-{part}"), format!("{PREFIX}secret-{part}")];
+        names.iter().find_map(|name| self.parameters.get_key_value(name))
     }
 
     pub fn mount_parameters(&self) -> BTreeMap<&str, &str> {
@@ -70,7 +102,7 @@ impl CsiClass {
         };
         let mut references = BTreeMap::from([
             ("nodeStageSecretRef", required("node-stage")?),
-            ("controllerExpandSecretRef", required("controller-expand")?),
+            ("controllerExpandSecretRef", required(EXPAND)?),
         ]);
         references.extend(
             self.secret("controller-publish", volume)?.map(|name| ("controllerPublishSecretRef", name)),
@@ -80,9 +112,7 @@ impl CsiClass {
 
     fn secret(&self, role: &str, volume: &Volume) -> Result<Option<NamespacedName>, CsiClassError> {
         let part = |part: &str| {
-            let names = [format!("{PREFIX}{role}-secret-{part}"), format!("{PREFIX}secret-{part}")];
-            let Some((name, template)) = names.iter().find_map(|name| self.parameters.get_key_value(name))
-            else {
+            let Some((name, template)) = self.template(role, part) else {
                 return Ok(None);
             };
             let mut text = template.replace("${pv.name}", &volume.name);
@@ -98,12 +128,19 @@ impl CsiClass {
             .map(|(namespace, name)| NamespacedName::new(&namespace, &name)))
     }
 
-    /// The class that makes with ceph-csi what `old` made in-tree.
-    pub fn replacement(&self, old: &Class, old_object: &Value) -> Value {
-        let mut parameters = self.parameters.clone();
-        for name in ["dataPool", "journalPool", "topologyConstrainedPools"] {
-            parameters.remove(name);
+    /// The class that makes with ceph-csi what `old` made in-tree, and notes on where it has to differ.
+    pub fn replacement(&self, old: &Class, old_object: &Value, has_topology: bool) -> (Value, Vec<String>) {
+        let (mut parameters, mut notes) = (self.parameters.clone(), Vec::from_iter(self.expand_note));
+        if parameters.get("encrypted").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+            notes.push("it does not encrypt, unlike --csi-class, since ceph-csi could not then clone the moved volumes");
         }
+        parameters.retain(|name, _| {
+            // The provisioner refuses a class that names the file system in both ways.
+            let is_of_the_old_class = ["dataPool", "journalPool", "topologyConstrainedPools"]
+                .contains(&name.as_str())
+                || name.eq_ignore_ascii_case("fstype");
+            !is_of_the_old_class && !name.starts_with("encrypt")
+        });
         parameters.insert("pool".into(), old.parameter("pool").unwrap_or("rbd").into());
         parameters.insert(format!("{PREFIX}fstype"), old.parameter("fsType").unwrap_or("ext4").into());
         parameters.extend(old.parameter("dataPool").map(|pool| ("dataPool".into(), pool.into())));
@@ -113,6 +150,10 @@ impl CsiClass {
         }
         manifest["provisioner"] = self.driver.as_str().into();
         manifest["parameters"] = serde_json::json!(parameters);
-        manifest
+        if manifest[BINDING_MODE] == "WaitForFirstConsumer" && !has_topology {
+            manifest[BINDING_MODE] = "Immediate".into();
+            notes.push("it binds at once, since with WaitForFirstConsumer the driver would have to report a topology");
+        }
+        (manifest, notes.into_iter().map(String::from).collect())
     }
 }

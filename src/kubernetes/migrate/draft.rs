@@ -7,9 +7,10 @@ use uuid::Uuid;
 
 use super::Migration;
 use super::csi_class::CsiClass;
-use super::forms::{CsiImage, RETAIN, csi_form, form_of, is_same_source, manifest};
+use super::forms::{CsiImage, RETAIN, csi_form, form_of, is_same_source, manifest, side_of};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
-use crate::images::{Examine, Examined, Inspect, JournalEntry, KnownImage, uuid_in};
+use super::plan::Side;
+use crate::images::{Examine, Examined, Inspect, JournalEntry, JournalState, KnownImage, uuid_in};
 use crate::kubernetes::api::{NamespacedName, record_of};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{
@@ -28,7 +29,14 @@ pub struct Draft {
 }
 
 impl Migration<'_> {
-    pub(super) async fn draft_to_csi(&self, volume: &Volume, object: &Value) -> Result<Draft, Obstacle> {
+    /// `as_static` is the move that has made it a static volume, if it is one.
+    pub(super) async fn draft_to_csi(
+        &self,
+        volume: &Volume,
+        object: &Value,
+        as_static: Option<&SavedMove>,
+    ) -> Result<Draft, Obstacle> {
+        as_static.map_or(Ok(()), |saved| check_is_moved(object, saved))?;
         let csi = self.csi.as_ref().ok_or_else(|| Reason::Failed.because("no --csi-class is given"))?;
         let secrets = csi
             .secrets(volume)
@@ -74,16 +82,24 @@ impl Migration<'_> {
             .ask(&route, CALLER, Examine { image: known, entry: journal.clone() })
             .await?;
 
-        let (in_tree, class) =
-            (form_of(object, Driver::InTree, &volume.image), self.context.store.class(&volume.class));
+        let old =
+            form_of(object, if as_static.is_some() { Driver::Csi } else { Driver::InTree }, &volume.image);
         let image = CsiImage { name: &new_name, uuid, pool_id: examined.pool_id, layout: &layout };
+        let mut new = csi_form((volume, &old), (csi, &secrets), &image);
+        if self.options.keep_delete_policy && volume.reclaims_by_deleting && uuid.is_some() {
+            new.reclaim_policy = old.reclaim_policy.clone();
+        }
         let record = SavedMove {
             volume: volume.name.to_string(),
             to: Driver::Csi,
             is_finished: false,
             replaced: object.clone(),
-            csi: csi_form((volume, &in_tree, class.as_ref()), (csi, &secrets), &image),
-            in_tree,
+            csi: new,
+            in_tree: as_static.map_or(&old, |saved| &saved.in_tree).clone(),
+            static_form: as_static.map(|_| old),
+            // A move of ours that is taken back removes its entry, so this one is another cluster's.
+            shares_journal: examined.journal == JournalState::Whole,
+            finished_uid: None,
             pending_from: None,
             pods: Vec::new(),
             nodes: Vec::new(),
@@ -97,7 +113,9 @@ impl Migration<'_> {
             },
             journal,
         };
-        Ok(Draft { notes: losses(&record, &layout), record, layout, examined })
+        let mut notes = losses(&record, &layout);
+        notes.extend(csi.expand_note.filter(|_| record.journal.is_some()).map(String::from));
+        Ok(Draft { notes, record, layout, examined })
     }
 
     pub(super) async fn draft_to_in_tree(
@@ -107,8 +125,12 @@ impl Migration<'_> {
         saved: &SavedMove,
     ) -> Result<Draft, Obstacle> {
         self.check_destination()?;
-        if !is_same_source(object, &saved.csi, Driver::Csi) {
-            return Err(Reason::NameTaken.because("the PV is not the one that the saved move made"));
+        check_is_moved(object, saved)?;
+        let shares_journal = saved.shares_journal || saved.finished_uid.is_some_and(|uid| uid != volume.uid);
+        if shares_journal && saved.in_tree.image_name != saved.csi.image_name {
+            let detail =
+                "the PV is a copy of the one that was moved, so another cluster may need its image's name";
+            return Err(Reason::InTreeUnavailable.because(detail));
         }
         let csi = form_of(object, Driver::Csi, &saved.csi.image_name);
         // What someone has changed since the move stays changed.
@@ -129,6 +151,7 @@ impl Migration<'_> {
             replaced: object.clone(),
             in_tree,
             csi,
+            shares_journal,
             ..saved.clone()
         };
 
@@ -143,7 +166,14 @@ impl Migration<'_> {
             .children
             .iter()
             .map(|child| format!("{child}, a snapshot or clone of it, stays with ceph-csi"));
-        Ok(Draft { notes: notes.collect(), record, layout, examined })
+        let kept = record.journal.as_ref().filter(|_| shares_journal).map(|entry| {
+format!(
+"ceph-csi's journal keeps it, since a copy of this cluster may need that, and no sidecar deletes it until \
+                 you run `rados -p {} rm csi.volume.{}`",
+record.image.pool, entry.uuid
+)
+});
+        Ok(Draft { notes: notes.chain(kept).collect(), record, layout, examined })
     }
 
     pub(super) fn check_destination(&self) -> Result<(), Obstacle> {
@@ -157,7 +187,7 @@ impl Migration<'_> {
 
     /// With the volume's own Secret, as kubelet would. A keyring on the nodes cannot be checked from here.
     async fn check_in_tree_login(&self, volume: &Volume, record: &SavedMove) -> Result<(), Obstacle> {
-        let mut object = manifest(record, Driver::InTree);
+        let mut object = manifest(record, Side::New);
         object["metadata"]["uid"] = volume.uid.to_string().into();
         let Some(restored) = record_of::<Volume>(&object)? else { return Ok(()) };
         let Some(login) =
@@ -233,7 +263,7 @@ impl Migration<'_> {
     }
 
     pub(super) async fn examine(&self, route: &Route, record: &SavedMove) -> Result<Examined, VolumeError> {
-        let job = Examine { image: known_image(record, record.to)?, entry: record.journal.clone() };
+        let job = Examine { image: known_image(record, Side::New)?, entry: record.journal.clone() };
         self.context.locator.ask(route, CALLER, job).await
     }
 
@@ -242,17 +272,24 @@ impl Migration<'_> {
     }
 }
 
-/// With this driver's name for it as the second.
-pub fn known_image(record: &SavedMove, driver: Driver) -> model::Result<KnownImage> {
+fn check_is_moved(object: &Value, saved: &SavedMove) -> Result<(), Obstacle> {
+    if is_same_source(object, &saved.csi, Driver::Csi) {
+        Ok(())
+    } else {
+        Err(Reason::NameTaken.because("the PV is not the one that the saved move made"))
+    }
+}
+
+/// With this side's name for it as the second.
+pub fn known_image(record: &SavedMove, side: Side) -> model::Result<KnownImage> {
     let SavedImage { pool, pool_id, id, .. } = &record.image;
-    let names = [driver.other(), driver].map(|driver| record.form(driver).image_name.clone());
+    let sides = if side == Side::New { [Side::Old, Side::New] } else { [Side::New, Side::Old] };
+    let names = sides.map(|side| side_of(record, side).1.image_name.clone());
     Ok(KnownImage { pool: pool.parse()?, pool_id: Some(*pool_id), id: id.clone(), names })
 }
 
 fn explain_old(error: VolumeError) -> Obstacle {
-    let is_missing =
-        matches!(error.ceph_reason(), Some(model::Reason::ImageNotFound | model::Reason::PoolNotFound));
-    if is_missing { Reason::ImageMissing.because(error) } else { error.into() }
+    if error.is_missing_image() { Reason::ImageMissing.because(error) } else { error.into() }
 }
 
 fn explain_csi(error: VolumeError) -> Obstacle {
@@ -264,17 +301,11 @@ fn explain_csi(error: VolumeError) -> Obstacle {
 }
 
 fn losses(record: &SavedMove, layout: &Layout) -> Vec<String> {
-    let (is_static, was_deleted) = (record.journal.is_none(), record.in_tree.reclaim_policy != RETAIN);
-    let is_deleted = record.csi.reclaim_policy != RETAIN;
+    let is_static = record.journal.is_none();
     let notes = [
         (
             is_static,
             "ceph-csi cannot grow, snapshot, clone or delete a static volume; `serve --watch-claims` grows it, and --rename makes it a full one",
-        ),
-        (is_deleted, "it loses the trash: ceph-csi removes the image as soon as the claim is deleted"),
-        (
-            !is_static && was_deleted && !is_deleted,
-            "it gets Retain in place of Delete, since nothing would have deleted it before",
         ),
         (
             !is_static && !layout.features.contains(Features::LAYERING),

@@ -1,74 +1,85 @@
 //! Keeps two runs apart, with a Lease in the state namespace.
+//!
+//! A run that cannot renew it only pauses, since it may hold the last copy of a PV. It ends once another run has it.
 
-use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
-use serde_json::json;
+use tokio::time::{Instant, sleep};
 
-use super::MigrateError;
-use crate::kubernetes::Context;
-use crate::kubernetes::api::{ApiErrorKind, NamespacedName, Whole};
-use crate::kubernetes::runtime::Election;
-use crate::telemetry::Readiness;
+use super::{MigrateError, Migration};
+use crate::kubernetes::api::{ApiError, ApiErrorKind};
+use crate::kubernetes::runtime::{Candidate, Election};
 
 const LEASE: &str = "rbd-sidecar-migrate";
-/// A run that was killed holds up the next for this long. One that cannot renew stops within it.
+/// A run that was killed holds up the next for this long.
 const LEASE_TIME: Duration = Duration::from_secs(20);
+/// Less than the time after which another run takes the Lease over.
+const SURE_TIME: Duration = Duration::from_secs(12);
+const RENEW_EVERY: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_secs(1);
 
-/// If the Lease is lost and won again, `work` starts afresh, which resumes it.
-pub async fn exclusively<T, F: Future<Output = T>>(
-    context: &Context,
-    namespace: &str,
-    work: impl Fn() -> F,
-) -> Result<T, MigrateError> {
-    context.writer.ensure_namespace(namespace).await?;
-    // The election would only keep trying.
-    let key = NamespacedName::new(namespace, LEASE);
-    context.reader.get::<Whole<Lease>>(&key.0).await?;
-    match context.writer.rehearse_create::<Lease>(&key.0, &json!({"metadata": {"name": LEASE}})).await {
-        Err(error) if error.kind == ApiErrorKind::Forbidden => return Err(error.into()),
-        _ => {}
+impl Migration<'_> {
+    pub(super) async fn exclusively(
+        &self,
+        work: impl Future<Output = Result<(), MigrateError>>,
+    ) -> Result<(), MigrateError> {
+        let namespace = Some(self.context.state_namespace.clone());
+        let election = Election { namespace, name: LEASE.into(), lease_time: LEASE_TIME };
+        let mut candidate = election.candidate(self.context.priority_client.clone());
+        self.win(&mut candidate).await?;
+        let ended = tokio::select! {
+            biased;
+            () = self.hold(&mut candidate) => Err(self.another_run()),
+            ended = Box::pin(work) => ended,
+        };
+        candidate.resign().await;
+        ended
     }
-    let election = Election { namespace: Some(namespace.into()), name: LEASE.into(), lease_time: LEASE_TIME };
-    let (mut candidate, readiness) =
-        (election.candidate(context.priority_client.clone()), Readiness::default());
-    let (outcome, is_working) = (RefCell::new(None), Cell::new(false));
-    let lead = || async {
-        let _working = Raised::new(&is_working);
-        let result = work().await;
-        outcome.replace(Some(result));
-    };
-    let kept_out = async {
-        let mut idle = Duration::ZERO;
-        while idle <= LEASE_TIME {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            idle = if is_working.get() { Duration::ZERO } else { idle + Duration::from_secs(1) };
+
+    /// Whether no other run can have the Lease now.
+    pub(super) fn is_alone(&self) -> bool {
+        self.lease_checked.lock().elapsed() < SURE_TIME
+    }
+
+    async fn win(&self, candidate: &mut Candidate) -> Result<(), MigrateError> {
+        let started = Instant::now();
+        loop {
+            let may_wait = started.elapsed() < LEASE_TIME && !self.interrupted.is_cancelled();
+            match self.renew(candidate).await {
+                Ok(true) => return Ok(()),
+                Ok(false) if !may_wait => return Err(self.another_run()),
+                Err(error) if !may_wait || !error.is_passing() => return Err(error.into()),
+                Ok(false) | Err(_) => sleep(POLL).await,
+            }
         }
-    };
-    tokio::select! {
-        () = candidate.lead(lead, &readiness) => {}
-        () = kept_out => {}
     }
-    candidate.resign().await;
-    outcome.into_inner().ok_or_else(|| match readiness.pending() {
-        error if error.is_empty() => MigrateError::AnotherRun(format!("{namespace}/{LEASE}")),
-        error => MigrateError::NoLease(error.trim().trim_start_matches("lease: ").into()),
-    })
-}
 
-/// A flag that is set for as long as this lives.
-struct Raised<'a>(&'a Cell<bool>);
-
-impl<'a> Raised<'a> {
-    fn new(flag: &'a Cell<bool>) -> Self {
-        flag.set(true);
-        Self(flag)
+    async fn hold(&self, candidate: &mut Candidate) {
+        loop {
+            sleep(RENEW_EVERY).await;
+            match self.renew(candidate).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(error) => tracing::warn!(%error, "cannot renew the Lease"),
+            }
+        }
     }
-}
 
-impl Drop for Raised<'_> {
-    fn drop(&mut self) {
-        self.0.set(false);
+    async fn renew(&self, candidate: &mut Candidate) -> Result<bool, ApiError> {
+        let (asked, answer) = (Instant::now(), candidate.take_or_renew().await);
+        match answer.as_ref().map_err(|error| error.kind) {
+            // A namespace that is being deleted takes no other run's Lease either.
+            Ok(true) | Err(ApiErrorKind::Forbidden) => *self.lease_checked.lock() = asked,
+            Err(ApiErrorKind::NotFound) => {
+                *self.lease_checked.lock() = asked;
+                self.context.writer.ensure_namespace(&self.context.state_namespace).await?;
+            }
+            Ok(false) | Err(_) => {}
+        }
+        answer
+    }
+
+    fn another_run(&self) -> MigrateError {
+        MigrateError::AnotherRun(format!("{}/{LEASE}", self.context.state_namespace))
     }
 }

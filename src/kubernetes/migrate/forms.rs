@@ -3,10 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use super::csi_class::{CsiClass, CsiSecrets};
+use super::plan::Side;
 use crate::kubernetes::api::{as_manifest, remove};
-use crate::kubernetes::volumes::{
-    Class, Driver, Form, PRE_RESIZE_CAPACITY, PROVISIONED_BY, SavedMove, Volume,
-};
+use crate::kubernetes::volumes::{Driver, Form, PRE_RESIZE_CAPACITY, PROVISIONED_BY, SavedMove, Volume};
 use crate::model::Layout;
 use crate::model::size::quantity;
 
@@ -51,9 +50,27 @@ pub fn texts(list: &Value) -> Vec<String> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
 }
 
-/// The PV for this driver, with its final policy.
-pub fn manifest(record: &SavedMove, driver: Driver) -> Value {
-    let (mut manifest, form) = (as_manifest(&record.replaced), record.form(driver));
+pub fn side_of(record: &SavedMove, side: Side) -> (Driver, &Form) {
+    match (side, &record.static_form) {
+        (Side::New, _) => (record.to, record.form(record.to)),
+        (Side::Old, None) => (record.to.other(), record.form(record.to.other())),
+        (Side::Old, Some(form)) => (Driver::Csi, form),
+    }
+}
+
+/// The PV as it is created. It gets its policy once its claim is Bound to it.
+pub fn retained_manifest(record: &SavedMove, side: Side) -> Value {
+    let mut volume = manifest(record, side);
+    if volume["spec"][POLICY] != RETAIN {
+        volume["spec"][POLICY] = RETAIN.into();
+        volume["metadata"]["annotations"][RETAINED_FOR_MOVE] = "true".into();
+    }
+    volume
+}
+
+/// This side's PV, with its final policy.
+pub fn manifest(record: &SavedMove, side: Side) -> Value {
+    let (mut manifest, (driver, form)) = (as_manifest(&record.replaced), side_of(record, side));
     let annotations = &mut manifest["metadata"]["annotations"];
     remove(annotations, &OF_THE_DRIVER);
     remove(annotations, &[RETAINED_FOR_MOVE]);
@@ -92,8 +109,8 @@ pub fn has_same_spec(a: &Value, b: &Value) -> bool {
     parts.iter().all(|part| a["spec"].pointer(part) == b["spec"].pointer(part))
 }
 
-pub fn is_retained_by_someone_else(object: &Value) -> bool {
-    object["spec"][POLICY] == RETAIN && object["metadata"]["annotations"][RETAINED_FOR_MOVE].is_null()
+pub fn is_retained_for_move(object: &Value) -> bool {
+    object["spec"][POLICY] == RETAIN && !object["metadata"]["annotations"][RETAINED_FOR_MOVE].is_null()
 }
 
 /// What ceph-csi needs to know of the image.
@@ -105,8 +122,9 @@ pub struct CsiImage<'a> {
     pub layout: &'a Layout,
 }
 
+/// `old` is the form that the volume has now. The result has Retain.
 pub fn csi_form(
-    (volume, in_tree, class): (&Volume, &Form, Option<&Class>),
+    (volume, old): (&Volume, &Form),
     (csi, secrets): (&CsiClass, &CsiSecrets),
     image: &CsiImage,
 ) -> Form {
@@ -132,37 +150,26 @@ pub fn csi_form(
         attributes["staticVolume"] = "true".into();
         source["volumeHandle"] = image.name.into();
     }
-    // ceph-csi's resizer cannot grow a static volume, and our expander then takes the node's Secret.
-    for (field, secret) in
-        secrets.references.iter().filter(|(field, _)| image.uuid.is_some() || !field.contains("Expand"))
+    // ceph-csi's controller cannot find a static volume. With a Secret it would try to, and then never detach it.
+    for (field, secret) in secrets
+        .references
+        .iter()
+        .filter(|(field, _)| image.uuid.is_some() || !field.starts_with("controller"))
     {
         source[field] = json!({"name": secret.name(), "namespace": secret.namespace()});
     }
     // ceph-csi formats a volume on which it finds no file system of this type, so the default is written out.
     if !volume.is_block {
         source["fsType"] =
-            in_tree.source["fsType"].as_str().filter(|name| !name.is_empty()).unwrap_or("ext4").into();
+            old.source["fsType"].as_str().filter(|name| !name.is_empty()).unwrap_or("ext4").into();
     }
-    if in_tree.source["readOnly"] == true {
+    if old.source["readOnly"] == true {
         source["readOnly"] = true.into();
     }
     // Kubelet tells a CSI driver only the first mode.
-    let mut access_modes = in_tree.access_modes.clone();
+    let mut access_modes = old.access_modes.clone();
     access_modes.sort_by_key(|mode| (mode != "ReadWriteOnce", mode == "ReadOnlyMany"));
-    let deletes = image.uuid.is_some() && would_have_been_deleted(volume, class);
-    let reclaim_policy = if deletes { "Delete" } else { RETAIN }.into();
-    Form { source, annotations, access_modes, reclaim_policy, image_name: image.name.into() }
-}
-
-/// A policy of Delete does nothing on a volume that no provisioner claims, or whose class is gone. People
-/// have come to rely on that, and ceph-csi would delete it.
-fn would_have_been_deleted(volume: &Volume, class: Option<&Class>) -> bool {
-    let has_deleter = if volume.is_in_tree() {
-        class.is_some_and(|class| class.is_in_tree_rbd() && volume.provisioned_by == class.provisioner)
-    } else {
-        !volume.provisioned_by.is_empty()
-    };
-    volume.reclaims_by_deleting && has_deleter
+    Form { source, annotations, access_modes, reclaim_policy: RETAIN.into(), image_name: image.name.into() }
 }
 
 /// Whether the PV leads to the image in the same way as this form.

@@ -1,5 +1,3 @@
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use super::Permissions;
@@ -18,7 +16,7 @@ struct World {
     controller: Option<Workload>,
     node: Value,
     hosts: Vec<(String, bool)>,
-    registered: BTreeSet<std::sync::Arc<str>>,
+    registered: super::nodes::Registered,
     image_size: u64,
     watchers: usize,
     journal: JournalState,
@@ -35,7 +33,10 @@ impl World {
         });
         let pod = json!({
             "metadata": {"ownerReferences": [{"kind": "StatefulSet", "name": "db", "controller": true}]},
-            "spec": {"nodeName": "one", "volumes": [{"persistentVolumeClaim": {"claimName": "a"}}, {}]},
+            "spec": {
+                "nodeName": "one", "containers": [{"volumeMounts": [{"name": "v"}]}],
+                "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "a"}}, {}],
+            },
         });
         Self {
             volume: json!({"metadata": {"finalizers": ["kubernetes.io/pv-protection"]}, "spec": spec, "status": {"phase": "Bound"}}),
@@ -44,7 +45,7 @@ impl World {
             controller: Some(Workload::default()),
             node: json!({}),
             hosts: vec![("one".into(), true)],
-            registered: ["one".into()].into(),
+            registered: [("one".into(), false)].into(),
             image_size: 1 << 30,
             watchers: 1,
             journal: JournalState::Absent,
@@ -61,6 +62,18 @@ impl World {
     fn modes(&mut self, modes: &[&str]) -> &mut Self {
         self.volume["spec"]["accessModes"] = modes.into();
         self
+    }
+
+    fn shared_block(&mut self) -> &mut Self {
+        self.modes(&["ReadWriteMany"]).volume["spec"]["volumeMode"] = "Block".into();
+        self
+    }
+
+    /// The spec of a pod that mounts a ReadOnlyMany volume with `readOnly`.
+    fn reader(&mut self) -> &mut Value {
+        let spec = &mut self.modes(&["ReadOnlyMany"]).pods[0]["spec"];
+        spec["containers"][0]["volumeMounts"][0]["readOnly"] = true.into();
+        spec
     }
 
     fn expanding(&mut self) -> &mut Self {
@@ -117,6 +130,7 @@ impl World {
         let examined = Examined {
             pool_id: 1,
             name: None,
+            is_in_pool: true,
             watchers,
             children: vec![],
             journal: self.journal,
@@ -141,7 +155,7 @@ fn each_gate_stops_what_it_should_and_no_more() {
         (|w| w.hosts[0].1 = false, &[NodeNotReady]),
         (|w| w.idle().hosts = vec![("one".into(), false)], &[NodeNotReady]),
         (|w| w.idle().registered.clear(), &[DriverMissing]),
-        (|w| w.registered = ["two".into()].into(), &[DriverMissing]),
+        (|w| w.registered = [("two".into(), false)].into(), &[DriverMissing]),
         (|w| w.node["spec"]["taints"] = json!([{"key": "a", "effect": "NoSchedule"}]), &[PodNotReplaceable]),
         (|w| w.volume["metadata"]["deletionTimestamp"] = "now".into(), &[Deleting]),
         (|w| w.claim["metadata"]["deletionTimestamp"] = "now".into(), &[Deleting]),
@@ -154,13 +168,17 @@ fn each_gate_stops_what_it_should_and_no_more() {
         (|w| _ = w.expanding(), &[Expanding]),
         (|w| w.expanding().minor_version = 31, &[]),
         (|w| _ = w.modes(&["ReadWriteMany"]), &[SharedFileSystem]),
-        (|w| w.modes(&["ReadWriteMany"]).volume["spec"]["volumeMode"] = "Block".into(), &[]),
+        (|w| _ = w.shared_block(), &[SharedBlockDevice]),
+        (|w| w.shared_block().permissions.allow_shared_block = true, &[]),
+        (|w| _ = w.shared_block().modes(&["ReadWriteMany", "ReadWriteOnce"]), &[]),
+        (|w| _ = w.reader(), &[]),
+        (|w| w.reader()["initContainers"] = json!([{"volumeMounts": [{"name": "v"}]}]), &[MountedWritable]),
+        (|w| w.reader()["containers"] = json!([{"volumeDevices": [{"name": "v"}]}]), &[MountedWritable]),
         (|w| _ = w.modes(&["ReadOnlyMany"]), &[MountedWritable]),
         (|w| _ = w.modes(&["ReadOnlyMany", "ReadWriteOnce"]), &[]),
-        (|w| w.modes(&["ReadOnlyMany"]).volume["spec"]["rbd"]["readOnly"] = true.into(), &[]),
+        (|w| w.modes(&["ReadOnlyMany"]).volume["spec"]["rbd"]["readOnly"] = true.into(), &[MountedWritable]),
         (|w| _ = w.finalizer("backup.example.com/keep"), &[ForeignFinalizer]),
-        (|w| _ = w.finalizer("external-attacher/rbd"), &[ForeignFinalizer]),
-        (|w| _ = w.idle().finalizer("external-attacher/rbd"), &[]),
+        (|w| _ = w.finalizer("external-attacher/rbd"), &[]),
         (|w| _ = w.labelled("app.kubernetes.io/managed-by", "Helm"), &[Managed]),
         (|w| _ = w.labelled("argocd.argoproj.io/instance", "a"), &[Managed]),
         (|w| _ = w.labelled("kustomize.toolkit.fluxcd.io/name", "a"), &[Managed]),

@@ -1,6 +1,5 @@
 //! Everything that must hold before a volume is touched. No I/O. When in doubt, the volume is left.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::NodeSelector;
@@ -8,8 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Permissions;
+use super::attachments::ATTACHER;
 use super::forms::texts;
-use super::nodes::Node;
+use super::nodes::{Node, Registered};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::pods::Pod;
 use crate::images::{Examined, JournalState};
@@ -21,11 +21,17 @@ use crate::model::size::human;
 use crate::model::{ImageCondition, ImageRef, Layout, UnfinishedWork};
 
 /// Kubernetes' own. They only keep a PV while it is bound, or until its image is deleted.
-pub const OWN_FINALIZERS: [&str; 3] = [
+const OWN_FINALIZERS: [&str; 3] = [
     "kubernetes.io/pv-protection",
     "kubernetes.io/pv-controller",
     "external-provisioner.volume.kubernetes.io/finalizer",
 ];
+
+/// The PV's finalizers that a move removes, and the others.
+pub fn finalizers_of(volume: &Value) -> (Vec<String>, Vec<String>) {
+    let is_own = |name: &String| OWN_FINALIZERS.contains(&name.as_str()) || name.starts_with(ATTACHER);
+    texts(&volume["metadata"]["finalizers"]).into_iter().partition(is_own)
+}
 
 /// A pod that is on a node with the volume.
 pub struct User {
@@ -109,8 +115,16 @@ impl Facts<'_> {
         if volume.read_write_many && !volume.is_block {
             return Some(Reason::SharedFileSystem.because("it is a ReadWriteMany file system"));
         }
-        let is_read_only = texts(&spec["accessModes"]).iter().all(|mode| mode == "ReadOnlyMany");
-        let claim = volume.claim.as_ref().filter(|_| is_read_only && spec["rbd"]["readOnly"] != true)?;
+        let modes = texts(&spec["accessModes"]);
+        // ceph-csi hears only of the first mode, and for this one does not look for other nodes.
+        let is_shared = volume.read_write_many && modes.iter().all(|mode| mode != "ReadWriteOnce");
+        if is_shared && !self.permissions.allow_shared_block {
+            let detail =
+                "it is ReadWriteMany, and unlike the in-tree plugin ceph-csi then lets a second node map it";
+            return Some(Reason::SharedBlockDevice.because(detail));
+        }
+        // Kubelet ignores `readOnly` in a PV, so only the pod's word counts.
+        let claim = volume.claim.as_ref().filter(|_| modes.iter().all(|mode| mode == "ReadOnlyMany"))?;
         let writes = |user: &&User| {
             user.pod.claims.iter().any(|used| used.claim_name == claim.name() && !used.read_only)
         };
@@ -123,12 +137,8 @@ impl Facts<'_> {
 
     fn ownership(&self) -> Vec<Obstacle> {
         let mut found = Vec::new();
-        // An attacher removes its own once nothing is attached, but needs the PV in order to detach.
-        let goes_by_itself = |name: &str| name.starts_with("external-attacher/") && self.hosts.is_empty();
-        for name in texts(&self.object["metadata"]["finalizers"]) {
-            if !OWN_FINALIZERS.contains(&name.as_str()) && !goes_by_itself(&name) {
-                found.push(Reason::ForeignFinalizer.because(format!("the PV has the finalizer {name}")));
-            }
+        for name in finalizers_of(self.object).1 {
+            found.push(Reason::ForeignFinalizer.because(format!("the PV has the finalizer {name}")));
         }
         if let Some(manager) = manager_of(self.object).filter(|_| !self.permissions.allow_managed) {
             found.push(Reason::Managed.because(format!("{manager} manages the PV")));
@@ -174,12 +184,12 @@ impl Facts<'_> {
         &self,
         nodes: &[Arc<Stored<Node>>],
         driver: &str,
-        registered: Option<&BTreeSet<Arc<str>>>,
+        registered: Option<&Registered>,
     ) -> Option<Obstacle> {
-        if registered.is_some_and(BTreeSet::is_empty) {
+        if registered.is_some_and(Registered::is_empty) {
             return Some(Reason::DriverMissing.because(format!("driver {driver} is registered on no node")));
         }
-        let affinity = NodeSelector::deserialize(&self.object["spec"]["nodeAffinity"]["required"]).ok();
+        let affinity = self.affinity();
         self.users.iter().find_map(|User { pod, .. }| {
             let mut possible =
                 nodes.iter().filter(|node| node.admits(&pod.constraints, affinity.as_ref())).peekable();
@@ -190,13 +200,32 @@ impl Facts<'_> {
                 );
             }
             let node = &possible
-                .find(|node| registered.is_some_and(|registered| !registered.contains(&node.name)))?
+                .find(|node| registered.is_some_and(|registered| !registered.contains_key(&node.name)))?
                 .name;
             Some(
                 Reason::DriverMissing
                     .because(format!("pod {} may go to node {node}, which lacks driver {driver}", pod.name)),
             )
         })
+    }
+
+    /// The nodes that may come to mount the volume with the driver.
+    pub fn mounters<'n>(&self, nodes: &'n [Arc<Stored<Node>>], registered: &Registered) -> Vec<&'n Node> {
+        let affinity = self.affinity();
+        let is_possible = |node: &&Node| {
+            self.users.is_empty()
+                || self.users.iter().any(|user| node.admits(&user.pod.constraints, affinity.as_ref()))
+        };
+        nodes
+            .iter()
+            .map(|node| &node.record)
+            .filter(|node| registered.contains_key(&node.name))
+            .filter(is_possible)
+            .collect()
+    }
+
+    fn affinity(&self) -> Option<NodeSelector> {
+        NodeSelector::deserialize(&self.object["spec"]["nodeAffinity"]["required"]).ok()
     }
 
     /// The mark of this very move, whose record has been lost, is in nobody's way.

@@ -15,6 +15,8 @@ use crate::kubernetes::users::Attachments;
 pub struct Node {
     pub name: Arc<str>,
     pub is_ready: bool,
+    /// Like `6.1.0-25-amd64`.
+    pub kernel: String,
     pub attachments: Attachments,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
@@ -86,6 +88,7 @@ impl Record for Node {
         Some(Self {
             name: identity.key.clone(),
             is_ready: Condition::is_ready(&status.conditions),
+            kernel: status.node_info.kernel_version,
             attachments: status.attachments,
             labels: metadata.labels,
             taints: spec.taints,
@@ -93,16 +96,24 @@ impl Record for Node {
     }
 }
 
-/// The CSI drivers that are registered on a node.
+/// The nodes on which a CSI driver is registered, each with whether it reports a topology there.
+pub type Registered = BTreeMap<Arc<str>, bool>;
+
+/// Likewise, the drivers of one node.
 #[derive(Debug, Clone)]
-pub struct NodeDrivers(pub Vec<String>);
+pub struct NodeDrivers(pub BTreeMap<String, bool>);
 
 impl Record for NodeDrivers {
     type Kind = CSINode;
     type Fields = Fields;
 
     fn read(_: &Identity, node: Fields) -> Option<Self> {
-        Some(Self(node.spec.drivers.into_iter().flatten().map(|driver| driver.name).collect()))
+        let drivers = node.spec.drivers.into_iter().flatten();
+        Some(Self(
+            drivers
+                .map(|driver| (driver.name, driver.topology_keys.is_some_and(|keys| !keys.is_empty())))
+                .collect(),
+        ))
     }
 }
 
@@ -125,20 +136,29 @@ struct Metadata {
 #[serde(default)]
 struct Spec {
     taints: Vec<Taint>,
-    drivers: Option<Vec<Named>>,
+    drivers: Option<Vec<Driver>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Vec<Condition>,
+    node_info: NodeInfo,
     #[serde(flatten)]
     attachments: Attachments,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeInfo {
+    kernel_version: String,
+}
+
 #[derive(Deserialize)]
-struct Named {
+#[serde(rename_all = "camelCase")]
+struct Driver {
     name: String,
+    topology_keys: Option<Vec<String>>,
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Looks at a volume in the middle of its move. Each look is fresh, so a run needs no memory of the last.
+//! Looks at a volume in the middle of its move. A look is enough to decide on, so a run needs no memory of the last.
 
 use std::sync::Arc;
 
@@ -6,22 +6,35 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use serde_json::Value;
 
 use super::Migration;
-use super::forms::{POLICY, RETAIN, is_same_content, is_same_source, texts};
-use super::gates::OWN_FINALIZERS;
+use super::attachments::Attachment;
+use super::forms::{POLICY, RETAIN, is_same_content, is_same_source, side_of};
+use super::gates::finalizers_of;
 use super::plan::{ClaimState, ImageState, Side, Slot, Users};
 use super::pods::Pod;
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::api::{ApiError, NamespacedName, Stored, Whole};
-use crate::kubernetes::volumes::{Claim, Condition, Driver, SavedMove, is_released};
+use crate::kubernetes::volumes::{Claim, Condition, SavedMove, is_released};
 use crate::model::UnfinishedWork;
 
 /// What Kubernetes has now, with the objects that a step may write to.
 pub struct Look {
     pub slot: Slot,
     pub claim_state: ClaimState,
-    pub volume: Option<Arc<Stored<Whole<PersistentVolume>>>>,
+    pub volume: Option<WholeVolume>,
     pub claim: Option<Arc<Stored<Claim>>>,
     pub pods_to_evict: Vec<Arc<Stored<Pod>>>,
+    pub ended_attachments: Vec<Arc<Stored<Attachment>>>,
+}
+
+pub type WholeVolume = Arc<Stored<Whole<PersistentVolume>>>;
+
+/// What the last step has just shown, so that the next look need not ask for it. The API server's rate limit is
+/// what a large move waits for. Every write names the version that it was decided on, so none lands if this is stale.
+#[derive(Default)]
+pub struct Known {
+    /// `Some(None)` if it has gone.
+    pub volume: Option<Option<WholeVolume>>,
+    pub claim: Option<Arc<Stored<Claim>>>,
 }
 
 /// What this run knows beyond the record.
@@ -33,19 +46,23 @@ pub struct Memory {
     pub is_superseded: bool,
 }
 
-pub fn driver_of(record: &SavedMove, side: Side) -> Driver {
-    if side == Side::New { record.to } else { record.to.other() }
-}
-
 impl Migration<'_> {
-    pub(super) async fn look(&self, record: &SavedMove, memory: Memory) -> Result<Look, ApiError> {
+    pub(super) async fn look(
+        &self,
+        record: &SavedMove,
+        memory: Memory,
+        known: Known,
+    ) -> Result<Look, ApiError> {
         let reader = &self.context.reader;
         let holder = record.holder();
-        let volume = reader.get::<Whole<PersistentVolume>>(&record.volume).await?;
+        let volume = match known.volume {
+            Some(volume) => volume,
+            None => reader.get::<Whole<PersistentVolume>>(&record.volume).await?,
+        };
         let object = volume.as_ref().map(|volume| &volume.json);
         let claim = match &holder {
-            Some(holder) => reader.get::<Claim>(&holder.0).await?,
-            None => None,
+            Some(holder) if known.claim.is_none() => reader.get::<Claim>(&holder.0).await?,
+            _ => known.claim,
         };
         let claim = claim.filter(|claim| {
             record.replaced["spec"]["claimRef"]["uid"] == claim.uid.to_string() && !claim.is_deleting
@@ -57,9 +74,17 @@ impl Migration<'_> {
             Some(claim) => claim_state(record, claim, object),
         };
 
-        let mut pods_to_evict = Vec::new();
+        let (mut pods_to_evict, mut ended_attachments) = (Vec::new(), Vec::new());
         let slot = match object {
-            None => Slot::Vacant(self.users(record, holder.as_ref(), &mut pods_to_evict).await?),
+            None => {
+                let mut users = self.users(record, holder.as_ref(), &mut pods_to_evict).await?;
+                ended_attachments = self.cluster.attachments_of(&record.replaced).await?;
+                users.is_on_a_node |= !ended_attachments.is_empty();
+                ended_attachments
+                    .retain(|attachment| attachment.is_deleting && !attachment.finalizers.is_empty());
+                users.has_ended_attachments = !ended_attachments.is_empty();
+                Slot::Vacant(users)
+            }
             Some(object) => match (slot_of(record, object, memory), &holder) {
                 (Slot::Created { side: Side::New, is_retained, .. }, Some(holder))
                     if !record.pods.is_empty() && claim.is_some() && !memory.is_superseded =>
@@ -74,7 +99,7 @@ impl Migration<'_> {
                 (slot, _) => slot,
             },
         };
-        Ok(Look { slot, claim_state, volume, claim, pods_to_evict })
+        Ok(Look { slot, claim_state, volume, claim, pods_to_evict, ended_attachments })
     }
 
     /// Pods come before nodes, and nodes before the image's watchers: the order in which they let go.
@@ -118,16 +143,14 @@ fn slot_of(record: &SavedMove, object: &Value, memory: Memory) -> Slot {
             is_saved: memory.is_saved && is_same_content(object, &record.replaced),
             is_retained,
             is_deleting,
-            has_own_finalizers: texts(&metadata["finalizers"])
-                .iter()
-                .any(|name| OWN_FINALIZERS.contains(&name.as_str())),
+            has_own_finalizers: !finalizers_of(object).0.is_empty(),
         };
     }
     let claim_uid = &record.replaced["spec"]["claimRef"]["uid"];
     let is_for_the_claim = claim_uid.is_null() || object["spec"]["claimRef"]["uid"] == *claim_uid;
     let is_ours = |side: &Side| {
-        let driver = driver_of(record, *side);
-        is_for_the_claim && !is_deleting && is_same_source(object, record.form(driver), driver)
+        let (driver, form) = side_of(record, *side);
+        is_for_the_claim && !is_deleting && is_same_source(object, form, driver)
     };
     let side = [Side::New, Side::Old].into_iter().find(is_ours);
     side.map_or(Slot::Foreign, |side| Slot::Created { side, is_retained, pods_are_back: true })
@@ -155,8 +178,9 @@ fn are_back(record: &SavedMove, pods: &[Arc<Stored<Pod>>], memory: Memory) -> bo
 }
 
 pub fn image_state(record: &SavedMove, examined: &Examined) -> ImageState {
-    let has_name = |side| examined.name.as_ref() == Some(&record.form(driver_of(record, side)).image_name);
+    let has_name = |side| examined.name.as_ref() == Some(&side_of(record, side).1.image_name);
     ImageState {
+        is_gone: !examined.is_in_pool,
         has_old_name: has_name(Side::Old),
         has_new_name: has_name(Side::New),
         has_watchers: !examined.watchers.is_empty(),

@@ -2,12 +2,32 @@ use strum::{Display, EnumIter};
 
 use crate::kubernetes::api::ApiError;
 use crate::kubernetes::volumes::VolumeError;
+use crate::model::Reason;
 
 /// Why a volume or a class is left as it is.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Obstacle {
     pub reason: ObstacleReason,
     pub detail: String,
+    pub silent: Option<Silent>,
+}
+
+/// What has not answered, if that is the cause.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Silent {
+    ApiServer,
+    Monitors,
+}
+
+impl Obstacle {
+    pub fn remedy(&self) -> &'static str {
+        match self.silent {
+            Some(Silent::Monitors) => {
+                "Bring the monitors back. If they have been replaced, name the new ones with --monitor-map, or for a clusterID in ceph-csi's ConfigMap."
+            }
+            Some(Silent::ApiServer) | None => self.reason.remedy(),
+        }
+    }
 }
 
 /// The names are a promise to users, and docs/migrate.md explains each.
@@ -29,12 +49,16 @@ pub enum ObstacleReason {
     ImageUnfinished,
     #[strum(to_string = "FORMAT_1")]
     Format1,
+    CannotMount,
+    FlexVolume,
+    ClaimLost,
     HandleTaken,
     JournalTaken,
     Expanding,
     Deleting,
     Binding,
     SharedFileSystem,
+    SharedBlockDevice,
     MountedWritable,
     EphemeralClaim,
     PodNotReplaceable,
@@ -54,10 +78,10 @@ pub enum ObstacleReason {
 
 impl ObstacleReason {
     pub fn because(self, detail: impl ToString) -> Obstacle {
-        Obstacle { reason: self, detail: detail.to_string() }
+        Obstacle { reason: self, detail: detail.to_string(), silent: None }
     }
 
-    pub fn remedy(self) -> &'static str {
+    fn remedy(self) -> &'static str {
         match self {
             Self::WrongCluster => {
                 "Name a --csi-class whose clusterID is the image's cluster, with no RADOS namespace."
@@ -69,9 +93,7 @@ impl ObstacleReason {
             Self::CreateRefused => {
                 "Grant the right, or exempt the object from the admission rule that refuses it."
             }
-            Self::ForeignFinalizer => {
-                "Have the finalizer's owner let go of the PV, or stop the pods if it is an attacher's."
-            }
+            Self::ForeignFinalizer => "Have the finalizer's owner let go of it.",
             Self::NameTaken => {
                 "Set the other PV to Retain and delete it, stop whatever made it, and run this again."
             }
@@ -89,6 +111,18 @@ impl ObstacleReason {
             Self::ImageShared => "Set both PVs to Retain, then delete the one that is wrong.",
             Self::ImageUnfinished => "Finish that work first, as the cause says.",
             Self::Format1 => "Convert the image to format 2 with `rbd migration`, while nothing uses it.",
+            Self::CannotMount => {
+                "Change the image with `rbd feature`, or name a --csi-class with other mapOptions or `mounter: rbd-nbd`. Copy the files of any other file system to a new claim."
+            }
+            Self::FlexVolume => {
+                "Set the PV to Retain, and re-create it as a static volume of ceph-csi's (docs/static-csi.md)."
+            }
+            Self::ClaimLost => {
+                "Run this with the --state-namespace that has its record. If there is none, create the PV again from a backup, with Retain."
+            }
+            Self::SharedBlockDevice => {
+                "Add ReadWriteOnce to the PV's access modes, which keeps it to one node, or add --allow-shared-block."
+            }
             Self::HandleTaken => "Add --rename, which gives the image a name of its own.",
             Self::JournalTaken => {
                 "Find the volume that ceph-csi has under this UUID or PV name; remove the entry only if there is none."
@@ -128,12 +162,17 @@ impl ObstacleReason {
 
 impl From<VolumeError> for Obstacle {
     fn from(error: VolumeError) -> Self {
-        ObstacleReason::Failed.because(error)
+        let silent = match error.ceph_reason() {
+            Some(Reason::ImageNotFound) => return ObstacleReason::ImageMissing.because(error),
+            Some(Reason::ClusterUnreachable) => Some(Silent::Monitors),
+            _ => error.is_api_unreachable().then_some(Silent::ApiServer),
+        };
+        Self { silent, ..ObstacleReason::Failed.because(error) }
     }
 }
 
 impl From<ApiError> for Obstacle {
     fn from(error: ApiError) -> Self {
-        ObstacleReason::Failed.because(error)
+        VolumeError::Api(error).into()
     }
 }

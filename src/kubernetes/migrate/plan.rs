@@ -45,6 +45,8 @@ pub struct Users {
     /// Pods that the gates have not seen, or that this run may not evict.
     pub has_other_pods: bool,
     pub has_leaving_pods: bool,
+    /// Kubernetes has deleted a VolumeAttachment, which its attacher cannot end without the PV.
+    pub has_ended_attachments: bool,
     pub is_on_a_node: bool,
     /// A node that is cut off looks as if it had let go, and may still write.
     pub has_unready_node: bool,
@@ -64,8 +66,10 @@ pub enum ClaimState {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct ImageState {
+    /// It has been removed, or is in the trash.
+    pub is_gone: bool,
     pub has_old_name: bool,
     pub has_new_name: bool,
     pub has_watchers: bool,
@@ -80,8 +84,10 @@ pub struct ImageState {
 pub struct Course {
     /// The side that ceph-csi finds through its journal, if either.
     pub journal: Option<Side>,
+    /// Whether a copy of the cluster may need that entry.
+    pub keeps_journal: bool,
     pub renames: bool,
-    /// Whether the final policy of each side is other than Retain.
+    /// Whether a PV of each side that has Retain is still to be given its final policy.
     pub old_deletes: bool,
     pub new_deletes: bool,
     pub gives_up: bool,
@@ -99,6 +105,7 @@ pub enum Step {
     Delete,
     RemoveFinalizers,
     Evict,
+    Detach,
     Rename(Side),
     Create(Side),
     /// Any write to the claim has the binder look at it now, and not at its next pass.
@@ -108,6 +115,8 @@ pub enum Step {
     RemoveJournal,
     Unmark,
     Finish(Side),
+    /// The claim and the image have been deleted, so no PV is made for them.
+    Forget,
     Wait(Awaited),
     /// A pod that we may not evict has the volume.
     GiveUp,
@@ -136,8 +145,16 @@ pub enum Awaited {
 }
 
 pub fn next_step(observed: &Observed, course: &Course) -> Step {
+    let is_unclaimed = matches!(observed.claim, ClaimState::Gone | ClaimState::None);
+    let deleted_image = observed.image.filter(|image| image.is_gone && is_unclaimed);
     match observed.slot {
         Slot::Foreign => Step::Stop,
+        Slot::Original { .. } | Slot::Vacant(_) if deleted_image.is_some() => {
+            if deleted_image.is_some_and(|image| image.is_marked) { Step::Unmark } else { Step::Forget }
+        }
+        Slot::Vacant(_) if observed.claim == ClaimState::Gone && observed.image.is_none() => {
+            Step::Wait(Awaited::Ceph)
+        }
         Slot::Original { is_deleting: false, is_retained, .. } if course.gives_up => {
             settle(observed, course, Side::Old, is_retained)
         }
@@ -189,6 +206,8 @@ fn free_image(observed: &Observed, users: Users, course: &Course) -> Option<Step
         }
     } else if users.has_leaving_pods {
         Awaited::OldPods
+    } else if users.has_ended_attachments {
+        return Some(Step::Detach);
     } else if users.is_on_a_node {
         Awaited::Node
     } else {
@@ -246,7 +265,7 @@ fn settle(observed: &Observed, course: &Course, side: Side, is_retained: bool) -
         ClaimState::Bound { .. } | ClaimState::None | ClaimState::Gone => {}
     }
     // Last, because ceph-csi writes a missing entry anew, for another image, while its PV exists.
-    let is_journal_unwanted = course.journal.is_some_and(|journal| journal != side);
+    let is_journal_unwanted = course.journal.is_some_and(|journal| journal != side) && !course.keeps_journal;
     match observed.image {
         None => Step::Wait(Awaited::Ceph),
         Some(image) if is_journal_unwanted && image.has_any_journal => Step::RemoveJournal,

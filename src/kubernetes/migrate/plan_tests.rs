@@ -55,6 +55,7 @@ impl World {
                 old_deletes,
                 new_deletes: rng.bool(),
                 may_evict: true,
+                keeps_journal: false,
                 gives_up: false,
             },
         }
@@ -72,6 +73,7 @@ impl World {
             ..Users::default()
         };
         let image = ImageState {
+            is_gone: false,
             has_old_name: self.has_name(Side::Old),
             has_new_name: self.has_name(Side::New),
             has_watchers: self.has_watchers,
@@ -190,19 +192,13 @@ fn every_move_ends_on_one_side_and_is_safe_on_the_way() {
         ends[usize::from(side == Side::New)] += 1;
     }
     assert!(ends.iter().all(|&count| count > 2000), "{ends:?}");
-    assert_eq!(steps.len(), 16, "not every step but GiveUp and Stop came up");
+    assert_eq!(steps.len(), 16, "not every step of the model came up");
 }
 
 #[test]
 fn what_the_model_leaves_out_has_its_step_too() {
-    let image = ImageState {
-        has_old_name: true,
-        has_new_name: true,
-        has_watchers: false,
-        is_marked: true,
-        has_whole_journal: false,
-        has_any_journal: false,
-    };
+    let image =
+        ImageState { has_old_name: true, has_new_name: true, is_marked: true, ..ImageState::default() };
     let course = Course { new_deletes: true, ..Course::default() };
     let created = Slot::Created { side: Side::New, is_retained: true, pods_are_back: true };
     let vacant = |change: fn(&mut Users)| {
@@ -215,9 +211,20 @@ fn what_the_model_leaves_out_has_its_step_too() {
         (vacant(|users| users.has_other_pods = true), ClaimState::Lost, Step::GiveUp),
         (vacant(|users| users.has_unready_node = true), ClaimState::Lost, Step::Wait(Awaited::Node)),
         (vacant(|users| users.has_pods_to_evict = true), ClaimState::Lost, Step::Wait(Awaited::OtherVolumes)),
+        (vacant(|users| users.has_ended_attachments = true), ClaimState::Lost, Step::Detach),
         (created, ClaimState::Settling, Step::Wait(Awaited::Binder)),
         (created, ClaimState::Gone, Step::Unmark),
     ] {
         assert_eq!(next_step(&Observed { slot, claim, image: Some(image) }, &course), expected);
+    }
+    let gone = ImageState { is_gone: true, ..ImageState::default() };
+    for (claim, image, expected) in [
+        (ClaimState::Gone, None, Step::Wait(Awaited::Ceph)),
+        (ClaimState::Gone, Some(ImageState { is_marked: true, ..gone }), Step::Unmark),
+        (ClaimState::Gone, Some(gone), Step::Forget),
+        (ClaimState::Lost, Some(gone), Step::Create(Side::Old)),
+    ] {
+        let observed = Observed { slot: vacant(|_| {}), claim, image };
+        assert_eq!(next_step(&observed, &Course { gives_up: true, ..course }), expected);
     }
 }

@@ -20,6 +20,7 @@ pub struct Pod {
     pub is_deleting: bool,
     pub is_ready: bool,
     pub controller: Option<Owner>,
+    /// One counts as read-only also if all its mounts are.
     pub claims: Vec<ClaimSource>,
     /// Whether it has `emptyDir` or ephemeral volumes, which go with it.
     pub has_local_data: bool,
@@ -51,7 +52,10 @@ impl Record for Pod {
             Some(_) => {
                 Some(ClaimSource { claim_name: format!("{}-{}", name.name(), volume.name), read_only: false })
             }
-            None => volume.persistent_volume_claim.clone(),
+            None => volume.persistent_volume_claim.clone().map(|source| ClaimSource {
+                read_only: source.read_only || !spec.writes_to(&volume.name),
+                ..source
+            }),
         };
         let claims: Vec<_> = spec.volumes.iter().filter_map(claim_of).collect();
         if claims.is_empty() || ["Succeeded", "Failed"].contains(&status.phase.as_str()) {
@@ -101,6 +105,33 @@ struct Spec {
     node_selector: BTreeMap<String, String>,
     tolerations: Vec<Toleration>,
     volumes: Vec<PodVolume>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    ephemeral_containers: Vec<Container>,
+}
+
+impl Spec {
+    fn writes_to(&self, volume: &str) -> bool {
+        let containers =
+            self.containers.iter().chain(&self.init_containers).chain(&self.ephemeral_containers);
+        let mut mounts =
+            containers.flat_map(|container| container.volume_mounts.iter().chain(&container.volume_devices));
+        mounts.any(|mount| mount.name == volume && !mount.read_only)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    volume_mounts: Vec<Mount>,
+    volume_devices: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    name: String,
+    read_only: bool,
 }
 
 #[derive(Default, Deserialize)]

@@ -3,18 +3,19 @@
 use futures::{StreamExt, stream};
 
 use super::Migration;
-use super::observe::{Look, Memory};
+use super::forms::RETAIN;
+use super::observe::{Known, Memory};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
-use super::plan::{ClaimState, Slot};
+use super::plan::{Side, Slot};
 use super::report::{State, VolumeEntry};
-use super::schedule::{IDLE_AT_ONCE, Tally};
+use super::schedule::IDLE_AT_ONCE;
 use super::select::group_by_pods;
 use super::swap::Swap;
+use super::tally::Tally;
 use crate::images::{ImageIdentity, PoolIdentity};
 use crate::kubernetes::api::ApiError;
 use crate::kubernetes::users::Evidence;
-use crate::kubernetes::volumes::{Driver, Saved, SavedMove};
-use crate::model;
+use crate::kubernetes::volumes::{Driver, SavedMove};
 
 impl Migration<'_> {
     pub(super) async fn resume(&self, records: Vec<SavedMove>, tally: &mut Tally) -> Result<(), ApiError> {
@@ -23,40 +24,40 @@ impl Migration<'_> {
             self.add(tally, records.iter().map(|record| entry(record, State::Unfinished, refusal.clone())));
             return Ok(());
         }
+        records.iter().for_each(|record| self.open(record));
         let mut groups = Vec::new();
         for records in group_by_pods(records.into_iter().map(|record| (record.clone(), record.pods))) {
-            groups.push(self.take_up(records, tally).await?);
+            groups.push(self.take_up(records).await?);
         }
         // Only one group can have had pods, so these need not wait for each other.
         let finish = |mut group: Vec<Swap>| async move {
             self.swap(&mut group).await;
             group
         };
-        for mut group in
-            stream::iter(groups).map(finish).buffer_unordered(IDLE_AT_ONCE).collect::<Vec<_>>().await
-        {
-            group.retain(|swap| match swap.entry.verdict.state {
-                State::Moved => swap.record.to == self.options.to,
-                _ => !swap.entry.verdict.obstacles.is_empty(),
-            });
-            self.add_swapped(tally, group);
+        let mut finished = stream::iter(groups).map(finish).buffer_unordered(IDLE_AT_ONCE);
+        while let Some(group) = finished.next().await {
+            let (done, to_begin_anew): (Vec<_>, Vec<_>) =
+                group.into_iter().partition(|swap| match swap.entry.verdict.state {
+                    State::Moved => swap.record.to == self.options.to,
+                    _ => !swap.entry.verdict.obstacles.is_empty(),
+                });
+            tally
+                .earlier_notes
+                .extend(to_begin_anew.into_iter().map(|swap| (swap.entry.volume, swap.entry.verdict.notes)));
+            self.add_swapped(tally, done);
         }
         Ok(())
     }
 
-    async fn take_up(&self, records: Vec<SavedMove>, tally: &mut Tally) -> Result<Vec<Swap>, ApiError> {
+    async fn take_up(&self, records: Vec<SavedMove>) -> Result<Vec<Swap>, ApiError> {
         let (mut memory, mut alive) = (Memory { is_saved: true, ..Memory::default() }, Vec::new());
-        for record in records {
-            let look = self.look(&record, memory).await?;
-            if self.has_nothing_left(&record, &look).await {
-                let (reader, namespace) = (&self.context.reader, &self.context.state_namespace);
-                if let Some(saved) = Saved::<SavedMove>::get(reader, namespace, &record.volume).await? {
-                    self.context.writer.delete(&saved).await?;
-                }
-                let gone = Reason::ImageMissing
-                    .because("its claim, PV and image have been deleted, so its record is too");
-                self.add(tally, [entry(&record, State::Left, Some(gone))]);
-                continue;
+        for mut record in records {
+            let look = self.patiently(|| self.look(&record, memory, Known::default())).await?;
+            // The run that began it may have had other flags, or been of a release that kept Delete.
+            let has_its_policy =
+                matches!(look.slot, Slot::Created { side: Side::New, is_retained: false, .. });
+            if record.to == Driver::Csi && !self.options.keep_delete_policy && !has_its_policy {
+                record.csi.reclaim_policy = RETAIN.into();
             }
             // A move that had not yet deleted its PV is taken back, and then passes the gates anew.
             let is_untouched = matches!(look.slot, Slot::Original { is_deleting: false, .. });
@@ -65,11 +66,11 @@ impl Migration<'_> {
         }
         let mut swaps = Vec::new();
         for record in alive {
-            let mut swap = Swap::new(record.clone(), entry(&record, State::Unfinished, None), memory);
+            let mut swap =
+                Swap::new(record.clone(), entry(&record, State::Unfinished, None), memory, Known::default());
             // Someone who has seen ClaimLost may have made a PV of their own for the image.
             if let Some(other) = self.other_user(&record).await {
-                swap.keep_retained();
-                swap.entry.verdict.notes.push(format!("it keeps Retain, since {other}"));
+                swap.keep_retained(&other);
                 if !memory.is_superseded {
                     swap.fail(Reason::ImageShared.because(other));
                 }
@@ -77,15 +78,6 @@ impl Migration<'_> {
             swaps.push(swap);
         }
         Ok(swaps)
-    }
-
-    async fn has_nothing_left(&self, record: &SavedMove, look: &Look) -> bool {
-        if look.volume.is_some() || !matches!(look.claim_state, ClaimState::Gone | ClaimState::None) {
-            return false;
-        }
-        let Ok(location) = self.location_of(record, Driver::Csi).await else { return false };
-        let examined = self.examine(&location.route, record).await;
-        examined.is_err_and(|error| error.ceph_reason() == Some(model::Reason::ImageNotFound))
     }
 
     async fn other_user(&self, record: &SavedMove) -> Option<String> {

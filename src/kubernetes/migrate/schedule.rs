@@ -9,57 +9,61 @@ use uuid::Uuid;
 
 use super::observe::Memory;
 use super::obstacle::ObstacleReason as Reason;
-use super::report::{MigrationReport, State, VolumeEntry};
+use super::report::{State, VolumeEntry};
 use super::select::{Candidate, group_by_pods};
 use super::survey::Survey;
 use super::swap::Swap;
+use super::tally::Tally;
 use super::{MigrateError, Migration};
 use crate::kubernetes::api::ApiError;
 use crate::kubernetes::volumes::{Driver, split_ordinal};
 
-pub const IDLE_AT_ONCE: usize = 16;
+/// They share their lists of pods and nodes, so the more there are, the fewer requests each takes.
+pub const IDLE_AT_ONCE: usize = 64;
 /// Pods can take hours to restart one by one, and another PV may meanwhile come to share an image.
 const STORE_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a disruption budget may take to notice that the previous pod is back.
 const BUDGET_TIME: Duration = Duration::from_secs(60);
 
-/// What a run has done so far.
-#[derive(Default)]
-pub struct Tally {
-    entries: BTreeMap<String, VolumeEntry>,
-    total: usize,
-    has_evicted: bool,
-    /// The volume whose pod did not come back on its new PV. No further pod is evicted after that.
-    failed: Option<String>,
-}
-
 impl Migration<'_> {
-    pub(super) async fn move_all(&self) -> Result<MigrationReport, MigrateError> {
-        let (to, mut candidates) = (self.options.to, self.candidates().await?);
+    pub(super) async fn move_all(&self, tally: &mut Tally) -> Result<(), MigrateError> {
+        // Another run may have worked until a moment ago.
+        let (to, mut candidates) = (self.options.to, self.current_candidates().await?);
         let selected = self.select(&candidates).await?;
-        let mut tally = Tally { total: selected.len(), ..Tally::default() };
         let is_selected = |candidate: &&Candidate| selected.contains(&candidate.volume);
+        let (inside, outside): (Vec<_>, Vec<_>) = candidates.values().partition(is_selected);
+        let is_unfinished = |candidate: &&Candidate| candidate.driver.is_none();
+        tally.total = selected.len();
+        tally.report.unfinished_elsewhere =
+            outside.iter().copied().filter(is_unfinished).map(|found| found.volume.clone()).collect();
+        if to == Driver::Csi {
+            tally.report.unselected =
+                outside.iter().filter(|found| found.driver != Some(to) && found.obstacle.is_none()).count();
+        }
 
         let unfinished =
-            candidates.values().filter(is_selected).filter(|candidate| candidate.driver.is_none());
-        let unfinished: Vec<_> = unfinished.filter_map(|candidate| candidate.saved.clone()).collect();
+            Vec::from_iter(inside.into_iter().filter(is_unfinished).filter_map(|found| found.saved.clone()));
         if !unfinished.is_empty() {
-            self.resume(unfinished, &mut tally).await?;
+            self.resume(unfinished, tally).await?;
             candidates = self.current_candidates().await?;
         }
-        let (arrived, waiting): (Vec<_>, Vec<_>) = candidates
-            .values()
-            .filter(|candidate| is_selected(candidate) && !tally.entries.contains_key(&candidate.volume))
-            .partition(|candidate| candidate.driver == Some(to));
-        let rechecked = stream::iter(arrived).map(|found| self.recheck(found)).buffer_unordered(IDLE_AT_ONCE);
-        self.add(&mut tally, rechecked.collect::<Vec<_>>().await);
-        self.move_waiting(waiting, &mut tally).await?;
-
-        let mut report = MigrationReport::default();
-        if to == Driver::Csi {
-            report.unselected =
-                candidates.values().filter(|found| found.driver != Some(to) && !is_selected(found)).count();
+        let (mut arrived, mut waiting) = (Vec::new(), Vec::new());
+        for found in candidates.values().filter(is_selected) {
+            match &found.obstacle {
+                _ if tally.entries.contains_key(&found.volume) => {}
+                Some(obstacle) => self.add(tally, [found.left_for(obstacle.clone())]),
+                None if found.driver != Some(to)
+                    || to == Driver::Csi && self.options.rename && found.is_static() =>
+                {
+                    waiting.push(found)
+                }
+                None => arrived.push(found),
+            }
         }
+        let rechecked = stream::iter(arrived).map(|found| self.recheck(found)).buffer_unordered(IDLE_AT_ONCE);
+        self.add(tally, rechecked.collect::<Vec<_>>().await);
+        self.move_waiting(waiting, tally).await?;
+
         if (self.options.replace_classes || to == Driver::InTree) && !self.interrupted.is_cancelled() {
             let candidates = self.current_candidates().await?;
             let is_ready =
@@ -70,18 +74,16 @@ impl Migration<'_> {
                 .collect();
             let touched: HashSet<_> =
                 candidates.values().filter(is_selected).map(|found| found.class.as_str()).collect();
-            report.classes = self.replace_classes(&touched, &behind).await?;
+            self.replace_classes(&touched, &behind, &mut tally.report.classes).await?;
         }
-        report.volumes = tally.entries.into_values().collect();
-        report.volumes.sort_by(|a, b| claim_order(a).cmp(&claim_order(b)));
-        Ok(report)
+        Ok(())
     }
 
-    async fn current_candidates(&self) -> Result<BTreeMap<String, Candidate>, MigrateError> {
+    async fn current_candidates(&self) -> Result<BTreeMap<String, Candidate>, ApiError> {
         if self.options.apply {
-            self.context.refresh().await?;
+            self.patiently(|| self.context.refresh()).await?;
         }
-        self.candidates().await
+        self.patiently(|| self.candidates()).await
     }
 
     async fn move_waiting(&self, mut waiting: Vec<&Candidate>, tally: &mut Tally) -> Result<(), ApiError> {
@@ -89,7 +91,12 @@ impl Migration<'_> {
             waiting.iter().filter_map(|found| Some(found.claim.as_ref()?.namespace())).collect();
         let mut pods_of = HashMap::<_, Vec<_>>::new();
         for namespace in namespaces {
-            for pod in self.cluster.pods_in(namespace).await?.iter().filter(|pod| pod.node.is_some()) {
+            for pod in self
+                .patiently(|| self.cluster.pods_in(namespace))
+                .await?
+                .iter()
+                .filter(|pod| pod.node.is_some())
+            {
                 for claim in &pod.claims {
                     pods_of.entry(format!("{namespace}/{}", claim.claim_name)).or_default().push(pod.uid);
                 }
@@ -116,7 +123,7 @@ impl Migration<'_> {
         let mut refreshed = Instant::now();
         for group in group_by_pods(in_use.into_iter().map(|found| (found, pods(found))).chain(late)) {
             if refreshed.elapsed() > STORE_LIFETIME {
-                self.context.refresh().await?;
+                self.patiently(|| self.context.refresh()).await?;
                 refreshed = Instant::now();
             }
             self.move_group(&group, tally).await;
@@ -131,11 +138,11 @@ impl Migration<'_> {
         if self.interrupted.is_cancelled() {
             return Ok(not_tried(candidate, "the run was interrupted"));
         }
-        let Survey { entry, record } = self.survey(candidate).await;
+        let Survey { entry, record, known } = self.survey(candidate).await;
         match record.filter(|_| self.options.apply) {
             Some(record) if !record.pods.is_empty() => Err((candidate, record.pods)),
             Some(record) => {
-                let mut group = [Swap::new(record, entry, Memory::default())];
+                let mut group = [Swap::new(record, entry, Memory::default(), known)];
                 self.swap(&mut group).await;
                 let [swap] = group;
                 Ok(swap.entry)
@@ -176,9 +183,9 @@ impl Migration<'_> {
         let left =
             surveys.iter().map(|survey| &survey.entry).find(holds_back).map(|entry| entry.volume.clone());
         let mut swaps = Vec::new();
-        for Survey { mut entry, record } in surveys {
+        for Survey { mut entry, record, known } in surveys {
             match (record, &left) {
-                (Some(record), None) => swaps.push(Swap::new(record, entry, Memory::default())),
+                (Some(record), None) => swaps.push(Swap::new(record, entry, Memory::default(), known)),
                 (Some(_), Some(other)) => {
                     let why = Reason::Stopped.because(format!("volume {other} of the same pod cannot move"));
                     (entry.verdict.state, entry.verdict.obstacles) = (State::Left, vec![why]);
@@ -190,32 +197,8 @@ impl Migration<'_> {
         self.swap(&mut swaps).await;
         self.add_swapped(tally, swaps);
     }
-
-    pub(super) fn add_swapped(&self, tally: &mut Tally, swaps: Vec<Swap>) {
-        for swap in &swaps {
-            let state = swap.entry.verdict.state;
-            tally.has_evicted |= swap.memory.has_evicted;
-            if swap.memory.has_evicted && state != State::Moved
-                || state == State::Unfinished && !swap.record.pods.is_empty()
-            {
-                tally.failed.get_or_insert_with(|| swap.entry.volume.clone());
-            }
-        }
-        self.add(tally, swaps.into_iter().map(|swap| swap.entry));
-    }
-
-    pub(super) fn add(&self, tally: &mut Tally, entries: impl IntoIterator<Item = VolumeEntry>) {
-        tally.entries.extend(entries.into_iter().map(|entry| (entry.volume.clone(), entry)));
-        (self.progress)(tally.entries.len(), tally.total);
-    }
-}
-
-fn claim_order(entry: &VolumeEntry) -> Option<(&str, Option<u32>)> {
-    entry.claim.as_ref().map(|claim| split_ordinal(&claim.0))
 }
 
 fn not_tried(candidate: &Candidate, why: &str) -> VolumeEntry {
-    let mut entry = candidate.entry();
-    entry.verdict.obstacles.push(Reason::Stopped.because(why));
-    entry
+    candidate.left_for(Reason::Stopped.because(why))
 }

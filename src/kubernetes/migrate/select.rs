@@ -3,12 +3,18 @@
 use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::Namespace;
 use uuid::Uuid;
 
+use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::report::VolumeEntry;
 use super::{MigrateError, Migration};
-use crate::kubernetes::api::{NamespacedName, Selection};
-use crate::kubernetes::volumes::{Claim, Driver, NamedObject, Saved, SavedMove, WorkloadOf};
+use crate::kubernetes::Context;
+use crate::kubernetes::api::{ApiError, NamespacedName, Selection, Whole};
+use crate::kubernetes::volumes::saved_claims::DeletedClaim;
+use crate::kubernetes::volumes::{
+    Claim, Driver, NamedObject, Saved, SavedClass, SavedMove, Source, WorkloadOf,
+};
 
 #[derive(Debug, Clone)]
 pub struct Scope {
@@ -22,7 +28,7 @@ pub struct Scope {
 }
 
 /// A volume that is in-tree, or has been.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Candidate {
     pub volume: String,
     pub claim: Option<NamespacedName>,
@@ -31,6 +37,8 @@ pub struct Candidate {
     /// `None` in the middle of a move.
     pub driver: Option<Driver>,
     pub saved: Option<SavedMove>,
+    /// What keeps it from moving, if that is known without a survey.
+    pub obstacle: Option<Obstacle>,
 }
 
 impl Candidate {
@@ -38,21 +46,23 @@ impl Candidate {
         let Self { volume, claim, image, .. } = self.clone();
         VolumeEntry { volume, claim, image, ..VolumeEntry::default() }
     }
+
+    pub fn left_for(&self, obstacle: Obstacle) -> VolumeEntry {
+        let mut entry = self.entry();
+        entry.verdict.obstacles.push(obstacle);
+        entry
+    }
+
+    /// Whether a move has made it a static volume.
+    pub fn is_static(&self) -> bool {
+        self.saved.as_ref().is_some_and(|saved| saved.is_finished && saved.journal.is_none())
+    }
 }
 
 impl Migration<'_> {
     /// By the name of the volume.
-    pub(super) async fn candidates(&self) -> Result<BTreeMap<String, Candidate>, MigrateError> {
-        let (store, mut all) = (&self.context.store, BTreeMap::new());
-        for volume in store.volumes.all().iter().filter(|volume| volume.has_rbd_source()) {
-            let (name, claim, class) =
-                (volume.name.to_string(), volume.claim.clone(), volume.class.to_string());
-            let driver = Some(Driver::InTree);
-            all.insert(
-                name.clone(),
-                Candidate { volume: name, claim, class, image: volume.image_path(), driver, saved: None },
-            );
-        }
+    pub(super) async fn candidates(&self) -> Result<BTreeMap<String, Candidate>, ApiError> {
+        let (store, mut all) = (&self.context.store, self.unmoved().await?);
         for saved in Saved::<SavedMove>::list(&self.context.reader, &self.context.state_namespace).await? {
             let (record, now) = (&saved.0, store.volumes.get(&saved.0.volume));
             // A finished record outlives its volume, whose name may since have gone to another.
@@ -73,10 +83,57 @@ impl Migration<'_> {
                 image: format!("{}/{}", record.image.pool, record.csi.image_name),
                 driver: record.is_finished.then_some(Driver::Csi),
                 saved: Some(record.clone()),
+                obstacle: None,
             };
             all.insert(record.volume.clone(), candidate);
         }
         Ok(all)
+    }
+
+    /// Those that are in-tree, and those that a user would look for among them.
+    async fn unmoved(&self) -> Result<BTreeMap<String, Candidate>, ApiError> {
+        let (Context { store, reader, state_namespace, .. }, to) = (self.context, self.options.to);
+        let undeletes = Saved::<DeletedClaim>::list_unfinished(reader, state_namespace).await?;
+        let mut all = Vec::new();
+        for volume in store.volumes.all() {
+            let is_flex = *volume.source == Source::Flex;
+            let obstacle = if to == Driver::InTree {
+                None
+            } else if is_flex {
+                Some(
+                    Reason::FlexVolume
+                        .because("it is a FlexVolume, which does not say how to reach its cluster"),
+                )
+            } else {
+                let is_undeleting =
+                    undeletes.iter().any(|saved| *saved.0.lifetime.volume_name == *volume.name);
+                is_undeleting.then(|| {
+                    Reason::ImageUnfinished
+                        .because("`rbd-sidecar undelete` has not finished bringing it back; run that again")
+                })
+            };
+            if volume.has_rbd_source() || is_flex && to == Driver::Csi {
+                let (name, claim, class) =
+                    (volume.name.to_string(), volume.claim.clone(), volume.class.to_string());
+                let (image, driver) = (volume.image_path(), Some(Driver::InTree));
+                all.push(Candidate { volume: name, claim, class, image, driver, saved: None, obstacle });
+            }
+        }
+        for claim in store.claims.all() {
+            if claim.is_lost && claim.lacks_its_volume(store) && store.volumes.get(&claim.volume).is_none() {
+                all.push(Candidate {
+                    volume: claim.volume.to_string(),
+                    claim: Some(claim.name.clone()),
+                    class: claim.class.to_string(),
+                    driver: Some(to.other()),
+                    obstacle: Some(Reason::ClaimLost.because(format!(
+                        "its PV is gone, and namespace {state_namespace} has no record of a move"
+                    ))),
+                    ..Candidate::default()
+                });
+            }
+        }
+        Ok(all.into_iter().map(|candidate| (candidate.volume.clone(), candidate)).collect())
     }
 
     /// The names of the candidates that are in scope.
@@ -118,7 +175,30 @@ impl Migration<'_> {
                 .as_ref()
                 .is_none_or(|class| candidates.get(volume).is_some_and(|found| found.class == *class))
         });
+        if selected.is_empty() {
+            self.check_names().await?;
+        }
         Ok(selected)
+    }
+
+    /// A mistyped name must not look like a selection with nothing left to move.
+    async fn check_names(&self) -> Result<(), MigrateError> {
+        let Scope { namespace, class, .. } = &self.options.scope;
+        if let Some(name) = namespace
+            && self.context.reader.get::<Whole<Namespace>>(name).await?.is_none()
+        {
+            return Err(MigrateError::NoSuch("namespace", name.clone()));
+        }
+        match class {
+            // In the middle of its replacement a class has only its record.
+            Some(name)
+                if self.context.store.class(name).is_none()
+                    && self.stored::<SavedClass>(name).await?.is_none() =>
+            {
+                Err(MigrateError::NoSuch("StorageClass", name.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn volumes_of(&self, target: &NamedObject, namespace: &str) -> Result<Vec<String>, MigrateError> {

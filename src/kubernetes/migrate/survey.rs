@@ -1,18 +1,25 @@
 //! Reads all that the gates need to know of one volume, and drafts its move. It changes nothing.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::CSIDriver;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
 
-use super::Migration;
 use super::draft::Draft;
 use super::forms::manifest;
 use super::gates::{Facts, User};
-use super::obstacle::{Obstacle, ObstacleReason as Reason};
+use super::nodes::{Node, Registered};
+use super::observe::Known;
+use super::obstacle::{Obstacle, ObstacleReason as Reason, Silent};
+use super::plan::Side;
 use super::report::{State, VolumeEntry};
 use super::select::Candidate;
-use crate::kubernetes::api::{ApiError, ApiErrorKind, Rehearsal, Whole, record_of};
+use super::{Migration, mountable};
+use crate::kubernetes::api::{ApiError, ApiErrorKind, Rehearsal, Stored, Whole, record_of};
 use crate::kubernetes::users;
 use crate::kubernetes::volumes::{AllWorkloads, Claim, Driver, Location, SavedMove, Volume};
 
@@ -20,49 +27,89 @@ pub struct Survey {
     pub entry: VolumeEntry,
     /// Only if nothing is in its way.
     pub record: Option<SavedMove>,
+    pub known: Known,
 }
 
 impl Migration<'_> {
+    /// An API server that stays silent for `--timeout` ends the run, or each volume would wait for it in turn.
     pub(super) async fn survey(&self, candidate: &Candidate) -> Survey {
-        let mut entry = candidate.entry();
-        let drafted = self.check(candidate, &mut entry).await;
+        let started = Instant::now();
+        loop {
+            let survey = self.survey_once(candidate).await;
+            if survey
+                .entry
+                .verdict
+                .obstacles
+                .iter()
+                .all(|obstacle| obstacle.silent != Some(Silent::ApiServer))
+            {
+                return survey;
+            }
+            if !self.is_patient(started) {
+                self.interrupted.cancel();
+                return survey;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn survey_once(&self, candidate: &Candidate) -> Survey {
+        let (mut entry, mut known) = (candidate.entry(), Known::default());
+        let drafted = self.check(candidate, &mut entry, &mut known).await;
         let record = drafted.map_err(|obstacle| entry.verdict.obstacles.push(obstacle)).ok();
         let record = record.filter(|_| entry.verdict.obstacles.is_empty());
         entry.verdict.state = if record.is_some() { State::Ready } else { State::Left };
-        Survey { entry, record }
+        Survey { entry, record, known }
     }
 
     /// Adds to the entry every obstacle that it can find, and returns one that stops the search.
-    async fn check(&self, candidate: &Candidate, entry: &mut VolumeEntry) -> Result<SavedMove, Obstacle> {
+    async fn check(
+        &self,
+        candidate: &Candidate,
+        entry: &mut VolumeEntry,
+        known: &mut Known,
+    ) -> Result<SavedMove, Obstacle> {
         let (reader, to) = (&self.context.reader, self.options.to);
         let changed = || Reason::Failed.because("the PV was deleted or replaced meanwhile");
         let whole = reader.get::<Whole<PersistentVolume>>(&candidate.volume).await?.ok_or_else(changed)?;
         let (object, volume) = (&whole.json, record_of::<Volume>(&whole.json)?.ok_or_else(changed)?);
-        if volume.has_rbd_source() != (to == Driver::Csi) {
+        if volume.has_rbd_source() != (candidate.driver == Some(Driver::InTree)) {
             return Err(changed());
         }
         let (claim, users) = self.read_users(&volume).await?;
+        *known = Known { volume: Some(Some(whole.clone())), claim: claim.clone() };
         entry.workloads = workloads(&users);
-        let hosts = self.read_hosts(&volume, &users).await?;
+        let nodes = self.cluster.nodes().await?;
+        let hosts = self.hosts(&volume, &users, &nodes);
         let facts = Facts {
             permissions: self.options.permissions,
             minor_version: self.context.store.minor_version(),
             volume: &volume,
             object,
-            claim: claim.as_ref(),
+            claim: claim.as_ref().map(|claim| &claim.record),
             users: &users,
             hosts: &hosts,
         };
         let obstacles = &mut entry.verdict.obstacles;
         obstacles.extend(facts.obstacles());
-        obstacles.extend(self.check_driver(&facts).await?);
+        let registered = self.check_driver(&facts, &nodes, obstacles).await?;
 
         let Draft { mut record, notes, layout, examined } = match (&candidate.saved, to) {
-            (_, Driver::Csi) => self.draft_to_csi(&volume, object).await?,
+            (saved, Driver::Csi) => {
+                self.draft_to_csi(&volume, object, saved.as_ref().filter(|_| candidate.is_static())).await?
+            }
             (Some(saved), Driver::InTree) => self.draft_to_in_tree(&volume, object, saved).await?,
             (None, Driver::InTree) => return Err(changed()),
         };
         obstacles.extend(facts.image(&layout, &examined));
+        if to == Driver::Csi {
+            let objection = mountable::objection(
+                &record.csi.source,
+                layout.features,
+                &facts.mounters(&nodes, &registered),
+            );
+            obstacles.extend(objection.map(|objection| Reason::CannotMount.because(objection)));
+        }
         let location = self.location_of(&record, to.other()).await?;
         obstacles.extend(facts.conditions(&location.image, &examined, &self.context.state_namespace));
         obstacles.extend(self.check_sharing(&volume, &location, &record).await);
@@ -73,14 +120,14 @@ impl Migration<'_> {
         record.pods = users.iter().filter(|user| !user.pod.is_deleting).map(|user| user.pod.uid).collect();
         record.nodes = hosts.iter().map(|(node, _)| node.clone()).collect();
         if obstacles.iter().all(|obstacle| obstacle.reason == Reason::InUse) {
-            obstacles.extend(self.rehearse(&record, &users).await);
+            obstacles.extend(self.rehearse(&record, &users).await.err());
         }
         entry.describe(&record);
         entry.verdict.notes = notes;
         Ok(record)
     }
 
-    async fn read_users(&self, volume: &Volume) -> Result<(Option<Claim>, Vec<User>), ApiError> {
+    async fn read_users(&self, volume: &Volume) -> Result<(Option<Arc<Stored<Claim>>>, Vec<User>), ApiError> {
         let Some(holder) = volume.holder() else { return Ok((None, Vec::new())) };
         let (claim, pods) =
             tokio::try_join!(self.context.reader.get::<Claim>(&holder.0), self.cluster.pods_using(holder))?;
@@ -88,33 +135,44 @@ impl Migration<'_> {
         for pod in pods.iter().filter(|pod| pod.node.is_some()) {
             users.push(User { pod: pod.record.clone(), controller: self.cluster.controller_of(pod).await? });
         }
-        Ok((claim.map(|claim| claim.record.clone()), users))
+        Ok((claim, users))
     }
 
-    async fn read_hosts(&self, volume: &Volume, users: &[User]) -> Result<Vec<(String, bool)>, ApiError> {
+    fn hosts(&self, volume: &Volume, users: &[User], nodes: &[Arc<Stored<Node>>]) -> Vec<(String, bool)> {
         // A pod's node that no longer exists counts as not Ready.
         let mut hosts: BTreeMap<_, _> =
             users.iter().filter_map(|user| Some((user.pod.node.clone()?, false))).collect();
-        for node in self.cluster.nodes().await?.iter() {
+        for node in nodes {
             if hosts.contains_key(&*node.name)
                 || node.attachments.lists(&volume.pool, &volume.image, self.context.store.minor_version())
             {
                 hosts.insert(node.name.to_string(), node.is_ready);
             }
         }
-        Ok(hosts.into_iter().collect())
+        hosts.into_iter().collect()
     }
 
-    async fn check_driver(&self, facts: &Facts<'_>) -> Result<Option<Obstacle>, ApiError> {
-        let nodes = if facts.users.is_empty() { [].into() } else { self.cluster.nodes().await? };
-        let Some(csi) = &self.csi else { return Ok(facts.placement(&nodes, "in-tree", None)) };
+    /// Returns the nodes that have ceph-csi's driver.
+    async fn check_driver(
+        &self,
+        facts: &Facts<'_>,
+        nodes: &[Arc<Stored<Node>>],
+        obstacles: &mut Vec<Obstacle>,
+    ) -> Result<Registered, ApiError> {
+        let Some(csi) = &self.csi else {
+            obstacles.extend(facts.placement(nodes, "in-tree", None));
+            return Ok(Registered::new());
+        };
         let is_installed = || async {
             Ok::<_, ApiError>(self.context.reader.get::<Whole<CSIDriver>>(&csi.driver).await?.is_some())
         };
-        if !*self.is_driver_installed.get_or_try_init(is_installed).await? {
-            return Ok(Some(Reason::DriverMissing.because(format!("there is no CSIDriver {}", csi.driver))));
+        let registered = self.cluster.nodes_with_driver(&csi.driver).await?;
+        if *self.is_driver_installed.get_or_try_init(is_installed).await? {
+            obstacles.extend(facts.placement(nodes, &csi.driver, Some(&registered)));
+        } else {
+            obstacles.push(Reason::DriverMissing.because(format!("there is no CSIDriver {}", csi.driver)));
         }
-        Ok(facts.placement(&nodes, &csi.driver, Some(&self.cluster.nodes_with_driver(&csi.driver).await?)))
+        Ok(registered)
     }
 
     async fn check_sharing(
@@ -158,26 +216,29 @@ impl Migration<'_> {
     }
 
     /// Has the API server judge the evictions, the new PV and the way back, without doing any of it.
-    async fn rehearse(&self, record: &SavedMove, users: &[User]) -> Option<Obstacle> {
+    async fn rehearse(&self, record: &SavedMove, users: &[User]) -> Result<(), Obstacle> {
         let writer = &self.context.writer;
-        for driver in [record.to, record.to.other()] {
-            if let Err(error) =
-                writer.rehearse_create::<PersistentVolume>(&record.volume, &manifest(record, driver)).await
-            {
-                let reason = if error.kind == ApiErrorKind::Unreachable {
-                    Reason::Failed
-                } else {
-                    Reason::CreateRefused
-                };
-                return Some(reason.because(error));
+        let refusal = |reason: Reason| {
+            move |error: ApiError| {
+                if error.kind == ApiErrorKind::Unreachable { error.into() } else { reason.because(error) }
             }
+        };
+        for side in [Side::New, Side::Old] {
+            writer
+                .rehearse_create::<PersistentVolume>(&record.volume, &manifest(record, side))
+                .await
+                .map_err(refusal(Reason::CreateRefused))?;
         }
         for user in users.iter().filter(|_| self.options.permissions.restart_pods) {
-            if let Err(error) = writer.evict(&user.pod.name, user.pod.uid, Rehearsal::Yes).await {
-                return Some(Reason::EvictionRefused.because(error));
-            }
+            writer
+                .evict(&user.pod.name, user.pod.uid, Rehearsal::Yes)
+                .await
+                .map_err(|error| Reason::EvictionRefused.because(error))?;
         }
-        None
+        for attachment in self.cluster.attachments_of(&record.replaced).await? {
+            writer.rehearse_patch(&attachment, json!({})).await?;
+        }
+        Ok(())
     }
 }
 

@@ -6,23 +6,32 @@ use tokio::time::{Instant, sleep};
 
 use super::Migration;
 use super::apply::is_passing;
-use super::forms::{RETAIN, has_same_spec, is_retained_by_someone_else};
-use super::observe::{Look, Memory, driver_of, image_state};
+use super::forms::{RETAIN, has_same_spec, is_retained_for_move, side_of};
+use super::observe::{Known, Look, Memory, image_state};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
 use super::plan::{Awaited, ClaimState, Course, ImageState, Observed, Side, Slot, Step, next_step};
 use super::report::{State, VolumeEntry};
 use crate::fault::hold_at;
 use crate::kubernetes::api::EventReason;
-use crate::kubernetes::volumes::{Driver, Route, SavedMove, VolumeError};
+use crate::kubernetes::volumes::{Driver, Route, SavedMove, SavedRecord, VolumeError};
+use crate::model;
 
 const FASTEST_POLL: Duration = Duration::from_millis(20);
 const SLOWEST_POLL: Duration = Duration::from_secs(2);
+const IMAGE_DELETED: &str = "its image was deleted during the move";
 
 pub struct Swap {
     pub entry: VolumeEntry,
     pub memory: Memory,
     pub record: SavedMove,
-    route: Option<Route>,
+    pub stored: Option<SavedRecord<SavedMove>>,
+    pub route: Option<Route>,
+    /// False while the volume is known to have a PV that stays.
+    pub may_lack_volume: bool,
+    known: Known,
+    /// Whether this run has set Retain. Any other may be a person's, whose write would have left no trace.
+    has_retained: bool,
+    is_annotated: bool,
     /// Kept between looks, except while the image's watchers matter.
     image: Option<ImageState>,
     gives_up: bool,
@@ -35,12 +44,17 @@ pub struct Swap {
 }
 
 impl Swap {
-    pub fn new(record: SavedMove, entry: VolumeEntry, memory: Memory) -> Self {
+    pub fn new(record: SavedMove, entry: VolumeEntry, memory: Memory, known: Known) -> Self {
         Self {
             entry,
             memory,
             record,
+            stored: None,
             route: None,
+            may_lack_volume: memory.is_saved,
+            known,
+            has_retained: false,
+            is_annotated: false,
             image: None,
             gives_up: memory.is_superseded,
             is_committed: false,
@@ -53,12 +67,13 @@ impl Swap {
 
     fn course(&self, may_evict: bool) -> Course {
         let record = &self.record;
-        let deletes = |side| record.form(driver_of(record, side)).reclaim_policy != RETAIN;
+        let deletes = |side| side_of(record, side).1.reclaim_policy != RETAIN || self.is_annotated;
         Course {
             journal: record
                 .journal
                 .as_ref()
                 .map(|_| if record.to == Driver::Csi { Side::New } else { Side::Old }),
+            keeps_journal: record.shares_journal,
             renames: record.in_tree.image_name != record.csi.image_name,
             old_deletes: deletes(Side::Old),
             new_deletes: deletes(Side::New),
@@ -67,28 +82,38 @@ impl Swap {
         }
     }
 
-    pub fn keep_retained(&mut self) {
-        for form in [&mut self.record.in_tree, &mut self.record.csi] {
+    pub fn keep_retained(&mut self, why: &str) {
+        let SavedMove { in_tree, csi, static_form, .. } = &mut self.record;
+        for form in [in_tree, csi].into_iter().chain(static_form) {
             form.reclaim_policy = RETAIN.into();
         }
+        self.entry.verdict.notes.push(format!("it keeps Retain, since {why}"));
         self.entry.describe(&self.record);
         self.memory.is_saved = false;
     }
 
     /// Takes in what others have done to the PV since the record was drafted.
     fn follow(&mut self, look: &mut Look) {
-        let (side, volume) = match (look.slot, &look.volume) {
-            (Slot::Original { .. }, Some(volume)) => (Side::Old, &volume.json),
-            (Slot::Created { side, .. }, Some(volume)) => (side, &volume.json),
+        self.may_lack_volume =
+            !matches!(look.slot, Slot::Original { is_deleting: false, .. } | Slot::Created { .. });
+        let (side, is_retained, volume) = match (look.slot, &look.volume) {
+            (Slot::Original { is_retained, .. }, Some(volume)) => (Side::Old, is_retained, &volume.json),
+            (Slot::Created { side, is_retained, .. }, Some(volume)) => (side, is_retained, &volume.json),
             _ => return,
         };
-        let policy = &self.record.form(driver_of(&self.record, side)).reclaim_policy;
-        if policy != RETAIN && is_retained_by_someone_else(volume) {
-            self.keep_retained();
+        self.is_annotated = is_retained_for_move(volume);
+        let is_ours = self.has_retained && self.is_annotated;
+        if is_retained && !is_ours && side_of(&self.record, side).1.reclaim_policy != RETAIN {
+            self.keep_retained("somebody may have set that during the move");
         }
         if let Slot::Original { is_saved, is_deleting, .. } = &mut look.slot {
             *is_saved &= self.memory.is_saved;
-            if !*is_deleting && !self.gives_up && !has_same_spec(volume, &self.record.replaced) {
+            if *is_deleting || self.gives_up {
+                return;
+            }
+            if look.claim_state == ClaimState::Gone {
+                self.fail(Reason::Deleting.because("its claim was deleted after it had passed the gates"));
+            } else if !has_same_spec(volume, &self.record.replaced) {
                 self.fail(Reason::Stopped.because("the PV was changed after it had passed the gates"));
             }
         }
@@ -100,7 +125,7 @@ impl Swap {
         if self.gives_up || self.is_committed {
             self.end(State::Unfinished);
         }
-        (self.gives_up, self.since) = (true, Instant::now());
+        (self.gives_up, self.since, self.known) = (true, Instant::now(), Known::default());
     }
 
     fn end(&mut self, state: State) {
@@ -123,6 +148,22 @@ impl Swap {
 
 impl Migration<'_> {
     pub(super) async fn swap(&self, group: &mut [Swap]) {
+        group.iter().for_each(|swap| self.open(&swap.record));
+        self.take_steps(group).await;
+        for swap in group {
+            if swap.entry.verdict.state == State::Unfinished {
+                self.hand_over(swap).await;
+            } else {
+                self.open_moves.lock().remove(&swap.record.volume);
+            }
+        }
+    }
+
+    pub(super) fn open(&self, record: &SavedMove) {
+        self.open_moves.lock().insert(record.volume.clone(), VolumeEntry::of(record, State::Unfinished));
+    }
+
+    async fn take_steps(&self, group: &mut [Swap]) {
         loop {
             let mut active: Vec<_> = group.iter_mut().filter(|swap| !swap.has_ended).collect();
             if active.is_empty() {
@@ -142,7 +183,11 @@ impl Migration<'_> {
                     swap.fail(Reason::Stopped.because("the run was interrupted"));
                 }
                 let has_advanced = match look.filter(|_| !swap.has_ended) {
-                    Some(look) => self.advance(swap, &look, may_evict).await,
+                    Some(look) if self.is_alone() => self.advance(swap, &look, may_evict).await,
+                    Some(_) => {
+                        swap.last_error = Some("the Lease could not be renewed".into());
+                        false
+                    }
                     None => false,
                 };
                 if !swap.has_ended && swap.since.elapsed() > self.options.timeout {
@@ -160,7 +205,10 @@ impl Migration<'_> {
     }
 
     async fn observe(&self, swap: &mut Swap) -> Option<Look> {
-        let mut look = match self.look(&swap.record, swap.memory).await.map_err(VolumeError::from) {
+        // An eviction has no version to guard it, so it follows only a fresh look.
+        let known =
+            Some(std::mem::take(&mut swap.known)).filter(|_| swap.record.pods.is_empty()).unwrap_or_default();
+        let mut look = match self.look(&swap.record, swap.memory, known).await.map_err(VolumeError::from) {
             Ok(look) => look,
             Err(error) if is_passing(&error) => {
                 swap.last_error = Some(error.to_string());
@@ -190,12 +238,19 @@ impl Migration<'_> {
     async fn observe_image(&self, swap: &mut Swap) {
         let route = match self.location_of(&swap.record, Driver::Csi).await {
             Ok(location) => swap.route.insert(location.route),
+            Err(obstacle) if obstacle.silent.is_some() => return swap.last_error = Some(obstacle.detail),
             Err(obstacle) => return swap.fail(obstacle),
         };
         match self.examine(route, &swap.record).await {
             Ok(examined) => swap.image = Some(image_state(&swap.record, &examined)),
+            Err(error) if error.ceph_reason() == Some(model::Reason::ImageNotFound) => {
+                swap.image = Some(ImageState { is_gone: true, ..ImageState::default() })
+            }
             Err(error) if is_passing(&error) => swap.last_error = Some(error.to_string()),
             Err(error) => swap.fail(error.into()),
+        }
+        if swap.image.is_some_and(|image| image.is_gone) && !swap.gives_up {
+            swap.fail(Reason::ImageMissing.because(IMAGE_DELETED));
         }
     }
 
@@ -213,7 +268,10 @@ impl Migration<'_> {
             );
             (swap.since, swap.last_error) = (Instant::now(), None);
         }
-        let taken = self.take(step, &mut swap.record, look, swap.route.as_ref()).await;
+        // A write that fails may still have landed.
+        swap.has_retained |= matches!(step, Step::Retain | Step::Create(_));
+        swap.may_lack_volume |= step == Step::Delete;
+        let taken = self.take(step, swap, look).await;
         if matches!(
             step,
             Step::Mark | Step::Unmark | Step::WriteJournal | Step::RemoveJournal | Step::Rename(_)
@@ -224,7 +282,8 @@ impl Migration<'_> {
             (_, Err(error)) if is_passing(&error) => swap.last_error = Some(error.to_string()),
             (Step::Evict, Err(error)) => swap.fail(Reason::EvictionRefused.because(error)),
             (_, Err(error)) => swap.fail(error.into()),
-            (step, Ok(())) => {
+            (step, Ok(known)) => {
+                swap.known = known;
                 hold_at(step.into());
                 self.note_taken(swap, step, look).await;
             }
@@ -249,8 +308,23 @@ impl Migration<'_> {
                     ),
                 );
             }
+            Step::Wait(_)
+                if swap.may_lack_volume && !swap.gives_up && swap.since.elapsed() > SLOWEST_POLL =>
+            {
+                self.keep_record(swap).await
+            }
+            Step::Forget => {
+                swap.entry.verdict.obstacles =
+                    vec![Reason::ImageMissing.because(format!("{IMAGE_DELETED}, and it has no claim"))];
+                swap.end(State::Left);
+            }
             Step::Finish(side) => {
-                if look.claim_state == ClaimState::Gone {
+                if look.claim_state == ClaimState::Gone
+                    && matches!(
+                        look.slot,
+                        Slot::Created { is_retained: true, .. } | Slot::Original { is_retained: true, .. }
+                    )
+                {
                     swap.entry
                         .verdict
                         .notes

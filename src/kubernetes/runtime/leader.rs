@@ -104,7 +104,8 @@ impl Candidate {
         }
     }
 
-    async fn take_or_renew(&mut self) -> Result<bool, ApiError> {
+    /// False while another holds it.
+    pub async fn take_or_renew(&mut self) -> Result<bool, ApiError> {
         let found = self.api.get_opt(&self.name).await.map_err(failed_to("read the Lease"))?;
         let exists = found.is_some();
         let mut lease = found.unwrap_or_else(|| Lease {

@@ -129,11 +129,13 @@ impl Restoration<'_> {
         let (old, spec) = (&self.candidate.trashed.volume, &volume["spec"]);
         if volume["metadata"]["uid"] == old["metadata"]["uid"] {
             VolumeSlot::Old
-        } else if spec["rbd"] == old["spec"]["rbd"]
-            && claim_uid.is_some()
-            && spec["claimRef"]["uid"].as_str() == claim_uid
-        {
+        } else if claim_uid.is_none() || spec["claimRef"]["uid"].as_str() != claim_uid {
+            VolumeSlot::Foreign
+        } else if spec["rbd"] == old["spec"]["rbd"] {
             VolumeSlot::Ours { has_its_policy: spec[POLICY] == old["spec"][POLICY] }
+        } else if spec["csi"]["volumeAttributes"]["pool"] == old["spec"]["rbd"]["pool"] {
+            // `migrate` has moved it meanwhile, and its policy is that command's choice.
+            VolumeSlot::Ours { has_its_policy: true }
         } else {
             VolumeSlot::Foreign
         }

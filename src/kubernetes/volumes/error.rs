@@ -1,4 +1,4 @@
-use crate::kubernetes::api::{ApiError, NamespacedName};
+use crate::kubernetes::api::{ApiError, ApiErrorKind, NamespacedName};
 use crate::model::{Error, Monitors, Reason};
 
 /// Why the work on a volume stopped.
@@ -60,6 +60,10 @@ impl From<ApiError> for ClaimError {
 impl VolumeError {
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Api(error) if error.is_conflict())
+    }
+
+    pub fn is_api_unreachable(&self) -> bool {
+        matches!(self, Self::Api(error) if error.kind == ApiErrorKind::Unreachable)
     }
 
     /// Whether the Secret itself needs mending, as opposed to our right to read it.

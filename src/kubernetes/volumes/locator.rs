@@ -118,7 +118,12 @@ impl Locator {
     }
 
     pub async fn secret(&self, name: &NamespacedName) -> Result<Arc<Entries>> {
-        self.secrets.get(name.clone(), self.read_secret(name)).await
+        let read = self.secrets.get(name.clone(), self.read_secret(name)).await;
+        read.inspect_err(|error| {
+            if error.is_api_unreachable() {
+                self.secrets.forget(name)
+            }
+        })
     }
 
     pub async fn locate(&self, volume: &Volume, class: Option<&Class>) -> Result<Location> {
@@ -300,7 +305,12 @@ impl Locator {
     }
 
     async fn csi_config(&self) -> Result<Arc<CsiConfig>> {
-        self.csi_config.get((), self.read_csi_config()).await
+        let read = self.csi_config.get((), self.read_csi_config()).await;
+        read.inspect_err(|error| {
+            if error.is_api_unreachable() {
+                self.csi_config.forget(&())
+            }
+        })
     }
 
     async fn read_csi_config(&self) -> Result<Arc<CsiConfig>> {

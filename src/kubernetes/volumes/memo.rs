@@ -19,4 +19,8 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
         let cell = cells.lock().entry(key).or_default().clone();
         cell.get_or_init(|| answer).await.clone()
     }
+
+    pub fn forget(&self, key: &K) {
+        self.0.iter().for_each(|cells| drop(cells.lock().remove(key)));
+    }
 }

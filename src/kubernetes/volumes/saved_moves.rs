@@ -39,6 +39,13 @@ pub struct SavedMove {
     pub image: SavedImage,
     /// `None` for a static volume.
     pub journal: Option<JournalEntry>,
+    /// Set while a static volume of ceph-csi's becomes a full one. It is then the old side, in place of `in_tree`.
+    pub static_form: Option<Form>,
+    /// Whether a copy of this Kubernetes cluster may need the journal's entry, which then is never removed.
+    #[serde(default)]
+    pub shares_journal: bool,
+    /// Of the PV when the move finished. A PV with another has come from a backup.
+    pub finished_uid: Option<Uuid>,
 }
 
 /// What differs between the two PVs of one image.

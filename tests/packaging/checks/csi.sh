@@ -75,7 +75,7 @@ a_disruption_budget_holds_the_volumes_back() {
 the_volumes_move_with_their_data() {
   local claims images claim
   claims=$(uids pvc) images=$(rbd ls kube)
-  prints "$(each moved "${MOVED[@]}")" migrate 0
+  prints "$(each moved "${MOVED[@]}")" migrate 0 --keep-delete-policy
   for claim in "${MOVED[@]}"; do
     prints "$DRIVER" volume_field .spec.csi.driver "$claim"
     is_intact_and_written "$claim"
@@ -125,8 +125,21 @@ a_volume_moves_back_and_is_mounted_in_tree() {
   is_intact_and_written xfs-web
 }
 
-the_volume_moves_again_and_the_classes_follow() {
-  mentions 'xfs-web moved' migrate 0 --all-namespaces --replace-classes
+kubelet_starts() { grep -c 'Started kubelet' "$SHARE/kubelet.log"; }
+
+restart_kubelet_when_lost() { # CLAIM STARTS
+  eventually prints Lost field .status.phase "pvc/$1"
+  touch "$SHARE/restart-kubelet"
+  eventually prints $(($2 + 1)) kubelet_starts
+}
+
+the_volume_moves_again_through_a_restart_of_kubelet_and_the_classes_follow() {
+  local starts
+  starts=$(kubelet_starts)
+  # The run holds, with the PV gone, until its input ends.
+  RBD_SIDECAR_TEST_FAULT=remove-finalizers mentions 'xfs-web moved' migrate 0 --all-namespaces --replace-classes \
+    --keep-delete-policy < <(restart_kubelet_when_lost xfs-web "$starts")
+  prints $((starts + 1)) kubelet_starts
   prints 'csi csi csi csi csi' volumes_in_use_by
   prints "$DRIVER $DRIVER $DRIVER" field '.items[*].provisioner' storageclass ext4 xfs block
   is_intact_and_written xfs-web
@@ -231,6 +244,23 @@ our_expander_grows_the_static_volume_beside_the_resizer() {
   prints "$(gibibytes 3)" image_size handmade
   prints "$pods" uids pods
   is_intact_and_written ext4-old
+}
+
+a_pod_is_rescued_after_the_control_plane_is_upgraded() {
+  legacy_volume left-behind default/ext4-late
+  create_deployment late ext4
+  write_random_bytes ext4-late
+  local attached=(field '.status.volumesAttached[*].name' "node/$NODE")
+  mentions kubernetes.io/rbd/ "${attached[@]}"
+  "$LAB" kube-upgrade "$NEWEST_KUBERNETES"
+  eventually prints True node_readiness
+  is_intact_and_written ext4-late
+
+  prints 'ext4-late moved' migrate 0 --rename pvc/ext4-late
+  prints 'csi csi' volumes_in_use_by
+  is_intact_and_written ext4-late
+  # The controller manager cannot detach the old volume any more.
+  eventually mentions kubernetes.io/rbd/ "${attached[@]}"
 }
 
 # One that had ended early could not have got in the way.

@@ -5,7 +5,7 @@
 run_job() { # [ARGUMENT...]
   local words args token config=$LAB_STATE/job.kubeconfig
   words=$(field '.spec.template.spec.containers[0].args' -n rbd-sidecar job/rbd-sidecar-migrate | jq -er '.[]')
-  mapfile -t args <<<"$words"
+  mapfile -t args <<<"${words/ceph-csi-config/${CONFIG_MAP:-ceph-csi-config}}"
   token=$(kubectl -n rbd-sidecar create token rbd-sidecar-migrate)
   sed -E "s/token: \"[^\"]*\"/token: \"$token\"/" "$KUBECONFIG" >"$config"
   sidecar "${args[@]}" --kubeconfig "$config" "$@"
@@ -57,7 +57,10 @@ END
   quietly run_job --apply --undo
   prints 'data ceph.com/rbd' field '.items[0].spec.rbd.image} {.items[1].provisioner' pv/data storageclass/rbd
 
-  quietly run_job --apply --replace-classes
+  local config
+  config=$(field '.data.config\.json' -n ceph-csi configmap/ceph-csi-config)
+  quietly kubectl -n ceph-csi create configmap rook-ceph-csi-config --from-literal csi-cluster-config-json="$config"
+  CONFIG_MAP=rook-ceph-csi-config quietly run_job --apply --replace-classes
   quietly kubectl -n rbd-sidecar label configmap replaced-class-rbd --overwrite rbd-sidecar/state=unfinished
   quietly paste_from_docs migrate remove-job
   prints '' kubectl get -A jobs,clusterroles,roles --field-selector metadata.name=rbd-sidecar-migrate -o name

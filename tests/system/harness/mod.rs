@@ -1,6 +1,7 @@
 //! Starts labs and sidecars, and waits for things.
 
 mod ceph;
+mod ceph_csi;
 mod distance;
 mod gateway;
 mod kube;
@@ -15,6 +16,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use ceph::{Ceph, Writer};
+pub use ceph_csi::CephCsi;
 pub use distance::Distance;
 pub use gateway::{Gateway, Treatment, parameter};
 pub use kube::Kube;

@@ -139,9 +139,7 @@ fn a_moved_volume_whose_journal_entry_is_gone_is_not_called_moved() {
 fn a_move_is_seen_whichever_namespace_has_its_record() {
     let site = Site::shared();
     let (image, elsewhere) = (site.provision_by_hand("data"), Scene::new(site.kube));
-    let line = site
-        .command_line("--apply")
-        .replace(&format!("--state-namespace {}", site.id), &format!("--state-namespace {}", elsewhere.id));
+    let line = site.command_line(&format!("--apply --state-namespace {}", elsewhere.id));
     let kill_after = |step| {
         drop(Sidecar::until(step, &line));
         site.kube.delete(&format!(

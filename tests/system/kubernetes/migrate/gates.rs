@@ -156,9 +156,15 @@ fn a_pod_that_might_not_come_back_is_not_evicted() {
     for name in ["bare", "job", "pinned", "rolling", "scratch", "several", "guarded", "cut-off", "roaming"] {
         site.provision(name);
     }
-    site.provision_with("writable", |volume, claim| {
-        (volume["spec"]["accessModes"], claim["spec"]["accessModes"]) =
-            (json!(["ReadOnlyMany"]), json!(["ReadOnlyMany"]));
+    for name in ["writable", "reader"] {
+        site.provision_with(name, |volume, claim| {
+            (volume["spec"]["accessModes"], claim["spec"]["accessModes"]) =
+                (json!(["ReadOnlyMany"]), json!(["ReadOnlyMany"]));
+            volume["spec"]["rbd"]["readOnly"] = (name == "writable").into();
+        });
+    }
+    site.workload("deployments", "reader", |spec| {
+        spec["template"]["spec"]["containers"][0]["volumeMounts"][0]["readOnly"] = true.into()
     });
     for node in [&dead, &bare_node] {
         site.add_node(node);
@@ -179,14 +185,14 @@ fn a_pod_that_might_not_come_back_is_not_evicted() {
     };
     deployment("pinned", "nodeName", id.clone().into());
     deployment("roaming", "tolerations", json!([{"key": "special", "operator": "Exists"}]));
-    let claim = json!({"name": "a", "persistentVolumeClaim": {"claimName": "scratch"}});
+    let claim = json!({"name": "scratch", "persistentVolumeClaim": {"claimName": "scratch"}});
     deployment("scratch", "volumes", json!([claim, {"name": "b", "emptyDir": {}}]));
     for name in ["guarded", "cut-off", "writable"] {
         site.workload("deployments", name, |_| {});
     }
     site.workload("deployments", "several", |spec| spec["replicas"] = 2.into());
     site.workload("statefulsets", "rolling", |spec| spec["updateStrategy"] = json!({"type": "OnDelete"}));
-    for name in ["bare", "job", "pinned", "roaming", "scratch", "guarded", "writable", "rolling"] {
+    for name in ["bare", "job", "pinned", "roaming", "scratch", "guarded", "writable", "reader", "rolling"] {
         place(&site, name, 1, id);
     }
     place(&site, "several", 2, id);
@@ -208,9 +214,77 @@ fn a_pod_that_might_not_come_back_is_not_evicted() {
         "roaming left DRIVER_MISSING",
         "writable left MOUNTED_WRITABLE",
     ];
-    assert_left(&site, "--restart-pods", &verdicts);
+    let claims = verdicts.map(|verdict| format!("pvc/{}", verdict.split_once(' ').unwrap().0)).join(" ");
+    assert_left(&site, &format!("--restart-pods {claims}"), &verdicts);
     assert_left(&site, "pvc/guarded", &["guarded left IN_USE"]);
-    let flags = "--restart-pods --restart-all-pods --delete-local-data pvc/several pvc/scratch";
-    site.migrate(flags).is(0, &["several ready", "scratch ready"]);
+    let flags = "--restart-pods --restart-all-pods --delete-local-data pvc/several pvc/scratch pvc/reader";
+    site.migrate(flags).is(0, &["several ready", "scratch ready", "reader ready"]);
     assert_eq!(site.pods(), pods);
+}
+
+#[test]
+fn a_volume_that_ceph_csi_would_fail_to_mount_is_left() {
+    let site = Site::shared();
+    site.provision_with("ext2", |volume, _| volume["spec"]["rbd"]["fsType"] = "ext2".into());
+    site.ceph.run(format!("rbd feature enable {} exclusive-lock journaling", site.provision("journaling")));
+    site.ceph.run(format!("rbd feature enable {} exclusive-lock object-map", site.provision("object-map")));
+    site.ceph.run(format!("rbd feature enable {} exclusive-lock", site.provision("locking")));
+    site.provision("plain");
+    site.provision_with("shared", |volume, claim| {
+        for spec in [&mut volume["spec"], &mut claim["spec"]] {
+            (spec["volumeMode"], spec["accessModes"]) = ("Block".into(), json!(["ReadWriteMany"]));
+        }
+    });
+    site.csi_class(|parameters| {
+        drop(parameters.insert("mapOptions".into(), "lock_on_read,queue_depth=1024".into()))
+    });
+    site.kube.patch(
+        &format!("nodes/{}/status", site.id),
+        json!({"status": {"nodeInfo": {"kernelVersion": "4.19.0"}}}),
+    );
+    let verdicts = [
+        "ext2 left CANNOT_MOUNT",
+        "journaling left CANNOT_MOUNT",
+        "object-map left CANNOT_MOUNT",
+        "locking moved",
+        "plain left CANNOT_MOUNT",
+        "shared left SHARED_BLOCK_DEVICE CANNOT_MOUNT",
+    ];
+    assert_left(&site, "", &verdicts);
+
+    site.csi_class(|parameters| drop(parameters.insert("tryOtherMounters".into(), "true".into())));
+    site.class(|class| class["parameters"]["fsType"] = "ext2".into());
+    let names =
+        ["journaling", "object-map", "locking", "plain", "shared"].map(|name| format!("{name} moved"));
+    let mut verdicts = vec!["ext2 left CANNOT_MOUNT", "class left CANNOT_MOUNT VOLUMES_REMAIN"];
+    verdicts.extend(names.iter().map(String::as_str));
+    site.migrate("--apply --allow-shared-block --replace-classes").is(5, &verdicts);
+}
+
+#[test]
+fn one_cause_is_printed_once_and_what_cannot_move_is_named() {
+    let site = Site::shared();
+    let dead = format!("127.0.0.1:{}", closed_port());
+    for claim in ["a", "b", "c"] {
+        site.provision_with(claim, |volume, _| volume["spec"]["rbd"]["monitors"] = json!([dead]));
+        site.ceph.run(format!(
+            "rbd resize {} --size 1M --allow-shrink",
+            site.provision(&format!("small-{claim}"))
+        ));
+    }
+    site.provision_with("flex", |volume, _| {
+        let options = json!({"pool": "kube", "image": volume["spec"]["rbd"].take()["image"]});
+        volume["spec"]["flexVolume"] = json!({"driver": "ceph.rook.io/rook-ceph", "options": options});
+    });
+    let Run { code, stdout: plan, .. } = site.run("--ceph-timeout 1s");
+    let id = &site.id;
+    for part in [
+        &format!("\n{id}/a, {id}/b, {id}/c\n"),
+        &format!("\n{id}/small-a, {id}/small-b, {id}/small-c\n  image IMAGE has 1 MiB"),
+        &dead,
+        "--monitor-map",
+        "left FLEX_VOLUME",
+    ] {
+        assert_eq!((code, plan.matches(part).count()), (5, 1), "{part:?} in {plan}");
+    }
 }

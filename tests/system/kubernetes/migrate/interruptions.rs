@@ -6,7 +6,18 @@ use super::Site;
 use super::node::Node;
 use crate::harness::*;
 
-const BEFORE_THE_NEW_VOLUME: [&str; 6] = ["save", "retain", "delete", "remove-finalizers", "evict", "rename"];
+const STEPS: [&str; 10] = [
+    "save",
+    "retain",
+    "delete",
+    "remove-finalizers",
+    "evict",
+    "rename",
+    "write-journal",
+    "create",
+    "restore-policy",
+    "finish",
+];
 
 /// The controllers would delete the image of a Released volume at once.
 #[test]
@@ -15,19 +26,16 @@ fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
     let image = site.provision_by_hand("db");
     let controllers = site.watcher("--provisioner ceph.com/rbd --trash-period 0s");
     controllers.await_ready();
-    let later = [
-        ("write-journal", "remove-journal"),
-        ("create", "create"),
-        ("restore-policy", "restore-policy"),
-        ("finish", "finish"),
-    ];
+
     Node::run(&site, |node| {
         site.workload("statefulsets", "db", |_| {});
         site.await_ready_pods(1);
         node.take_history();
-        for (step, step_back) in BEFORE_THE_NEW_VOLUME.map(|step| (step, step)).into_iter().chain(later) {
+        for step in STEPS {
+            let step_back = if step == "write-journal" { "remove-journal" } else { step };
             for (step, flag, driver) in [(step, "--rename", "csi"), (step_back, "--undo", "in-tree")] {
-                let flags = format!("--apply --restart-pods {flag}");
+                let flags = format!("--apply --restart-pods --keep-delete-policy {flag}");
+                site.set_policy("db", "Delete");
                 site.kill_after(step, &flags);
                 let is_over = (step, driver) == ("finish", "in-tree");
                 assert_eq!(site.saved_record("db").is_null(), is_over, "after {step}");
@@ -38,11 +46,15 @@ fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
                     ["stop db-0".into(), format!("start db-0 {driver}")],
                     "after {step}"
                 );
+                let policy = if ["retain", "delete", "create"].contains(&step) { "Retain" } else { "Delete" };
+                assert_eq!(site.policy("db"), policy, "after {step}");
                 if driver == "csi" {
+                    site.set_policy("db", "Retain");
                     site.assert_moved("db", &site.resolve(&site.pv_of("db")));
+                } else {
+                    site.assert_in_tree_with("db", &image, policy);
                 }
             }
-            site.assert_in_tree("db", &image);
         }
     });
 }
@@ -52,6 +64,7 @@ fn a_killed_move_can_be_taken_back_and_the_audit_knows_of_it() {
     let site = Site::shared();
     let image = site.provision("data");
     for step in ["write-journal", "retain", "delete", "remove-finalizers", "create"] {
+        site.set_policy("data", "Delete");
         site.kill_after(step, "--apply");
         site.migrate("").is(7, &["data unfinished"]);
         if step == "remove-finalizers" {
@@ -60,7 +73,11 @@ fn a_killed_move_can_be_taken_back_and_the_audit_knows_of_it() {
             assert_eq!(ours, [json!(["unfinished-move", format!("pv/{}", site.volume_name("data"))])]);
         }
         site.migrate("--apply --undo").is(0, &["data moved"]);
-        site.assert_in_tree("data", &image);
+        site.assert_in_tree_with(
+            "data",
+            &image,
+            if ["retain", "delete"].contains(&step) { "Retain" } else { "Delete" },
+        );
     }
 }
 
@@ -103,27 +120,12 @@ fn another_volume_that_takes_the_name_is_not_touched() {
 fn the_image_of_a_claim_that_is_deleted_meanwhile_is_kept() {
     let site = Site::shared();
     let image = site.provision("data");
-    let run = site.start_until("remove-finalizers", "--apply");
+    let run = site.start_until("remove-finalizers", "--apply --keep-delete-policy");
     site.kube.delete(&site.claim_path("data"));
     let outcome = run.finish().is(0, &["data moved"]);
     assert_has(outcome.entries()["data"]["notes"].to_string(), "keeps Retain");
     assert_eq!(site.pv_of("data")["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     assert_eq!(site.resolve(&site.pv_of("data")), image);
-}
-
-#[test]
-fn a_retain_that_someone_sets_between_two_runs_stays() {
-    let site = Site::shared();
-    for step in ["save", "restore-policy"] {
-        site.provision(step);
-        let flags = format!("--apply pvc/{step}");
-        site.kill_after(step, &flags);
-        site.patch_pv(&site.volume_name(step), json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
-        for flag in ["", "--undo"] {
-            site.migrate(&format!("{flags} {flag}")).is(0, &[&format!("{step} moved")]);
-            assert_eq!(site.pv_of(step)["spec"]["persistentVolumeReclaimPolicy"], "Retain", "{step} {flag}");
-        }
-    }
 }
 
 #[test]
@@ -157,13 +159,13 @@ fn a_volume_that_is_released_between_two_runs_keeps_its_image() {
     volume["spec"]["claimRef"] = json!({"namespace": site.id, "name": "data"});
     site.kube.create("persistentvolumes", volume);
     wait_until("the PV to be Available", || site.pv(&name)["status"]["phase"] == "Available");
-    site.kill_after("create", "--apply");
+    site.kill_after("create", "--apply --keep-delete-policy");
     claim["spec"]["volumeName"] = name.clone().into();
     site.kube.create(&site.path("persistentvolumeclaims"), claim);
     site.await_bound("data");
     site.kube.delete(&site.claim_path("data"));
     wait_until("the release", || site.pv(&name)["status"]["phase"] == "Released");
-    site.migrate("--apply").is(0, &["data moved"]);
+    site.migrate("--apply --keep-delete-policy").is(0, &["data moved"]);
     assert_eq!(site.pv(&name)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
 }
 

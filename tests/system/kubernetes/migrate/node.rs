@@ -148,10 +148,13 @@ impl Site<'_> {
 
     pub fn pod_template(&self, name: &str, claims: &[&str]) -> Value {
         let volume = |claim: &&str| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}});
+        let mounts = Value::from_iter(
+            claims.iter().map(|claim| json!({"name": claim, "mountPath": format!("/{claim}")})),
+        );
         json!({
             "metadata": {"labels": {"app": name}},
             "spec": {
-                "containers": [{"name": "a", "image": "a"}], "automountServiceAccountToken": false,
+                "containers": [{"name": "a", "image": "a", "volumeMounts": mounts}], "automountServiceAccountToken": false,
                 "nodeSelector": {"site": self.id}, "volumes": Value::from_iter(claims.iter().map(volume)),
             },
         })

@@ -95,7 +95,7 @@ fn until_the_new_volume_exists_every_failure_puts_the_old_one_back() {
         node.is_slow_to_stop.store(true, SeqCst);
         let mut run = site.start(FLAGS);
         run.await_log("OldPods");
-        run.interrupt();
+        run.signal("INT");
         let outcome = run.finish();
         node.is_slow_to_stop.store(false, SeqCst);
         is_back(outcome, "interrupted");

@@ -12,7 +12,7 @@ use crate::harness::*;
 
 pub const STORAGE: &str = "/apis/storage.k8s.io/v1";
 const MANAGER_FLAGS: &str = "--kube-api-qps 200 --kube-api-burst 400 --pvclaimbinder-sync-period 5s \
-                             --controllers statefulset,replicaset,deployment,disruption";
+                             --controllers statefulset,replicaset,deployment,disruption,attachdetach";
 
 /// Its ConfigMap, its clusterID, its one Node and its state namespace are all called `id`.
 pub struct Site<'a> {
@@ -49,22 +49,42 @@ impl<'a> Site<'a> {
         kube.create(&site.path("configmaps"), json!({"metadata": {"name": id}}));
         site.configure(json!({"monitors": [site.ceph.monitor]}));
         site.secret("csi", json!({"userID": "kube", "userKey": site.ceph.key}));
-        let mut parameters = json!({"clusterID": id, "pool": "other", "imageFeatures": "layering"});
-        for role in ["provisioner", "controller-expand", "node-stage"] {
-            parameters[format!("csi.storage.k8s.io/{role}-secret-name")] = "csi".into();
-            parameters[format!("csi.storage.k8s.io/{role}-secret-namespace")] = id.clone().into();
-        }
-        let class = json!({"metadata": {"name": format!("{id}-csi")}, "provisioner": site.driver, "parameters": parameters});
-        kube.create(&format!("{STORAGE}/storageclasses"), class);
+        site.csi_class(|_| {});
         kube.create(&format!("{STORAGE}/csidrivers"), json!({"metadata": {"name": site.driver}, "spec": {}}));
         site.add_node(&id);
-        let drivers = json!([{"name": site.driver, "nodeID": id}]);
-        kube.create(
-            &format!("{STORAGE}/csinodes"),
-            json!({"metadata": {"name": id}, "spec": {"drivers": drivers}}),
-        );
+        site.register_driver(None);
         wait_until("the ServiceAccount", || !kube.get(&site.path("serviceaccounts/default")).is_null());
         site
+    }
+
+    /// Creates or replaces the class that `--csi-class` names. `edit` gets its parameters.
+    pub fn csi_class(&self, edit: impl FnOnce(&mut serde_json::Map<String, Value>)) {
+        let (name, mut parameters) = (
+            format!("{}-csi", self.id),
+            json!({"clusterID": self.id, "pool": "other", "imageFeatures": "layering"}),
+        );
+        for role in ["provisioner", "controller-expand", "node-stage"] {
+            parameters[format!("csi.storage.k8s.io/{role}-secret-name")] = "csi".into();
+            parameters[format!("csi.storage.k8s.io/{role}-secret-namespace")] = self.id.clone().into();
+        }
+        edit(parameters.as_object_mut().unwrap());
+        self.replace(
+            "storageclasses",
+            json!({"metadata": {"name": name}, "provisioner": self.driver, "parameters": parameters}),
+        );
+    }
+
+    /// On the site's node.
+    pub fn register_driver(&self, topology_key: Option<&str>) {
+        let drivers =
+            json!([{"name": self.driver, "nodeID": self.id, "topologyKeys": topology_key.map(|key| [key])}]);
+        self.replace("csinodes", json!({"metadata": {"name": self.id}, "spec": {"drivers": drivers}}));
+    }
+
+    fn replace(&self, kind: &str, object: Value) {
+        let (path, name) = (format!("{STORAGE}/{kind}"), object["metadata"]["name"].as_str().unwrap());
+        let _ = self.kube.request("DELETE", &format!("{path}/{name}"), &Value::Null);
+        self.kube.create(&path, object.clone());
     }
 
     /// Sets the site's cluster in ceph-csi's ConfigMap.
@@ -136,6 +156,25 @@ impl<'a> Site<'a> {
         self.pv(&self.volume_name(claim_name))
     }
 
+    pub fn policy(&self, claim_name: &str) -> String {
+        self.pv_of(claim_name)["spec"]["persistentVolumeReclaimPolicy"].as_str().unwrap().into()
+    }
+
+    pub fn set_policy(&self, claim_name: &str, policy: &str) {
+        self.patch_pv(
+            &self.volume_name(claim_name),
+            json!({"spec": {"persistentVolumeReclaimPolicy": policy}}),
+        );
+    }
+
+    /// Deletes the claim and its PV, keeping the image.
+    pub fn unbind_claim(&self, claim_name: &str) {
+        self.set_policy(claim_name, "Retain");
+        self.kube.delete(&self.claim_path(claim_name));
+        self.kube.delete(&format!("persistentvolumes/{}", self.volume_name(claim_name)));
+        wait_until("the PV to go", || self.pv_of(claim_name).is_null());
+    }
+
     pub fn saved_record(&self, claim_name: &str) -> Value {
         self.kube.get(&self.path(&format!("configmaps/moved-volume-{}", self.volume_name(claim_name))))
     }
@@ -143,7 +182,7 @@ impl<'a> Site<'a> {
     /// The flags that `migrate` and `audit` share. Requests are made as the user `id`.
     pub fn cluster_flags(&self) -> String {
         let (id, config) = (&self.id, self.kube.config_as(&self.id, "system:masters"));
-        format!("RBD_SIDECAR_KUBECONFIG={config} --csi-config-map {id}/{id} --state-namespace {id}")
+        format!("RBD_SIDECAR_KUBECONFIG={config} --csi-config-map {id}/{id} RBD_SIDECAR_STATE_NAMESPACE={id}")
     }
 
     /// The audit's, of the whole control plane.
@@ -210,7 +249,7 @@ impl<'a> Site<'a> {
         (run.code == 0).then_some(run.stdout)
     }
 
-    /// That the claim is Bound to a volume of ceph-csi's own with this image.
+    /// That the claim is Bound to a volume of ceph-csi's own with this image and Retain.
     #[track_caller]
     pub fn assert_moved(&self, claim_name: &str, image: &str) {
         let (volume, name) = (self.pv_of(claim_name), self.volume_name(claim_name));
@@ -218,26 +257,32 @@ impl<'a> Site<'a> {
         assert_eq!(self.resolve(&volume), image);
         let uuid = self.journal("csi.volumes.default", &format!("csi.volume.{name}"));
         assert_eq!(uuid.as_deref(), Some(&image[image.len() - 36..]));
-        self.assert_settled(claim_name, &volume);
+        self.assert_settled(claim_name, &volume, "Retain");
     }
 
     /// That the claim is Bound to an in-tree volume, and nothing is left of a move.
     #[track_caller]
     pub fn assert_in_tree(&self, claim_name: &str, image: &str) {
+        self.assert_in_tree_with(claim_name, image, "Delete");
+    }
+
+    #[track_caller]
+    pub fn assert_in_tree_with(&self, claim_name: &str, image: &str, policy: &str) {
         let (volume, name) = (self.pv_of(claim_name), self.volume_name(claim_name));
         assert!(volume["spec"]["csi"].is_null(), "{volume}");
         assert_eq!(self.resolve(&volume), image);
         assert_eq!(self.journal("csi.volumes.default", &format!("csi.volume.{name}")), None);
         assert_eq!(self.saved_record(claim_name), Value::Null);
-        self.assert_settled(claim_name, &volume);
+        self.assert_settled(claim_name, &volume, policy);
     }
 
     #[track_caller]
-    fn assert_settled(&self, claim_name: &str, volume: &Value) {
+    fn assert_settled(&self, claim_name: &str, volume: &Value, policy: &str) {
         let claim = self.claim(claim_name);
         assert_eq!([&claim["status"]["phase"], &volume["status"]["phase"]], ["Bound", "Bound"]);
         assert_eq!(volume["spec"]["claimRef"]["uid"], claim["metadata"]["uid"]);
-        assert_eq!(volume["spec"]["persistentVolumeReclaimPolicy"], "Delete");
+        assert_eq!(volume["spec"]["persistentVolumeReclaimPolicy"], policy);
+        assert_eq!(volume["metadata"]["annotations"]["rbd-sidecar/retained-for-move"], Value::Null);
     }
 }
 
@@ -253,11 +298,17 @@ impl Running {
 
     #[track_caller]
     pub fn await_log(&mut self, part: &str) {
+        self.await_log_lines(part, 1);
+    }
+
+    #[track_caller]
+    pub fn await_log_lines(&mut self, part: &str, count: usize) {
         wait_until(&format!("{part:?} in the log"), || {
             let has_ended = self.process.0.try_wait().unwrap().is_some();
             let log = self.read("log");
-            assert!(log.contains(part) || !has_ended, "no {part:?} in:\n{log}{}", self.read("report"));
-            log.contains(part)
+            let is_there = log.matches(part).count() >= count;
+            assert!(is_there || !has_ended, "no {part:?} in:\n{log}{}", self.read("report"));
+            is_there
         });
     }
 
@@ -265,8 +316,8 @@ impl Running {
         self.process.0.stdin.take();
     }
 
-    pub fn interrupt(&self) {
-        signal(self.process.0.id(), "INT");
+    pub fn signal(&self, name: &str) {
+        signal(self.process.0.id(), name);
     }
 
     #[track_caller]

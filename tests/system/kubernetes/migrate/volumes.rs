@@ -29,7 +29,7 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
     let (data, old, claim) = (site.ceph.fill(&image), site.pv_of("data"), site.claim("data"));
 
     let plan = site.run("-l app=db").ok();
-    for part in [&format!("{}/data", site.id), "csi, Delete", "it loses the trash", "Nothing was changed"] {
+    for part in [&format!("{}/data", site.id), "csi, Retain", "Nothing was changed"] {
         assert_has(&plan, part);
     }
     site.assert_in_tree("data", &image);
@@ -37,6 +37,7 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
 
     let line = site.command_line("pvc/data --apply").replace("RBD_SIDECAR_KUBECONFIG=", "--kubeconfig ");
     // `script` gives it a terminal.
+    let line = line.replace("RBD_SIDECAR_STATE_NAMESPACE=", "--state-namespace ");
     let mut script = Command::new("script");
     script.args(["-qec", &format!("stty cols 100 rows 40; {SIDECAR} {line}"), "/dev/null"]);
     assert_has(Run::of(script.env("TERM", "xterm").env("CEPH_CONF", "/dev/null")).ok(), "Moving volumes");
@@ -53,6 +54,7 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
     });
     expected["spec"].as_object_mut().unwrap().remove("rbd");
     expected["spec"]["accessModes"] = json!(["ReadWriteOnce", "ReadOnlyMany"]);
+    expected["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
     expected["spec"]["csi"] = json!({
         "driver": site.driver, "volumeHandle": format!("0001-000a-{id}-{pool_id:016x}-{uuid}"), "fsType": "xfs",
         "nodeStageSecretRef": secret, "controllerExpandSecretRef": secret,
@@ -130,11 +132,11 @@ fn every_kind_of_volume_moves_and_comes_back() {
     site.kube.create("persistentvolumes", spare);
 
     let kinds = [
-        ("block", "csi Delete", "loses the trash"),
-        ("read-only", "csi Delete", "loses the trash"),
-        ("classless", "csi Retain", "nothing would have deleted it before"),
-        ("keyring", "csi Retain", "nothing would have deleted it before"),
-        ("under-migration", "csi Delete", "loses the trash"),
+        ("block", "csi Delete", ""),
+        ("read-only", "csi Delete", ""),
+        ("classless", "csi Delete", ""),
+        ("keyring", "csi Delete", ""),
+        ("under-migration", "csi Delete", ""),
         ("flat", "csi Delete", "lacks layering"),
         ("static", "static Retain", "--rename makes it a full one"),
         ("released", "csi Retain", ""),
@@ -144,7 +146,7 @@ fn every_kind_of_volume_moves_and_comes_back() {
     let targets = kinds.map(|(name, ..)| format!("pv/{}", site.volume_name(name))).join(" ");
     let all_moved = kinds.map(|(name, ..)| format!("{name} moved"));
     let all_moved = all_moved.each_ref().map(String::as_str);
-    let outcome = site.migrate(&format!("--apply {targets}")).is(0, &all_moved);
+    let outcome = site.migrate(&format!("--apply --keep-delete-policy {targets}")).is(0, &all_moved);
     for ((name, becomes, note), old) in kinds.into_iter().zip(&before) {
         let (entry, new) = (outcome.entries()[name], site.pv_of(name));
         let policy = &new["spec"]["persistentVolumeReclaimPolicy"];
@@ -188,6 +190,74 @@ fn a_renamed_image_becomes_a_full_volume_and_gets_its_name_back() {
     site.ceph.assert_holds(&image, &data);
 }
 
+#[test]
+fn a_class_as_people_paste_it_is_good_enough() {
+    let site = Site::shared();
+    site.csi_class(|parameters| {
+        for part in ["name", "namespace"] {
+            let value =
+                parameters.remove(&format!("csi.storage.k8s.io/controller-expand-secret-{part}")).unwrap();
+            parameters.insert(format!("csi.storage.k8s.io/controller-publish-secret-{part}"), value);
+        }
+        parameters.extend([("fsType".into(), "ext4".into()), ("encrypted".into(), "true".into())]);
+    });
+    site.provision("full");
+    site.provision_by_hand("static");
+    site.class(|class| class["volumeBindingMode"] = "WaitForFirstConsumer".into());
+    let outcome =
+        site.migrate("--apply --replace-classes").is(0, &["full moved", "static moved", "class moved"]);
+    assert_has(outcome.entries()["full"]["notes"].to_string(), "no Secret for expansion");
+    let secrets_of = |claim| {
+        let source = site.pv_of(claim)["spec"]["csi"].take();
+        Vec::from_iter(
+            source
+                .as_object()
+                .unwrap()
+                .keys()
+                .filter_map(|field| Some(field.strip_suffix("SecretRef")?.to_owned())),
+        )
+    };
+    assert_eq!(secrets_of("static"), ["nodeStage"]);
+    assert_eq!(secrets_of("full").len(), 3);
+    let class = site.kube.get(&site.class_path());
+    assert_eq!(
+        json!([class["volumeBindingMode"], class["parameters"]["fsType"], class["parameters"]["encrypted"]]),
+        json!(["Immediate", null, null])
+    );
+    for note in ["does not encrypt", "binds at once"] {
+        assert_has(outcome.entries()["class"]["notes"].to_string(), note);
+    }
+}
+
+#[test]
+fn a_static_volume_becomes_a_full_one_with_rename() {
+    let site = Site::shared();
+    let image = site.provision_by_hand("data");
+    let data = site.ceph.fill(&image);
+    site.migrate("--apply").is(0, &["data moved"]);
+    let as_static = site.pv_of("data");
+
+    // One that is taken back is static again, and not in-tree.
+    let mut run = site.start_until("remove-finalizers", "--apply --rename");
+    let client = site.ceph.open(&image);
+    run.release_hold();
+    run.await_log("Watchers");
+    run.signal("INT");
+    run.finish().is(5, &["data left STOPPED"]);
+    assert_eq!(content(&site.pv_of("data")), content(&as_static));
+    client.close();
+
+    for step in ["write-journal", "rename"] {
+        site.kill_after(step, "--apply --rename");
+    }
+    let outcome = site.migrate("--apply --rename").is(0, &["data moved"]);
+    let renamed = outcome.entries()["data"]["becomes"]["image"].as_str().unwrap();
+    site.assert_moved("data", renamed);
+    site.ceph.assert_holds(renamed, &data);
+    site.migrate("--apply --undo").is(0, &["data moved"]);
+    site.assert_in_tree("data", &image);
+}
+
 /// Kubelet grows a file system only while the claim's capacity is below the PV's.
 pub fn keeps_a_pending_resize(site: &Site) {
     let image = site.provision("grown");
@@ -214,6 +284,12 @@ fn bad_input_is_named() {
     site.run("pvc/absent").fails(3, "pvc/absent does not exist");
     site.run("statefulset/absent").fails(3, "statefulset/absent does not exist");
     site.run("pv/absent").fails(3, "pv/absent has no volume");
+    site.run("--storage-class mistyped").fails(3, "no StorageClass \"mistyped\"");
+    site.run(&format!("--storage-class {}", site.id)).ok();
+    let elsewhere = site.command_line("").replace(&format!("-n {}", site.id), "-n mistyped");
+    Run::of(&mut Sidecar::command(&elsewhere)).fails(3, "no namespace \"mistyped\"");
+    site.csi_class(|parameters| parameters.retain(|name, _| !name.contains("node-stage")));
+    site.run("").fails(2, "no parameter csi.storage.k8s.io/node-stage-secret-name");
     site.run("data").fails(2, "write it as pvc/NAME");
     site.run("--storage-class ''").fails(2, "--storage-class");
     site.run("--delete-local-data").fails(2, "--restart-pods");
