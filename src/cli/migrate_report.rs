@@ -73,12 +73,15 @@ fn causes(subjects: &[Subject]) -> Vec<String> {
                 .push((label, obstacle));
         }
     }
-    let section = |((reason, general, remedy), stopped): ((String, String, &str), Vec<(&str, &Obstacle)>)| {
+    let mut sections = Vec::new();
+    for ((reason, general, remedy), stopped) in by_cause {
         let detail = if let [(_, only)] = stopped[..] { &only.detail } else { &general };
         let labels = Vec::from_iter(stopped.iter().map(|(label, _)| *label)).join(", ");
-        [labels, format!("  {detail} [{reason}]"), format!("    Remedy: {remedy}")].map(line).concat()
-    };
-    by_cause.into_iter().map(section).collect()
+        sections.push(
+            [labels, format!("  {detail} [{reason}]"), format!("    Remedy: {remedy}")].map(line).concat(),
+        );
+    }
+    sections
 }
 
 fn without_names(detail: &str, entry: &VolumeEntry) -> String {

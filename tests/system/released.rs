@@ -78,6 +78,27 @@ fn its_unfinished_move_protects_the_image_and_is_finished() {
 }
 
 #[test]
+fn what_it_has_drafted_for_a_pasted_class_is_mended_on_the_way() {
+    let site = Site::shared();
+    site.csi_class(|parameters| {
+        parameters.insert("fsType".into(), "ext4".into());
+        parameters.insert("csi.storage.k8s.io/controller-publish-secret-name".into(), "csi".into());
+        parameters
+            .insert("csi.storage.k8s.io/controller-publish-secret-namespace".into(), site.id.clone().into());
+    });
+    site.provision_by_hand("data");
+    for (step, flag, verdicts) in [
+        ("remove-finalizers", "", &["data moved"][..]),
+        ("class-deleted", "--replace-classes", &["data moved", "class moved"]),
+    ] {
+        site.kill_after(step, &format!("{} --apply {flag}", released()));
+        site.migrate(&format!("--apply {flag}")).is(0, verdicts);
+    }
+    assert_eq!(site.pv_of("data")["spec"]["csi"]["controllerPublishSecretRef"], Value::Null);
+    assert_eq!(site.kube.get(&site.class_path())["parameters"]["fsType"], Value::Null);
+}
+
+#[test]
 fn its_unfinished_growth_is_finished() {
     let db = Database::new(grow_control_plane(), |_| {});
     db.await_admission();

@@ -182,7 +182,7 @@ impl Migration<'_> {
         self.run(route, job).await.map(drop)
     }
 
-    pub(super) async fn run<J: Job>(&self, route: Option<&Route>, job: J) -> Result<J::Output, VolumeError> {
+    async fn run<J: Job>(&self, route: Option<&Route>, job: J) -> Result<J::Output, VolumeError> {
         // No step on the image is planned before the image has been seen.
         let route = route.ok_or(VolumeError::CsiConfigNotNamed)?;
         self.context.images.run(route.call(CALLER, None), job).await.map_err(|error| route.explain(error))

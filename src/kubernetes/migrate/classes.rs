@@ -6,9 +6,10 @@ use std::sync::Arc;
 use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::Migration;
-use super::csi_class::BINDING_MODE;
+use super::csi_class::{BINDING_MODE, CsiClass};
 use super::forms::texts;
 use super::mountable::file_system_objection;
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
@@ -88,7 +89,14 @@ impl Migration<'_> {
             (Some(saved), _) if is_replaced(saved) => (SavedClass { to, ..saved.clone() }, None),
             (Some(saved), None) if !saved.is_finished => {
                 self.check_destination()?;
-                (SavedClass { to, ..saved.clone() }, None)
+                // An earlier release may have drafted one that cannot provision.
+                let mut in_tree = saved.in_tree.clone();
+                in_tree["metadata"]["uid"] = Uuid::nil().to_string().into();
+                let csi = match self.csi.as_ref().zip(record_of::<Class>(&in_tree)?) {
+                    Some((csi, class)) => self.replacement(csi, &class, &in_tree, verdict).await?,
+                    None => saved.csi.clone(),
+                };
+                (SavedClass { to, csi, ..saved.clone() }, None)
             }
             (_, Some(old)) => (self.draft_class(old, saved, remaining, verdict).await?, Some(old)),
             (_, None) => return Err(Reason::Failed.because("it has been deleted")),
@@ -106,9 +114,13 @@ impl Migration<'_> {
 
         verdict.state = State::Unfinished;
         if let Some(old) = old {
-            self.save(&record, &mut None).await?;
+            self.patiently(|| async { self.save(&record, &mut None).await }).await?;
             hold_at("class-saved");
-            writer.delete(old).await?;
+            match self.patiently(|| writer.delete(old)).await {
+                // An attempt that got no answer has landed.
+                Err(error) if error.kind == ApiErrorKind::NotFound => {}
+                deleted => deleted?,
+            }
             hold_at("class-deleted");
         }
         if old.is_some() || current.is_none() {
@@ -145,10 +157,7 @@ impl Migration<'_> {
         let (in_tree, csi) = match (&self.csi, saved) {
             (Some(csi), _) if class.is_in_tree_rbd() => {
                 self.check_class_cluster(&class).await?;
-                let nodes = self.cluster.nodes_with_driver(&csi.driver).await?;
-                let has_topology = !nodes.is_empty() && nodes.values().all(|has_topology| *has_topology);
-                let (replacement, notes) = csi.replacement(&class, &old.json, has_topology);
-                verdict.notes.extend(notes);
+                let replacement = self.replacement(csi, &class, &old.json, verdict).await?;
                 let objection = class.parameter("fsType").and_then(file_system_objection);
                 verdict.obstacles.extend(objection.map(|objection| Reason::CannotMount.because(objection)));
                 (as_manifest(&old.json), replacement)
@@ -198,6 +207,20 @@ impl Migration<'_> {
             obstacles.push(Reason::CreateRefused.because(error));
         }
         Ok(record)
+    }
+
+    async fn replacement(
+        &self,
+        csi: &CsiClass,
+        class: &Class,
+        object: &Value,
+        verdict: &mut Verdict,
+    ) -> Result<Value, ApiError> {
+        let nodes = self.patiently(|| self.cluster.nodes_with_driver(&csi.driver)).await?;
+        let has_topology = !nodes.is_empty() && nodes.values().all(|has_topology| *has_topology);
+        let (replacement, notes) = csi.replacement(class, object, has_topology);
+        verdict.notes.extend(notes);
+        Ok(replacement)
     }
 
     /// Otherwise new claims would silently go to another cluster.

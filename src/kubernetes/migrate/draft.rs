@@ -14,11 +14,13 @@ use crate::images::{Examine, Examined, Inspect, JournalEntry, JournalState, Know
 use crate::kubernetes::api::{NamespacedName, record_of};
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{
-    Driver, Location, Login, Route, SavedImage, SavedMove, Source, Volume, VolumeError,
+    Driver, Form, Location, Login, Route, SavedImage, SavedMove, Source, Volume, VolumeError,
 };
 use crate::model::{self, Features, ImageInfo, ImageRef, Layout, Monitors, Pool};
 
 pub const CALLER: &str = "migrate";
+const NAME_OF_A_COPY: &str =
+    "the PV is a copy of the one that was moved, so another cluster may need its image's name";
 
 pub struct Draft {
     pub record: SavedMove,
@@ -36,7 +38,12 @@ impl Migration<'_> {
         object: &Value,
         as_static: Option<&SavedMove>,
     ) -> Result<Draft, Obstacle> {
-        as_static.map_or(Ok(()), |saved| check_is_moved(object, saved))?;
+        if let Some(saved) = as_static {
+            check_is_moved(object, saved)?;
+            if is_copy(volume, saved) {
+                return Err(Reason::ImageShared.because(NAME_OF_A_COPY));
+            }
+        }
         let csi = self.csi.as_ref().ok_or_else(|| Reason::Failed.because("no --csi-class is given"))?;
         let secrets = csi
             .secrets(volume)
@@ -86,19 +93,25 @@ impl Migration<'_> {
             form_of(object, if as_static.is_some() { Driver::Csi } else { Driver::InTree }, &volume.image);
         let image = CsiImage { name: &new_name, uuid, pool_id: examined.pool_id, layout: &layout };
         let mut new = csi_form((volume, &old), (csi, &secrets), &image);
-        if self.options.keep_delete_policy && volume.reclaims_by_deleting && uuid.is_some() {
+        // A move of ours that is taken back removes its entry, so this one may be another cluster's.
+        let shares_journal = examined.journal == JournalState::Whole;
+        if self.options.keep_delete_policy && uuid.is_some() && !shares_journal {
             new.reclaim_policy = old.reclaim_policy.clone();
         }
+        // The last release knows no static form. If it takes this move back, it makes the in-tree PV.
+        let in_tree = as_static.map_or_else(
+            || old.clone(),
+            |saved| Form { reclaim_policy: RETAIN.into(), ..saved.in_tree.clone() },
+        );
         let record = SavedMove {
             volume: volume.name.to_string(),
             to: Driver::Csi,
             is_finished: false,
             replaced: object.clone(),
             csi: new,
-            in_tree: as_static.map_or(&old, |saved| &saved.in_tree).clone(),
+            in_tree,
             static_form: as_static.map(|_| old),
-            // A move of ours that is taken back removes its entry, so this one is another cluster's.
-            shares_journal: examined.journal == JournalState::Whole,
+            shares_journal,
             finished_uid: None,
             pending_from: None,
             pods: Vec::new(),
@@ -126,11 +139,9 @@ impl Migration<'_> {
     ) -> Result<Draft, Obstacle> {
         self.check_destination()?;
         check_is_moved(object, saved)?;
-        let shares_journal = saved.shares_journal || saved.finished_uid.is_some_and(|uid| uid != volume.uid);
+        let shares_journal = saved.shares_journal || is_copy(volume, saved);
         if shares_journal && saved.in_tree.image_name != saved.csi.image_name {
-            let detail =
-                "the PV is a copy of the one that was moved, so another cluster may need its image's name";
-            return Err(Reason::InTreeUnavailable.because(detail));
+            return Err(Reason::InTreeUnavailable.because(NAME_OF_A_COPY));
         }
         let csi = form_of(object, Driver::Csi, &saved.csi.image_name);
         // What someone has changed since the move stays changed.
@@ -141,8 +152,8 @@ impl Migration<'_> {
         if csi.access_modes != saved.csi.access_modes {
             in_tree.access_modes = csi.access_modes.clone();
         }
-        // A released volume with the policy Delete would be deleted at once.
-        if volume.is_released() {
+        // A released volume with the policy Delete would be deleted at once, and a shared one under its twin.
+        if volume.is_released() || shares_journal {
             in_tree.reclaim_policy = RETAIN.into();
         }
         let record = SavedMove {
@@ -168,7 +179,7 @@ impl Migration<'_> {
             .map(|child| format!("{child}, a snapshot or clone of it, stays with ceph-csi"));
         let kept = record.journal.as_ref().filter(|_| shares_journal).map(|entry| {
 format!(
-"ceph-csi's journal keeps it, since a copy of this cluster may need that, and no sidecar deletes it until \
+"it keeps Retain and its entry in ceph-csi's journal, since a copy of this cluster may need that; no sidecar deletes it until \
                  you run `rados -p {} rm csi.volume.{}`",
 record.image.pool, entry.uuid
 )
@@ -272,6 +283,10 @@ record.image.pool, entry.uuid
     }
 }
 
+fn is_copy(volume: &Volume, saved: &SavedMove) -> bool {
+    saved.finished_uid.is_some_and(|uid| uid != volume.uid)
+}
+
 fn check_is_moved(object: &Value, saved: &SavedMove) -> Result<(), Obstacle> {
     if is_same_source(object, &saved.csi, Driver::Csi) {
         Ok(())
@@ -306,6 +321,10 @@ fn losses(record: &SavedMove, layout: &Layout) -> Vec<String> {
         (
             is_static,
             "ceph-csi cannot grow, snapshot, clone or delete a static volume; `serve --watch-claims` grows it, and --rename makes it a full one",
+        ),
+        (
+            record.shares_journal,
+            "ceph-csi's journal has it already, perhaps for a copy of this cluster, so it gets Retain",
         ),
         (
             !is_static && !layout.features.contains(Features::LAYERING),

@@ -2,6 +2,7 @@
 //!
 //! A run that cannot renew it only pauses, since it may hold the last copy of a PV. It ends once another run has it.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -48,6 +49,9 @@ impl Migration<'_> {
             match self.renew(candidate).await {
                 Ok(true) => return Ok(()),
                 Ok(false) if !may_wait => return Err(self.another_run()),
+                Err(error) if error.kind == ApiErrorKind::Unreachable && self.is_patient(started) => {
+                    sleep(POLL).await
+                }
                 Err(error) if !may_wait || !error.is_passing() => return Err(error.into()),
                 Ok(false) | Err(_) => sleep(POLL).await,
             }
@@ -59,8 +63,11 @@ impl Migration<'_> {
             sleep(RENEW_EVERY).await;
             match self.renew(candidate).await {
                 Ok(true) => {}
-                Ok(false) => return,
-                Err(error) => tracing::warn!(%error, "cannot renew the Lease"),
+                Ok(false) => return self.may_have_lost_records.store(true, Relaxed),
+                Err(error) => {
+                    self.may_have_lost_records.fetch_or(error.kind != ApiErrorKind::Unreachable, Relaxed);
+                    tracing::warn!(%error, "cannot renew the Lease");
+                }
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::kubernetes::api::manager_of;
 use crate::kubernetes::volumes::growth::WITHOUT_IN_TREE;
 use crate::kubernetes::volumes::{Claim, Condition, Volume, Workload};
 use crate::model::size::human;
-use crate::model::{ImageCondition, ImageRef, Layout, UnfinishedWork};
+use crate::model::{ImageRef, Layout, UnfinishedWork};
 
 /// Kubernetes' own. They only keep a PV while it is bound, or until its image is deleted.
 const OWN_FINALIZERS: [&str; 3] = [
@@ -31,6 +31,15 @@ const OWN_FINALIZERS: [&str; 3] = [
 pub fn finalizers_of(volume: &Value) -> (Vec<String>, Vec<String>) {
     let is_own = |name: &String| OWN_FINALIZERS.contains(&name.as_str()) || name.starts_with(ATTACHER);
     texts(&volume["metadata"]["finalizers"]).into_iter().partition(is_own)
+}
+
+pub fn is_own_move(work: &UnfinishedWork, own_volume: &str, own_namespace: &str) -> bool {
+    match work {
+        UnfinishedWork::Move { volume, state_namespace } => {
+            volume == own_volume && state_namespace == own_namespace
+        }
+        _ => false,
+    }
 }
 
 /// A pod that is on a node with the volume.
@@ -230,8 +239,10 @@ impl Facts<'_> {
 
     /// The mark of this very move, whose record has been lost, is in nobody's way.
     pub fn conditions(&self, image: &ImageRef, examined: &Examined, own_namespace: &str) -> Vec<Obstacle> {
-        let is_own = |condition: &&ImageCondition| matches!(&condition.work, UnfinishedWork::Move { volume, state_namespace } if **volume == *self.volume.name && state_namespace == own_namespace);
-        let others = examined.conditions.iter().filter(|condition| !is_own(condition));
+        let others = examined
+            .conditions
+            .iter()
+            .filter(|condition| !is_own_move(&condition.work, &self.volume.name, own_namespace));
         others
             .map(|condition| {
                 Reason::ImageUnfinished.because(format!("image {image}: {}", condition.explain(image)))

@@ -33,6 +33,7 @@ mod swap;
 mod tally;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
@@ -51,7 +52,7 @@ pub use self::select::Scope;
 use self::tally::Tally;
 use super::Context;
 use super::api::{ApiError, ApiErrorKind};
-use super::volumes::{AllWorkloads, Driver, NamedObject};
+use super::volumes::{AllWorkloads, Driver, NamedObject, SavedMove};
 
 pub struct MigrateOptions {
     pub scope: Scope,
@@ -116,7 +117,9 @@ struct Migration<'a> {
     /// When it was last seen that no other run has the Lease.
     lease_checked: Mutex<Instant>,
     /// The moves that are unfinished if the run ends now, by volume.
-    open_moves: Mutex<BTreeMap<String, VolumeEntry>>,
+    open_moves: Mutex<BTreeMap<String, SavedMove>>,
+    /// Whether the Lease has been seen to go, and so perhaps the records.
+    may_have_lost_records: AtomicBool,
     progress: Progress<'a>,
 }
 
@@ -147,6 +150,7 @@ pub async fn run(
         interrupted,
         lease_checked: Mutex::new(Instant::now()),
         open_moves: Mutex::default(),
+        may_have_lost_records: AtomicBool::new(false),
         progress,
     };
     let mut tally = Tally::default();

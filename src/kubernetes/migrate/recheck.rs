@@ -2,14 +2,14 @@
 //! image in another state than the record says.
 
 use super::Migration;
-use super::draft::known_image;
+use super::gates::is_own_move;
 use super::observe::image_state;
 use super::obstacle::{Obstacle, ObstacleReason};
-use super::plan::Side;
+
 use super::report::{State, VolumeEntry};
 use super::select::Candidate;
-use crate::images::Rename;
-use crate::kubernetes::volumes::{Driver, Location, SavedMove, VolumeError};
+
+use crate::kubernetes::volumes::{Driver, Location, SavedMove};
 use crate::model::UnfinishedWork;
 
 impl Migration<'_> {
@@ -31,24 +31,28 @@ impl Migration<'_> {
         let Location { image: name, route } = self.location_of(record, record.to).await?;
         let examined = self.examine(&route, record).await?;
         let image = image_state(record, &examined);
-        // A move back in a copy of the cluster gives the image its old name.
-        let needs_name = !image.has_new_name && image.has_old_name && !image.has_watchers;
-        if !image.has_new_name && !needs_name {
-            return Err(ObstacleReason::ImageMissing
-                .because(format!("its PV names image {name}, which is not there")));
+        if !image.has_new_name {
+            // Renaming it again could take it from a copy of the cluster in which it has moved back.
+            let old = &record.in_tree.image_name;
+            let fate =
+                if image.has_old_name { format!("is called {old} again") } else { "is not there".into() };
+            return Err(
+                ObstacleReason::ImageMissing.because(format!("its PV names image {name}, which {fate}"))
+            );
         }
-        let other_work =
-            examined.conditions.iter().filter(|it| !matches!(it.work, UnfinishedWork::Move { .. }));
-        entry.verdict.notes.extend(other_work.map(|condition| condition.explain(&name)));
+        for condition in &examined.conditions {
+            match &condition.work {
+                work if is_own_move(work, &record.volume, &self.context.state_namespace) => {}
+                UnfinishedWork::Move { .. } => {
+                    return Err(ObstacleReason::ImageUnfinished.because(condition.explain(&name)));
+                }
+                _ => entry.verdict.notes.push(condition.explain(&name)),
+            }
+        }
         let lacks_journal = record.to == Driver::Csi && record.journal.is_some() && !image.has_whole_journal;
-        if !self.options.apply && (needs_name || lacks_journal || image.is_marked) {
+        if !self.options.apply && (lacks_journal || image.is_marked) {
             entry.verdict.state = State::Unfinished;
             return Ok(());
-        }
-        if needs_name {
-            self.run(Some(&route), Rename(known_image(record, Side::New).map_err(VolumeError::Ceph)?))
-                .await?;
-            entry.verdict.notes.push("its image had its old name again, and has been renamed".into());
         }
         if lacks_journal {
             self.set_journal(record, Some(&route), true).await?;

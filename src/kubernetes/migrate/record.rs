@@ -1,9 +1,9 @@
 //! Keeps a move's saved record, which for a while is the only copy of its PV.
 
 use super::Migration;
-use super::forms::retained_manifest;
+
 use super::obstacle::ObstacleReason as Reason;
-use super::plan::Side;
+
 use super::swap::Swap;
 use crate::kubernetes::api::{ApiError, ApiErrorKind, EventReason};
 use crate::kubernetes::volumes::{Saveable, Saved, SavedMove, SavedRecord};
@@ -49,10 +49,7 @@ impl Migration<'_> {
     /// For a move that the run leaves unfinished. The terminal may be gone, so the claim gets an event too.
     pub(super) async fn hand_over(&self, swap: &mut Swap) {
         if swap.may_lack_volume && self.save_if_missing(swap).await.is_err() {
-            swap.entry.last_copy = Some(retained_manifest(&swap.record, Side::Old));
-            let names = [&swap.record.in_tree.image_name, &swap.record.csi.image_name];
-            let renamed = format!("its image may be called {} or {} now", names[0], names[1]);
-            swap.entry.verdict.notes.extend((names[0] != names[1]).then_some(renamed));
+            swap.entry.keep_last_copy(&swap.record);
         }
         let cause = swap.entry.verdict.obstacles.first().map_or("", |obstacle| &obstacle.detail);
         let message = format!(

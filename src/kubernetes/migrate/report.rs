@@ -2,7 +2,7 @@ use serde_json::Value;
 use strum::Display;
 
 use super::MigrateError;
-use super::forms::{RETAIN, manifest, side_of};
+use super::forms::{RETAIN, manifest, retained_manifest, side_of};
 use super::obstacle::Obstacle;
 use super::plan::Side;
 use crate::kubernetes::api::manager_of;
@@ -113,6 +113,14 @@ impl VolumeEntry {
         entry.describe(record);
         entry.verdict.state = state;
         entry
+    }
+
+    pub(super) fn keep_last_copy(&mut self, record: &SavedMove) {
+        self.last_copy = Some(retained_manifest(record, Side::Old));
+        let (old, new) = (&record.in_tree.image_name, &record.csi.image_name);
+        self.verdict
+            .notes
+            .extend((old != new).then(|| format!("its image may be called {old} or {new} now")));
     }
 
     pub fn describe(&mut self, record: &SavedMove) {

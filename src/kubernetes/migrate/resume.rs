@@ -13,7 +13,7 @@ use super::select::group_by_pods;
 use super::swap::Swap;
 use super::tally::Tally;
 use crate::images::{ImageIdentity, PoolIdentity};
-use crate::kubernetes::api::ApiError;
+use crate::kubernetes::api::{ApiError, remove};
 use crate::kubernetes::users::Evidence;
 use crate::kubernetes::volumes::{Driver, SavedMove};
 
@@ -58,6 +58,10 @@ impl Migration<'_> {
                 matches!(look.slot, Slot::Created { side: Side::New, is_retained: false, .. });
             if record.to == Driver::Csi && !self.options.keep_delete_policy && !has_its_policy {
                 record.csi.reclaim_policy = RETAIN.into();
+            }
+            // That release also gave a static volume this Secret, with which ceph-csi never detaches it.
+            if record.journal.is_none() {
+                remove(&mut record.csi.source, &["controllerPublishSecretRef"]);
             }
             // A move that had not yet deleted its PV is taken back, and then passes the gates anew.
             let is_untouched = matches!(look.slot, Slot::Original { is_deleting: false, .. });

@@ -142,6 +142,7 @@ impl Migration<'_> {
         match record.filter(|_| self.options.apply) {
             Some(record) if !record.pods.is_empty() => Err((candidate, record.pods)),
             Some(record) => {
+                crate::fault::hold_at("surveyed");
                 let mut group = [Swap::new(record, entry, Memory::default(), known)];
                 self.swap(&mut group).await;
                 let [swap] = group;

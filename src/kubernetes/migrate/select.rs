@@ -120,7 +120,12 @@ impl Migration<'_> {
             }
         }
         for claim in store.claims.all() {
-            if claim.is_lost && claim.lacks_its_volume(store) && store.volumes.get(&claim.volume).is_none() {
+            // Only its PV knew the driver of a volume that was made by hand.
+            let is_by_hand = store
+                .class(&claim.class)
+                .is_none_or(|class| class.provisioner == "kubernetes.io/no-provisioner");
+            let may_be_rbd = claim.lacks_its_volume(store) || is_by_hand && !claim.is_deleting;
+            if claim.is_lost && may_be_rbd && store.volumes.get(&claim.volume).is_none() {
                 all.push(Candidate {
                     volume: claim.volume.to_string(),
                     claim: Some(claim.name.clone()),

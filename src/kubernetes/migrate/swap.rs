@@ -119,6 +119,23 @@ impl Swap {
         }
     }
 
+    /// The mark comes before the journal's entry and goes after it. So an entry with no mark is that of a move which
+    /// has finished, in a cluster that this one is an older copy of.
+    fn follow_image(&mut self, look: &Look) {
+        let is_untouched =
+            self.record.to == Driver::Csi && matches!(look.slot, Slot::Original { is_deleting: false, .. });
+        let Some(image) =
+            self.image.filter(|image| is_untouched && image.has_whole_journal && !image.is_marked)
+        else {
+            return;
+        };
+        self.record.shares_journal = true;
+        if !image.has_old_name {
+            let name = &self.record.csi.image_name;
+            self.fail(Reason::ImageShared.because(format!("this move has finished in a copy of this cluster, or before a restore, and its image is {name} now")));
+        }
+    }
+
     /// Turns back if that is still possible, and otherwise leaves the move for the next run.
     pub fn fail(&mut self, obstacle: Obstacle) {
         self.entry.verdict.obstacles.push(obstacle);
@@ -160,7 +177,7 @@ impl Migration<'_> {
     }
 
     pub(super) fn open(&self, record: &SavedMove) {
-        self.open_moves.lock().insert(record.volume.clone(), VolumeEntry::of(record, State::Unfinished));
+        self.open_moves.lock().insert(record.volume.clone(), record.clone());
     }
 
     async fn take_steps(&self, group: &mut [Swap]) {
@@ -231,6 +248,7 @@ impl Migration<'_> {
         );
         if blind == Step::Wait(Awaited::Ceph) {
             self.observe_image(swap).await;
+            swap.follow_image(&look);
         }
         Some(look)
     }

@@ -1,6 +1,7 @@
 //! What a run has done so far. It outlives the work, so that there is a report however that ends.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::obstacle::ObstacleReason as Reason;
 use super::report::{MigrationReport, State, VolumeEntry};
@@ -50,7 +51,11 @@ impl Migration<'_> {
         failure: Option<MigrateError>,
     ) -> Result<MigrationReport, MigrateError> {
         let Tally { mut entries, mut report, .. } = tally;
-        for (volume, mut entry) in std::mem::take(&mut *self.open_moves.lock()) {
+        for (volume, record) in std::mem::take(&mut *self.open_moves.lock()) {
+            let mut entry = VolumeEntry::of(&record, State::Unfinished);
+            if self.may_have_lost_records.load(Relaxed) {
+                entry.keep_last_copy(&record);
+            }
             entry.verdict.obstacles.extend(failure.iter().map(|failure| Reason::Stopped.because(failure)));
             entries.entry(volume).or_insert(entry);
         }

@@ -272,10 +272,11 @@ fn one_cause_is_printed_once_and_what_cannot_move_is_named() {
             site.provision(&format!("small-{claim}"))
         ));
     }
-    site.provision_with("flex", |volume, _| {
-        let options = json!({"pool": "kube", "image": volume["spec"]["rbd"].take()["image"]});
-        volume["spec"]["flexVolume"] = json!({"driver": "ceph.rook.io/rook-ceph", "options": options});
-    });
+    let (mut volume, claim) = site.provisioned_objects("flex");
+    let options = json!({"pool": "kube", "image": volume["spec"]["rbd"].take()["image"]});
+    volume["spec"]["flexVolume"] = json!({"driver": "ceph.rook.io/rook-ceph", "options": options});
+    volume["spec"]["claimRef"] = json!({"namespace": site.id, "name": claim["metadata"]["name"]});
+    site.kube.create("persistentvolumes", volume);
     let Run { code, stdout: plan, .. } = site.run("--ceph-timeout 1s");
     let id = &site.id;
     for part in [

@@ -205,7 +205,7 @@ fn an_image_that_a_workload_names_itself_is_not_renamed() {
         json!({"monitors": [site.ceph.monitor], "pool": "kube", "image": image.replace("kube/", "")});
     site.workload("deployments", "backup", |spec| {
         (spec["replicas"], spec["template"]["spec"]["volumes"]) =
-            (0.into(), json!([{"name": "a", "rbd": inline}]));
+            (0.into(), json!([{"name": "backup", "rbd": inline}]));
     });
     site.migrate("--apply --rename").is(5, &["data left IMAGE_SHARED"]);
     site.assert_in_tree("data", &image);

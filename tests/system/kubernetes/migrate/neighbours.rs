@@ -19,22 +19,13 @@ fn delete(site: &Site, claim: &str) {
 #[test]
 fn no_volume_is_made_for_the_image_of_a_claim_that_was_deleted_just_before() {
     let site = Site::shared();
-    let _provisioner = provisioner(&site);
-    for (claim, is_killed) in [("live", false), ("killed", true)] {
-        let (image, flags) = (site.provision(claim), "--apply");
-        let run = if is_killed {
-            site.kill_after("save", flags);
-            None
-        } else {
-            Some(site.start_until("save", flags))
-        };
-        delete(&site, claim);
-        run.unwrap_or_else(|| site.start(flags)).finish().is(5, &[&format!("{claim} left IMAGE_MISSING")]);
-        assert_eq!([site.pv_of(claim), site.saved_record(claim)], [Value::Null, Value::Null]);
-        site.command(&format!("undelete pvc/{claim}")).ok();
-        site.assert_in_tree(claim, &image);
-        site.unbind_claim(claim);
-    }
+    let (_provisioner, image) = (provisioner(&site), site.provision("data"));
+    let run = site.start_until("surveyed", "--apply");
+    delete(&site, "data");
+    run.finish().is(5, &["data left IMAGE_MISSING"]);
+    assert_eq!([site.pv_of("data"), site.saved_record("data")], [Value::Null, Value::Null]);
+    site.command("undelete pvc/data").ok();
+    site.assert_in_tree("data", &image);
 }
 
 #[test]
@@ -65,31 +56,44 @@ fn a_copy_of_the_cluster_leaves_the_journal_that_the_first_needs() {
     copy.migrate("--apply").is(0, &["data moved"]);
     let outcome = copy.migrate("--apply --undo").is(0, &["data moved"]);
     assert_has(outcome.entries()["data"]["notes"].to_string(), "a copy of this cluster may need that");
+    assert_eq!(copy.pv(&name)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
     site.assert_moved("data", &image);
 }
 
 #[test]
-fn a_volume_from_a_backup_leaves_the_journal_too_and_a_repeat_mends_what_a_twin_has_undone() {
+fn a_record_from_before_a_restore_does_not_take_the_journal_away() {
     let site = Site::shared();
-    let old_name = site.provision_by_hand("data");
-    site.migrate("--apply --rename").is(0, &["data moved"]);
-    let image = site.resolve(&site.pv_of("data"));
-    site.ceph.run(format!("rbd rename {image} {old_name}"));
-    site.ceph.run(format!("rados -p kube rm csi.volume.{}", &image[image.len() - 36..]));
-    site.migrate("").is(7, &["data unfinished"]);
-    site.migrate("--apply").is(0, &["data moved"]);
-    site.assert_moved("data", &image);
+    let image = site.provision("data");
+    site.kill_after("write-journal", "--apply");
+    // What the rest of the move has done to Ceph, in a cluster that this one is an older copy of.
+    site.ceph.run(site.ceph.header(&image).replace('#', "rmxattr") + " rbd-sidecar.move");
+    site.migrate("--apply --undo").is(0, &["data moved"]);
+    assert!(site.journal(&format!("csi.volume.{}", &image[image.len() - 36..]), "csi.imageid").is_some());
+}
 
-    let (mut volume, name) = (site.pv_of("data"), site.volume_name("data"));
-    site.kube.delete(&format!("persistentvolumes/{name}"));
-    site.patch_pv(&name, json!({"metadata": {"finalizers": null}}));
-    volume["metadata"] = json!({"name": name, "annotations": volume["metadata"]["annotations"]});
-    site.kube.create("persistentvolumes", volume);
-    wait_until("the binding", || {
-        [site.pv(&name), site.claim("data")].iter().all(|it| it["status"]["phase"] == "Bound")
-    });
-    site.migrate("--apply --undo").is(5, &["data left IN_TREE_UNAVAILABLE"]);
-    site.assert_moved("data", &image);
+#[test]
+fn an_image_is_not_renamed_for_a_volume_from_a_backup() {
+    let site = Site::shared();
+    let [old_name, _] = ["full", "static"].map(|claim| site.provision_by_hand(claim));
+    site.migrate("--apply --rename pvc/full").is(0, &["full moved"]);
+    site.migrate("--apply pvc/static").is(0, &["static moved"]);
+    for claim in ["full", "static"] {
+        let (mut volume, name) = (site.pv_of(claim), site.volume_name(claim));
+        site.kube.delete(&format!("persistentvolumes/{name}"));
+        site.patch_pv(&name, json!({"metadata": {"finalizers": null}}));
+        volume["metadata"] = json!({"name": name, "annotations": volume["metadata"]["annotations"]});
+        site.kube.create("persistentvolumes", volume);
+        wait_until("the binding", || {
+            [site.pv(&name), site.claim(claim)].iter().all(|it| it["status"]["phase"] == "Bound")
+        });
+    }
+    site.migrate("--apply --undo pvc/full").is(5, &["full left IN_TREE_UNAVAILABLE"]);
+    site.migrate("--apply --rename").is(5, &["full moved", "static left IMAGE_SHARED"]);
+
+    // The first cluster moves back.
+    site.ceph.run(format!("rbd rename {} {old_name}", site.resolve(&site.pv_of("full"))));
+    site.migrate("--apply pvc/full").is(7, &["full unfinished IMAGE_MISSING"]);
+    assert!(site.ceph.exists(&old_name));
 }
 
 /// Stands in for ceph-csi 3.15's attacher, which cannot detach a volume whose PV is gone.

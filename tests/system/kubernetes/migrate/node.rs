@@ -17,6 +17,8 @@ pub struct Node {
     pub fails_csi_mounts: AtomicBool,
     /// Like `start db-0 csi` and `stop db-0`.
     history: Mutex<Vec<String>>,
+    /// While it is held, the API server is left alone.
+    pub pause: Mutex<()>,
     is_done: AtomicBool,
 }
 
@@ -52,6 +54,7 @@ impl Node {
     fn serve(&self, site: &Site) {
         let (mut running, mut written) = (BTreeMap::<String, Vec<Mount>>::new(), BTreeMap::new());
         while !self.is_done.load(SeqCst) {
+            let pause = self.pause.lock();
             for pod in site.pods() {
                 let name = pod["metadata"]["name"].as_str().unwrap();
                 let path = site.path(&format!("pods/{name}"));
@@ -80,6 +83,7 @@ impl Node {
                     site.kube.patch(&format!("{path}/status"), json!({"status": status}));
                 }
             }
+            drop(pause);
             std::thread::sleep(Duration::from_millis(100));
         }
     }

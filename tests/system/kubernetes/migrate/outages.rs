@@ -43,7 +43,10 @@ fn a_run_whose_namespace_is_deleted_writes_its_record_again_or_puts_the_volume_b
 #[test]
 fn a_claim_that_has_lost_its_volume_and_its_record_is_named() {
     let site = Site::shared();
-    let (image, other) = (site.provision("data"), site.provision("other"));
+    let image = site.provision_with("data", |volume, claim| {
+        (volume["spec"]["storageClassName"], claim["spec"]["storageClassName"]) = ("".into(), "".into());
+    });
+    let other = site.provision("other");
     site.kill_after("remove-finalizers", "--apply pvc/data");
     wait_until("the claim to be Lost", || site.claim("data")["status"]["phase"] == "Lost");
     let outcome = site.migrate("--apply pvc/other").is(0, &["other moved"]);

@@ -167,14 +167,6 @@ impl<'a> Site<'a> {
         );
     }
 
-    /// Deletes the claim and its PV, keeping the image.
-    pub fn unbind_claim(&self, claim_name: &str) {
-        self.set_policy(claim_name, "Retain");
-        self.kube.delete(&self.claim_path(claim_name));
-        self.kube.delete(&format!("persistentvolumes/{}", self.volume_name(claim_name)));
-        wait_until("the PV to go", || self.pv_of(claim_name).is_null());
-    }
-
     pub fn saved_record(&self, claim_name: &str) -> Value {
         self.kube.get(&self.path(&format!("configmaps/moved-volume-{}", self.volume_name(claim_name))))
     }

@@ -255,7 +255,7 @@ fn a_static_volume_becomes_a_full_one_with_rename() {
     site.assert_moved("data", renamed);
     site.ceph.assert_holds(renamed, &data);
     site.migrate("--apply --undo").is(0, &["data moved"]);
-    site.assert_in_tree("data", &image);
+    site.assert_in_tree_with("data", &image, "Retain");
 }
 
 /// Kubelet grows a file system only while the claim's capacity is below the PV's.
