@@ -72,7 +72,7 @@ the_patched_pods_expander_shares_the_charts_lease() {
   start_pod patched "$spec"
   eventually prints 'Watchers: none' pod_rbd patched "$spec" status data
   fails_with kubernetes ask_pod patched /readyz
-  fails_with 'cannot tell whether a claim is bound' pod_rbd patched "$spec" rm data
+  fails_with 'cannot tell who uses it' pod_rbd patched "$spec" rm data
   give_kubeconfig "$(pod_root patched)/etc/kubeconfig"
   eventually ask_pod patched /readyz
   prints 0 metric patched leader
