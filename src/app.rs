@@ -18,9 +18,9 @@ use tokio_util::sync::CancellationToken;
 pub use self::controllers::ControllerConfig;
 use self::controllers::Controllers;
 use self::supervisor::Supervisor;
+use crate::controllers::KubernetesGuard;
 use crate::grpc::{Listener, Server, Tls};
 use crate::images::{ImageSettings, Images, Operation};
-use crate::kubernetes::protection::KubernetesGuard;
 use crate::model::{Address, Pool};
 use crate::telemetry::{self, Metrics, Readiness};
 
@@ -55,8 +55,10 @@ pub async fn run(config: ServerConfig) -> Result<(), ServerError> {
     let mut signals = Signals::listen().map_err(cannot_start)?;
     let librbd = crate::ceph::librbd_version();
     let metrics = Arc::new(Metrics::new(&librbd, Operation::iter().map(Into::into)).map_err(cannot_start)?);
-    let (readiness, images) = (Arc::new(Readiness::default()), Images::new(config.images, metrics.clone()));
-    let (mut tasks, stop) = (Supervisor::default(), CancellationToken::new());
+    let readiness = Arc::new(Readiness::default());
+    let images = Images::new(config.images, metrics.clone());
+    let mut tasks = Supervisor::default();
+    let stop = CancellationToken::new();
     readiness.wait_for("ceph", "connecting");
     if config.controllers.is_some() {
         readiness.wait_for("kubernetes", "connecting");
@@ -83,16 +85,20 @@ pub async fn run(config: ServerConfig) -> Result<(), ServerError> {
         let thread = runtime(Builder::new_multi_thread().worker_threads(1)).map_err(cannot_start)?;
         tasks.watch("controllers", thread.spawn(controllers.run(guard, stop.clone())));
     }
-    server.start(listeners);
+    for listener in listeners {
+        tasks.spawn("gRPC listener", server.accept(listener));
+    }
+    tasks.spawn("TLS reload", server.clone().keep_reloading_tls());
     let purge = images.clone().purge_own_cluster(config.purge_interval);
     tasks.spawn("trash purge", stop.clone().run_until_cancelled_owned(purge));
     for pool in config.purge_pools {
         let purge = images.clone().purge_periodically(pool, config.purge_interval);
         tasks.spawn("trash purge", stop.clone().run_until_cancelled_owned(purge));
     }
-    tasks.spawn("housekeeping", {
-        let (images, readiness) = (images.clone(), readiness.clone());
-        async move { tokio::join!(images.await_own_cluster(&readiness), images.keep_house()) }
+    tasks.spawn("Ceph connections", {
+        let images = images.clone();
+        let readiness = readiness.clone();
+        async move { tokio::join!(images.await_own_cluster(&readiness), images.free_idle_resources()) }
     });
     tracing::info!(version = env!("CARGO_PKG_VERSION"), librbd, "started");
     let outcome = tokio::select! {

@@ -4,7 +4,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::model::{CephConf, Error, Identity, Key, Result, User};
+use crate::model::{CephConf, ConfReader, Error, Key, Result, User};
 
 pub const DEFAULT_CLUSTER: &str = "ceph";
 const DEFAULT_FILES: &str = "/etc/ceph/$cluster.conf,$home/.ceph/$cluster.conf,$cluster.conf";
@@ -22,7 +22,7 @@ impl Configuration {
     /// The arguments are those of `rbd`'s `--id`, `--conf` and `--cluster`.
     pub fn find(user: User, given: Option<&str>, cluster: Option<&str>) -> Result<Self> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let mut identity = Identity {
+        let mut identity = ConfReader {
             cluster: cluster.unwrap_or(DEFAULT_CLUSTER).into(),
             user,
             home: variable("HOME").unwrap_or_default(),

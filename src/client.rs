@@ -17,6 +17,9 @@ pub(crate) const PROGRESS_ID: &str = "rbd-progress-id";
 
 /// The metadata that asks for an answer sooner than gRPC's own deadline, at which the client stops listening.
 pub(crate) const ANSWER_WITHIN: &str = "rbd-answer-within-ms";
+/// What `GetApiRevision` answers. It is raised whenever the command line comes to rely on a new field.
+#[cfg(feature = "server")]
+pub(crate) const API_REVISION: i32 = 1;
 /// For an answer that is sent when the time is up, from a far or busy server.
 const TIME_TO_ARRIVE: Duration = Duration::from_secs(2);
 

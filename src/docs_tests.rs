@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use clap::CommandFactory;
 use strum::IntoEnumIterator;
 
+use crate::commands::audit::Kind;
+use crate::commands::migrate::ObstacleReason;
 use crate::images::Operation;
-use crate::kubernetes::{self, api::EventReason, audit::Kind, migrate::ObstacleReason};
+use crate::kubernetes::{self, api::EventReason};
 use crate::model::{self, Reason};
 use crate::telemetry::{self, Cause, Metrics, Waiter, Work};
 use crate::{grpc, images};
@@ -70,7 +71,7 @@ fn every_metric_is_listed() {
 
 #[test]
 fn every_limit_is_listed_with_its_value() {
-    let command = crate::cli::Arguments::command();
+    let command = crate::cli::arguments::command_line();
     let serve = command.find_subcommand("serve").unwrap();
     let (fixed, adjustable): (Vec<_>, Vec<_>) =
         table("limits.md", "Limit").into_iter().partition(|row| row[2].is_empty());
@@ -95,7 +96,7 @@ fn every_limit_is_listed_with_its_value() {
         images::ROLLBACK_SHARE,
         images::USAGE_SHARE,
         images::FLATTENS,
-        images::AILING_SHARE,
+        images::TIMED_OUT_SHARE,
         grpc::MAX_CLIENT_CONNECTIONS,
         grpc::MAX_HANDSHAKES,
         grpc::MAX_MESSAGE_BYTES,
@@ -113,7 +114,7 @@ fn every_limit_is_listed_with_its_value() {
 
 #[test]
 fn every_other_flag_is_listed_with_its_default() {
-    let command = crate::cli::Arguments::command();
+    let command = crate::cli::arguments::command_line();
     let limits: Vec<_> = table("limits.md", "Limit").into_iter().map(|mut row| row.swap_remove(2)).collect();
     let actual: BTreeSet<_> = command
         .find_subcommand("serve")
@@ -132,7 +133,7 @@ fn every_other_flag_is_listed_with_its_default() {
 
 #[test]
 fn every_flag_of_the_server_has_its_variable() {
-    let command = crate::cli::Arguments::command();
+    let command = crate::cli::arguments::command_line();
     command.clone().debug_assert();
     for flag in command.find_subcommand("serve").unwrap().get_arguments() {
         let variable = format!("RBD_SIDECAR_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));

@@ -13,6 +13,11 @@ pub fn hold_at(step: &str) {
     }
 }
 
+/// Ends the task as a bug would.
+pub fn crash_at(step: &str) {
+    assert!(!is_requested(step), "a crash that the test asked for");
+}
+
 /// For the test that shows the race which the lease prevents.
 pub fn skips_lease() -> bool {
     is_requested("no-lease")

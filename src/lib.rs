@@ -31,6 +31,10 @@ mod ceph;
 #[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "server")]
+mod commands;
+#[cfg(feature = "server")]
+mod controllers;
 #[cfg(all(test, feature = "server"))]
 mod docs_tests;
 #[cfg(feature = "server")]
@@ -41,6 +45,8 @@ mod grpc;
 mod images;
 #[cfg(feature = "server")]
 mod kubernetes;
+#[cfg(test)]
+mod layout_tests;
 #[cfg(feature = "server")]
 mod telemetry;
 #[cfg(feature = "server")]

@@ -8,14 +8,11 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::controllers::{Causes, ControllerSettings, KubernetesGuard, Recorder, Shared, lead};
 use crate::images::Images;
 use crate::kubernetes::api::ApiConnection;
-use crate::kubernetes::expander::Burst;
-use crate::kubernetes::protection::KubernetesGuard;
-use crate::kubernetes::runtime::{Candidate, Election, follow};
-use crate::kubernetes::undelete::Recorder;
-use crate::kubernetes::volumes::ClassFilter;
-use crate::kubernetes::{Context, ContextOptions, census, expander, health, provisioner, purge};
+use crate::kubernetes::runtime::{Burst, Contender, Election, follow};
+use crate::kubernetes::{Context, ContextOptions};
 use crate::telemetry::{Metrics, Readiness};
 
 /// How often the controllers look at every object, in case a change has slipped past them.
@@ -24,11 +21,7 @@ const VERSION_RETRY: Duration = Duration::from_secs(2);
 
 pub struct ControllerConfig {
     pub context: ContextOptions,
-    pub expand: bool,
-    pub size_check_interval: Duration,
-    pub purge_interval: Duration,
-    pub provisioner: Option<String>,
-    pub classes: ClassFilter,
+    pub settings: ControllerSettings,
     pub protect_bound: bool,
     pub election: Option<Election>,
 }
@@ -46,35 +39,39 @@ impl Controllers {
         let Self { config, readiness, .. } = &self;
         let configured = ApiConnection::await_config(&config.context.client, readiness);
         let Some(connection) = stop.run_until_cancelled(configured).await else { return };
-        let context = Arc::new(Context::unfilled(&connection, config.context.clone(), self.images.clone()));
+        let context =
+            Arc::new(Context::for_controllers(&connection, config.context.clone(), self.images.clone()));
         guard.connect(context.clone());
         let (burst, outbox) = Burst::new();
+        let shared = Shared {
+            context: context.clone(),
+            settings: config.settings.clone(),
+            metrics: self.metrics.clone(),
+            causes: Causes::default(),
+            burst,
+        };
         tokio::join!(
-            self.serve(&connection, &context, Arc::new(burst), stop),
+            self.serve(&connection, Arc::new(shared), stop),
             outbox.drain(|notice| context.writer.deliver(notice))
         );
     }
 
-    async fn serve(
-        &self,
-        connection: &ApiConnection,
-        context: &Arc<Context>,
-        burst: Arc<Burst>,
-        stop: CancellationToken,
-    ) {
+    async fn serve(&self, connection: &ApiConnection, shared: Arc<Shared>, stop: CancellationToken) {
+        let context = &shared.context;
         let Self { config, readiness, .. } = self;
         // Every replica records, since the shim may call one that does not lead.
-        let recorder = Arc::new(Recorder::new(context.clone(), config.classes.clone()));
+        let recorder = Arc::new(Recorder::new(context.clone(), config.settings.classes.clone()));
         self.images.set_trash_observer(recorder.clone());
         // A burst of claims must not delay the Lease's renewal.
-        let mut candidate =
-            config.election.as_ref().map(|election| election.candidate(connection.priority_client()));
+        let mut contender =
+            config.election.as_ref().map(|election| election.contender(connection.priority_client()));
 
-        let (Context { reader, store, .. }, recovered) = (&**context, &Notify::new());
-        let control = || Box::pin(self.control(context, &burst));
-        let lead = async {
-            match &mut candidate {
-                Some(candidate) => candidate.lead(control, readiness).await,
+        let Context { reader, store, .. } = &**context;
+        let recovered = &Notify::new();
+        let control = || lead(&shared);
+        let leading = async {
+            match &mut contender {
+                Some(contender) => contender.lead(control, readiness).await,
                 None => control().await,
             }
         };
@@ -83,7 +80,7 @@ impl Controllers {
             store.loaded().await;
             read_version(context).await;
             readiness.done("kubernetes");
-            tokio::join!(lead, recorder.run(), resync(context, recovered))
+            tokio::join!(leading, recorder.run(), resync(context, recovered))
         };
         let everything = async {
             tokio::join!(
@@ -95,29 +92,7 @@ impl Controllers {
             )
         };
         stop.run_until_cancelled(Box::pin(everything)).await;
-        OptionFuture::from(candidate.map(Candidate::resign)).await;
-    }
-
-    async fn control(&self, context: &Arc<Context>, burst: &Arc<Burst>) {
-        let Self {
-            config: ControllerConfig { expand, provisioner, classes, size_check_interval, purge_interval, .. },
-            metrics,
-            ..
-        } = self;
-        let _leading = metrics.count_as_leader();
-        tracing::info!(dry_run = context.writer.is_dry_run(), "controllers started");
-        let expander =
-            expand.then(|| expander::run(context.clone(), classes.clone(), metrics.clone(), burst.clone()));
-        let provisioner = provisioner
-            .clone()
-            .map(|name| provisioner::run(context.clone(), classes.clone(), name, metrics.clone()));
-        tokio::join!(
-            OptionFuture::from(expander),
-            Box::pin(health::run(context, classes, *size_check_interval)),
-            Box::pin(purge::run(context, classes, *purge_interval)),
-            OptionFuture::from(provisioner),
-            census::run(context, classes, metrics)
-        );
+        OptionFuture::from(contender.map(Contender::resign)).await;
     }
 }
 

@@ -8,7 +8,8 @@ pub fn install(folder: &Path) -> Result<(), String> {
     let source = std::env::current_exe()
         .map_err(|error| format!("cannot find this program: {error}"))?
         .with_file_name("rbd-shim");
-    let (partial, target) = (folder.join(format!(".rbd-{}", uuid::Uuid::new_v4())), folder.join("rbd"));
+    let partial = folder.join(format!(".rbd-{}", uuid::Uuid::new_v4()));
+    let target = folder.join("rbd");
     let copy = || -> io::Result<()> {
         fs::create_dir_all(folder)?;
         fs::copy(&source, &partial)?;

@@ -35,9 +35,10 @@ impl Image<'_> {
             *sum = sum.saturating_add(if exists == 0 { 0 } else { length as u64 });
             0
         }
-        let (since, mut sum) = (since.map(c_string).transpose()?, 0_u64);
-        let (since, length) =
-            (since.as_ref().map_or(ptr::null(), |name| name.as_ptr()), range.end - range.start);
+        let since = since.map(c_string).transpose()?;
+        let mut sum = 0_u64;
+        let since = since.as_ref().map_or(ptr::null(), |name| name.as_ptr());
+        let length = range.end - range.start;
         // SAFETY: the image is open, the snapshot is null or a C string, and the data is the callback's.
         check(unsafe {
             sys::rbd_diff_iterate2(self.raw, since, range.start, length, 0, 1, add, (&raw mut sum).cast())

@@ -54,7 +54,8 @@ impl IoCtx<'_> {
         let mut reader = Reader(&data);
         let _header = reader.sized()?;
         reader.list(|entry| {
-            let (name, _value) = (entry.sized()?, entry.sized()?);
+            let name = entry.sized()?;
+            let _value = entry.sized()?;
             Ok(name.to_vec())
         })
     }
@@ -73,7 +74,8 @@ impl IoCtx<'_> {
 
     /// Removes the id object and the directory's entry, each only if it leads to this id.
     pub fn release_name(&self, name: &str, id: &str) -> Result<()> {
-        let (op, contents) = (WriteOp::new()?, sized(id));
+        let op = WriteOp::new()?;
+        let contents = sized(id);
         // SAFETY: the op is live and copies the contents, and a null result pointer is allowed.
         unsafe {
             sys::rados_write_op_cmpext(op.0, contents.as_ptr().cast(), contents.len(), 0, ptr::null_mut());

@@ -95,7 +95,8 @@ pub fn fill_buffer<T: Clone + Default>(
     mut fill: impl FnMut(*mut T, &mut usize) -> c_int,
 ) -> Result<Vec<T>> {
     while capacity <= MAX_LIST_ENTRIES {
-        let (mut buffer, mut length) = (vec![T::default(); capacity], capacity);
+        let mut buffer = vec![T::default(); capacity];
+        let mut length = capacity;
         match check(fill(buffer.as_mut_ptr(), &mut length)) {
             Err(Errno::RANGE) => capacity = length.max(capacity).saturating_add(capacity),
             Err(errno) => return Err(errno),

@@ -93,7 +93,8 @@ impl<'io> Image<'io> {
     }
 
     fn open_with(open: OpenFunction, io: &'io IoCtx<'io>, name: &str) -> Result<Self> {
-        let (name, mut raw) = (c_string(name)?, ptr::null_mut());
+        let name = c_string(name)?;
+        let mut raw = ptr::null_mut();
         // SAFETY: the ioctx is live, `name` is a C string, `raw` is valid for a write, and a null
         // snapshot means the image itself.
         check(unsafe { open(io.raw, name.as_ptr(), &mut raw, ptr::null()) })?;
@@ -110,7 +111,9 @@ impl<'io> Image<'io> {
     }
 
     pub fn layout(&self) -> Result<Layout> {
-        let (mut info, mut features, mut old) = (sys::rbd_image_info_t::default(), 0, 0);
+        let mut info = sys::rbd_image_info_t::default();
+        let mut features = 0;
+        let mut old = 0;
         // SAFETY: the image is open and each pointer is valid for a write of its type.
         let data_pool_id = unsafe {
             check(sys::rbd_stat(self.raw, &mut info, size_of_val(&info)))?;

@@ -33,8 +33,10 @@ pub enum LeaseMode {
 
 impl IoCtx<'_> {
     pub fn lease(&self, object: &str, holder: &str, duration: Duration, mode: LeaseMode) -> Result<()> {
-        let (seconds, nanoseconds) = (number(duration.as_secs()), number(duration.subsec_nanos().into()));
-        let (tag, description) = (sized(""), sized(""));
+        let seconds = number(duration.as_secs());
+        let nanoseconds = number(duration.subsec_nanos().into());
+        let tag = sized("");
+        let description = sized("");
         let (lock_flags, operation_flags) = match mode {
             LeaseMode::TakeOrRenew => (MAY_RENEW, 0),
             LeaseMode::Force => (MAY_RENEW, sys::LIBRADOS_OPERATION_FULL_FORCE),

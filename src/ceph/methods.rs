@@ -70,7 +70,9 @@ impl IoCtx<'_> {
             let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
             sys::rados_release_read_op(op);
             if let Some(attributes) = attributes.filter(|_| !entries.is_null()) {
-                let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+                let mut name = ptr::null();
+                let mut value = ptr::null();
+                let mut length = 0;
                 while code >= 0
                     && sys::rados_getxattrs_next(entries, &mut name, &mut value, &mut length) == 0
                     && !name.is_null()

@@ -35,7 +35,9 @@ pub use trash::{TrashSource, TrashState, Trashed};
 
 /// The version of librbd's interface, which is not the Ceph release.
 pub fn librbd_version() -> String {
-    let (mut major, mut minor, mut extra) = (0, 0, 0);
+    let mut major = 0;
+    let mut minor = 0;
+    let mut extra = 0;
     // SAFETY: the three pointers are valid for writes.
     unsafe { sys::rbd_version(&mut major, &mut minor, &mut extra) };
     format!("{major}.{minor}.{extra}")

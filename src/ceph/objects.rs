@@ -12,7 +12,8 @@ const MAX_OBJECT_BYTES: usize = 16 << 20;
 
 impl IoCtx<'_> {
     pub fn attribute(&self, object: &str, name: &CStr) -> Result<Option<String>> {
-        let (object, mut value) = (c_string(object)?, [0_u8; 1024]);
+        let object = c_string(object)?;
+        let mut value = [0_u8; 1024];
         // SAFETY: the ioctx is live, the names are C strings and the length is the buffer's.
         let code = unsafe {
             sys::rados_getxattr(
@@ -30,7 +31,8 @@ impl IoCtx<'_> {
     }
 
     pub(super) fn object_size(&self, object: &str) -> Result<u64> {
-        let (object, mut size) = (c_string(object)?, 0);
+        let object = c_string(object)?;
+        let mut size = 0;
         // SAFETY: the ioctx is live, `object` is a C string, `size` is valid for a write, and the time
         // may be null.
         check(unsafe { sys::rados_stat(self.raw, object.as_ptr(), &mut size, ptr::null_mut()) })?;
@@ -38,7 +40,8 @@ impl IoCtx<'_> {
     }
 
     pub(super) fn read_object(&self, object: &str) -> Result<Vec<u8>> {
-        let (object, mut capacity) = (c_string(object)?, 4096);
+        let object = c_string(object)?;
+        let mut capacity = 4096;
         // One read sees one version of the object, so a buffer that it fills is not continued but grown.
         while capacity <= MAX_OBJECT_BYTES {
             let mut data = vec![0_u8; capacity];
@@ -90,7 +93,9 @@ impl IoCtx<'_> {
     /// Sends the object's watchers an empty notification, and returns the client ids of those that
     /// answered in time. On an image's header it means "read me again" to librbd and the kernel alike.
     pub fn ping_watchers(&self, object: &str, timeout: Duration) -> Result<Vec<u64>> {
-        let (object, mut reply, mut length) = (c_string(object)?, ptr::null_mut(), 0);
+        let object = c_string(object)?;
+        let mut reply = ptr::null_mut();
+        let mut length = 0;
         let timeout = u64::try_from(timeout.as_millis()).map_err(|_| Errno::INVALID)?;
         // SAFETY: the ioctx is live, the payload is empty, and both outputs are valid for writes.
         let code = unsafe {
@@ -103,7 +108,9 @@ impl IoCtx<'_> {
         }
         // A reply comes with ETIMEDOUT too, when only some watchers answered.
         Reader(&reply).list(|answer| {
-            let (client, _cookie, _payload) = (answer.u64()?, answer.u64()?, answer.sized()?);
+            let client = answer.u64()?;
+            let _cookie = answer.u64()?;
+            let _payload = answer.sized()?;
             Ok(client)
         })
     }
@@ -138,7 +145,8 @@ impl WriteOp {
 
     /// Does not wait for the outcome. Our later operations on the object come after it.
     pub fn send(self, io: &IoCtx, object: &str) -> Result<()> {
-        let (object, mut completion) = (c_string(object)?, ptr::null_mut());
+        let object = c_string(object)?;
+        let mut completion = ptr::null_mut();
         // SAFETY: the op and the ioctx are live. librados counts its references to the completion and
         // the ioctx, so both may be released while the write is under way.
         unsafe {

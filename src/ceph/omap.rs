@@ -68,7 +68,9 @@ impl IoCtx<'_> {
             }
             ask(op, &mut entries);
             let code = sys::rados_read_op_operate(op, self.raw, object.as_ptr(), 0);
-            let (mut key, mut value, mut length) = (ptr::null_mut(), ptr::null_mut(), 0);
+            let mut key = ptr::null_mut();
+            let mut value = ptr::null_mut();
+            let mut length = 0;
             while code >= 0
                 && !entries.is_null()
                 && sys::rados_omap_get_next(entries, &mut key, &mut value, &mut length) == 0
@@ -87,7 +89,8 @@ impl IoCtx<'_> {
 
     /// Creates the object if need be.
     pub fn omap_set(&self, object: &str, entries: &[(&str, &str)], if_exists: IfObjectExists) -> Result<()> {
-        let (op, keys) = (WriteOp::new()?, c_strings(entries.iter().map(|entry| entry.0))?);
+        let op = WriteOp::new()?;
+        let keys = c_strings(entries.iter().map(|entry| entry.0))?;
         let values: Vec<*const c_char> = entries.iter().map(|entry| entry.1.as_ptr().cast()).collect();
         let lengths: Vec<usize> = entries.iter().map(|entry| entry.1.len()).collect();
         // SAFETY: the op is live and copies the entries, and the three arrays are of the given length.
@@ -107,7 +110,8 @@ impl IoCtx<'_> {
     }
 
     pub fn omap_remove(&self, object: &str, key: &str) -> Result<()> {
-        let (op, key) = (WriteOp::new()?, c_string(key)?);
+        let op = WriteOp::new()?;
+        let key = c_string(key)?;
         // SAFETY: the op is live and copies the one key.
         unsafe { sys::rados_write_op_omap_rm_keys(op.0, &key.as_ptr(), 1) };
         optional(op.apply(self, object, 0)).map(drop)

@@ -19,7 +19,9 @@ impl<'rados> IoCtx<'rados> {
     /// Looks the name up in the client's copy of the OSD map, which may be old. ENOENT: no such pool. The
     /// namespace is not checked.
     pub fn open(rados: &'rados Rados, pool: &str, namespace: &str) -> Result<Self> {
-        let (pool, namespace, mut raw) = (c_string(pool)?, c_string(namespace)?, ptr::null_mut());
+        let pool = c_string(pool)?;
+        let namespace = c_string(namespace)?;
+        let mut raw = ptr::null_mut();
         // SAFETY: the cluster is connected, `pool` is a C string and `raw` is valid for a write.
         check(unsafe { sys::rados_ioctx_create(rados.raw(), pool.as_ptr(), &mut raw) })?;
         if raw.is_null() {
@@ -42,7 +44,8 @@ impl<'rados> IoCtx<'rados> {
     /// EEXIST: the name is taken. ENOENT: no such namespace or data pool.
     #[doc(alias = "rbd_create4")]
     pub fn create_image(&self, name: &str, layout: &Layout) -> Result<()> {
-        let (name, options) = (c_string(name)?, Options::new(self, layout.data_pool.as_deref())?);
+        let name = c_string(name)?;
+        let options = Options::new(self, layout.data_pool.as_deref())?;
         for (option, value) in [
             (sys::RBD_IMAGE_OPTION_FORMAT, layout.format.into()),
             (sys::RBD_IMAGE_OPTION_FEATURES, layout.features.chosen().0),
@@ -64,7 +67,9 @@ impl<'rados> IoCtx<'rados> {
         name: &str,
         data_pool: Option<&str>,
     ) -> Result<()> {
-        let (parent, snapshot, name) = (c_string(parent)?, c_string(snapshot)?, c_string(name)?);
+        let parent = c_string(parent)?;
+        let snapshot = c_string(snapshot)?;
+        let name = c_string(name)?;
         let options = Options::new(self, data_pool)?;
         // SAFETY: the ioctxs and the options are live, and the names are C strings.
         check(unsafe {
@@ -93,13 +98,15 @@ impl<'rados> IoCtx<'rados> {
     /// EEXIST: the new name is taken.
     #[doc(alias = "rbd_rename")]
     pub fn rename_image(&self, old: &str, new: &str) -> Result<()> {
-        let (old, new) = (c_string(old)?, c_string(new)?);
+        let old = c_string(old)?;
+        let new = c_string(new)?;
         // SAFETY: the ioctx is live and both are C strings.
         check(unsafe { sys::rbd_rename(self.raw, old.as_ptr(), new.as_ptr()) }).map(drop)
     }
 
     pub fn has_namespace(&self, name: &str) -> Result<bool> {
-        let (name, mut exists) = (c_string(name)?, false);
+        let name = c_string(name)?;
+        let mut exists = false;
         // SAFETY: the ioctx is live, `name` is a C string and `exists` is valid for a write.
         check(unsafe { sys::rbd_namespace_exists(self.raw, name.as_ptr(), &mut exists) })?;
         Ok(exists)

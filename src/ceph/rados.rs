@@ -17,7 +17,8 @@ unsafe impl Sync for Config {}
 
 impl Config {
     pub fn new(user_id: &str) -> Result<Self> {
-        let (name, mut handle) = (c_string(format!("client.{user_id}"))?, ptr::null_mut());
+        let name = c_string(format!("client.{user_id}"))?;
+        let mut handle = ptr::null_mut();
         // Without a cluster name librados stores options but does not act on changes to them, so its
         // log could not be turned off.
         // SAFETY: `handle` is valid for a write and both names are C strings.
@@ -26,13 +27,15 @@ impl Config {
     }
 
     pub fn set(&mut self, option: &str, value: &str) -> Result<()> {
-        let (option, value) = (c_string(option)?, c_string(value)?);
+        let option = c_string(option)?;
+        let value = c_string(value)?;
         // SAFETY: the handle is live and both are C strings.
         check(unsafe { sys::rados_conf_set(self.0, option.as_ptr(), value.as_ptr()) }).map(drop)
     }
 
     pub fn get(&self, option: &str) -> Result<String> {
-        let (option, mut value) = (c_string(option)?, vec![0_u8; 16 << 10]);
+        let option = c_string(option)?;
+        let mut value = vec![0_u8; 16 << 10];
         // SAFETY: the handle is live and the length is the buffer's.
         check(unsafe {
             sys::rados_conf_get(self.0, option.as_ptr(), value.as_mut_ptr().cast(), value.len())
@@ -129,7 +132,8 @@ impl Rados {
 
     fn ask_monitor<T: DeserializeOwned>(&self, command: &CStr) -> Result<T> {
         let mut command = [command.as_ptr()];
-        let (mut reply, mut length) = (ptr::null_mut(), 0);
+        let mut reply = ptr::null_mut();
+        let mut length = 0;
         // SAFETY: the handle is connected, the command is one C string, the input is empty, and the status
         // text may be null. The reply is null, or librados allocated it with that length.
         let (code, reply) = unsafe {

@@ -140,7 +140,8 @@ impl IoCtx<'_> {
         let reply = optional(self.read_method(&header, c"rbd", c"snapshot_get", &id.to_le_bytes()))?;
         let decode = |reply: Vec<u8>| {
             let mut fields = Reader(&reply).structure()?;
-            let (id, _kind) = (fields.u64()?, fields.structure()?);
+            let id = fields.u64()?;
+            let _kind = fields.structure()?;
             Ok((id, fields.text()?, fields.u64()?))
         };
         reply.map(decode).transpose()
@@ -148,7 +149,8 @@ impl IoCtx<'_> {
 
     /// From the OSD, because librbd's own function aborts the process if the snapshot has just been removed.
     pub fn snapshot_time(&self, image_id: &str, snapshot_id: u64) -> Result<Option<Timestamp>> {
-        let (header, request) = (header_object(image_id), snapshot_id.to_le_bytes());
+        let header = header_object(image_id);
+        let request = snapshot_id.to_le_bytes();
         let Some(reply) = optional(self.read_method(&header, c"rbd", c"get_snapshot_timestamp", &request))?
         else {
             return Ok(None);

@@ -51,10 +51,12 @@ impl Trashed {
         };
         let name = fields.text()?;
         let mut time = || {
-            let (seconds, _nanoseconds) = (fields.u32()?, fields.u32()?);
+            let seconds = fields.u32()?;
+            let _nanoseconds = fields.u32()?;
             Timestamp::from_second(seconds.into()).map_err(|_| Errno::INVALID)
         };
-        let (deleted, expires) = (time()?, time()?);
+        let deleted = time()?;
+        let expires = time()?;
         // Entries from before Ceph 14 have no state.
         let (source, state) = match fields.u8().unwrap_or(0) {
             0 => (source, TrashState::Normal),
@@ -134,7 +136,8 @@ impl IoCtx<'_> {
     /// Takes a `Normal` or `Restoring` entry. EEXIST: another image has an id object of this name. A name
     /// that is only in the directory goes unnoticed.
     pub fn trash_restore(&self, id: &str, name: &str) -> Result<()> {
-        let (id, name) = (c_string(id)?, c_string(name)?);
+        let id = c_string(id)?;
+        let name = c_string(name)?;
         // SAFETY: the ioctx is live and both are C strings.
         check(unsafe { sys::rbd_trash_restore(self.raw, id.as_ptr(), name.as_ptr()) }).map(drop)
     }

@@ -2,17 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use serde::Serialize;
 use tonic::Code;
 
-use super::flags::OutputFormat;
-use super::output::{self, Printout};
-use crate::kubernetes::StartError;
 use crate::kubernetes::api::{ApiError, ApiErrorKind, ConfigError};
-use crate::kubernetes::volumes::VolumeError;
+use crate::kubernetes::locate::VolumeError;
 use crate::model::{Error, Reason};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Exit {
     Success = 0,
     Failed = 1,
@@ -26,10 +23,12 @@ pub enum Exit {
     Unchecked = 9,
 }
 
+#[derive(Serialize)]
 pub struct CommandError {
+    #[serde(skip)]
     pub exit: Exit,
-    pub message: String,
     pub reason: String,
+    pub message: String,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -99,15 +98,6 @@ impl From<ConfigError> for CommandError {
     }
 }
 
-impl From<StartError> for CommandError {
-    fn from(error: StartError) -> Self {
-        match error {
-            StartError::Config(error) => error.into(),
-            StartError::Api(error) => error.into(),
-        }
-    }
-}
-
 /// As if a sidecar had answered with it.
 impl From<Error> for CommandError {
     fn from(Error { reason, message, metadata }: Error) -> Self {
@@ -128,51 +118,5 @@ impl CommandError {
 
     pub fn is(&self, reason: Reason) -> bool {
         self.reason == <&str>::from(reason)
-    }
-
-    /// Standard output holds one JSON value, so a command that has printed its report adds nothing.
-    pub fn print_json_if_asked(&self) {
-        let arguments = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
-        if asks_for_json(&arguments, std::env::var("RBD_SIDECAR_OUTPUT").ok().as_deref())
-            && !output::has_printed()
-        {
-            let json =
-                json!({"error": {"reason": self.reason, "message": self.message, "metadata": self.metadata}});
-            let _ = Printout { text: String::new(), json }.print(OutputFormat::Json);
-        }
-    }
-}
-
-/// From the words themselves, since the error may be that clap refuses them.
-fn asks_for_json(arguments: &[String], variable: Option<&str>) -> bool {
-    let mut words = arguments.iter().map(String::as_str).take_while(|word| *word != "--");
-    while let Some(word) = words.next() {
-        match word.strip_prefix("--output").or_else(|| word.strip_prefix("-o")) {
-            Some("") => return words.next() == Some("json"),
-            Some(value) => return value.strip_prefix('=').unwrap_or(value) == "json",
-            None => {}
-        }
-    }
-    variable == Some("json")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_flag_in_any_spelling_outranks_the_variable() {
-        for (line, variable, expected) in [
-            ("info a -o json", None, true),
-            ("info -ojson a", None, true),
-            ("info a -o=json", None, true),
-            ("info a --output=json", None, true),
-            ("info a --output json", Some("text"), true),
-            ("info a -o text", Some("json"), false),
-            ("info a", Some("json"), true),
-            ("info -- -ojson", None, false),
-            ("info a -o", None, false),
-        ] {
-            let words = Vec::from_iter(line.split(' ').map(String::from));
-            assert_eq!(super::asks_for_json(&words, variable), expected, "{line}");
-        }
     }
 }

@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::{Args, FromArgMatches};
 
-use super::{CommandError, Exit};
-use crate::images::OwnCluster;
+use super::error::{CommandError, Exit};
+use crate::images::{OwnCluster, Policy};
 use crate::kubernetes::ContextOptions;
 use crate::kubernetes::api::{ClientOptions, NamespacedName};
-use crate::kubernetes::volumes::{LocatorOptions, MonitorMapping};
-use crate::model::{Error, Monitors, Pool, User, hide_keys};
+use crate::kubernetes::locate::{LocatorOptions, MonitorMapping};
+use crate::model::size::Size;
+use crate::model::{Error, Monitors, Pool, PoolName, User, hide_keys};
 
 pub const DEFAULT_MAX_IMAGE_SIZE: &str = "64Ti";
 
@@ -35,18 +37,14 @@ pub struct CephFlags {
 }
 
 impl CephFlags {
-    pub fn replace_login(&mut self, monitors: Monitors, user: User, key_file: PathBuf) {
-        (self.monitors, self.ceph_user, self.key_file) = (Some(monitors), user, Some(key_file));
-    }
-
-    pub fn own_cluster(&self) -> crate::model::Result<OwnCluster> {
-        let cluster = OwnCluster {
+    pub fn own_cluster(&self) -> OwnCluster {
+        OwnCluster {
             conf: self.ceph_conf.clone(),
             monitors: self.monitors.clone(),
             user: self.ceph_user.clone(),
             key_file: self.key_file.clone(),
-        };
-        cluster.check().map(|()| cluster)
+            key: None,
+        }
     }
 }
 
@@ -61,12 +59,18 @@ pub struct ApiFlags {
     kube_api_qps: u32,
     /// Where records are kept of what is deleted and may be re-created
     #[arg(long, env = "RBD_SIDECAR_STATE_NAMESPACE", value_name = "NAME", default_value = "rbd-sidecar", value_parser = object_name)]
-    pub state_namespace: String,
+    state_namespace: String,
 }
 
 impl ApiFlags {
-    pub fn client(&self, context: Option<String>) -> ClientOptions {
-        ClientOptions { kubeconfig: self.kubeconfig.clone(), context, qps: self.kube_api_qps }
+    /// `context` is the kubeconfig's.
+    pub fn options(&self, context: Option<String>, dry_run: bool) -> ContextOptions {
+        ContextOptions {
+            client: ClientOptions { kubeconfig: self.kubeconfig.clone(), context, qps: self.kube_api_qps },
+            state_namespace: self.state_namespace.clone(),
+            locator: LocatorOptions::default(),
+            dry_run,
+        }
     }
 }
 
@@ -84,21 +88,13 @@ pub struct KubernetesFlags {
 }
 
 impl KubernetesFlags {
-    pub fn options(self, dry_run: bool) -> ContextOptions {
+    pub fn options(self, context: Option<String>, dry_run: bool) -> ContextOptions {
         let Self { api, csi_config_map, monitor_map } = self;
         ContextOptions {
-            client: api.client(None),
-            state_namespace: api.state_namespace,
             locator: LocatorOptions { csi_config_map, monitor_map },
-            dry_run,
+            ..api.options(context, dry_run)
         }
     }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum OutputFormat {
-    Text,
-    Json,
 }
 
 /// Flags of the server, for a command that does not take them. In a pod the variables are the server's own.
@@ -135,4 +131,50 @@ pub fn at_least_a_second(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|duration| {
         if duration.as_secs() == 0 { Err("the least is 1s".into()) } else { Ok(duration) }
     })
+}
+
+const USUAL_TRASH_PERIOD: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Args)]
+#[command(next_help_heading = "Safety")]
+pub struct SafetyFlags {
+    /// Refuse every change
+    #[arg(long, env = "RBD_SIDECAR_READ_ONLY", value_parser = BoolishValueParser::new())]
+    pub read_only: bool,
+    /// Refuse other pools and data pools; repeatable
+    #[arg(long, env = "RBD_SIDECAR_ALLOW_POOL", value_name = "POOL", value_delimiter = ',', value_parser = listed::<PoolName>)]
+    pub allow_pool: Vec<PoolName>,
+    /// Refuse larger sizes as mistyped
+    #[arg(long, env = "RBD_SIDECAR_MAX_IMAGE_SIZE", value_name = "SIZE", default_value = DEFAULT_MAX_IMAGE_SIZE)]
+    pub max_image_size: Size,
+    /// Let librbd break the lock of an owner that does not answer, which blocklists that client
+    #[arg(long, env = "RBD_SIDECAR_ALLOW_LOCK_BREAK", value_parser = BoolishValueParser::new())]
+    pub allow_lock_break: bool,
+    /// Keep deleted images in the trash this long, unless a request says otherwise [default: 7d with a controller, else 0s]
+    #[arg(long, env = "RBD_SIDECAR_TRASH_PERIOD", value_name = "TIME", value_parser = duration)]
+    pub trash_period: Option<Duration>,
+    /// Also purge what other sidecars have trashed here, with the server's own credentials; repeatable
+    #[arg(long, env = "RBD_SIDECAR_PURGE_POOL", value_name = "POOL[/NAMESPACE]", value_delimiter = ',', value_parser = pool_to_purge)]
+    pub purge_pool: Vec<Pool>,
+    /// How often to look for expired trash and safety snapshots
+    #[arg(long, env = "RBD_SIDECAR_PURGE_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = at_least_a_second)]
+    pub purge_interval: Duration,
+}
+
+impl SafetyFlags {
+    pub fn policy(&self, uses_trash: bool) -> Policy {
+        let default_period = if uses_trash { USUAL_TRASH_PERIOD } else { Duration::ZERO };
+        Policy {
+            read_only: self.read_only,
+            allowed_pools: self.allow_pool.clone(),
+            max_image_size: self.max_image_size,
+            allow_lock_break: self.allow_lock_break,
+            trash_period: self.trash_period.unwrap_or(default_period),
+        }
+    }
+}
+
+/// People put spaces after commas.
+fn listed<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
+    text.trim().parse()
 }

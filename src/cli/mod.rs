@@ -1,113 +1,102 @@
 //! The `rbd-sidecar` command line.
 
-mod audit;
-mod calls;
+pub(crate) mod arguments;
 mod cluster;
-mod completions;
+mod connect;
 mod error;
 mod flags;
-mod grow;
-mod migrate;
-mod migrate_report;
+mod frame;
+mod image;
 mod output;
 mod serve;
-mod serve_flags;
 mod signals;
-mod undelete;
-mod volumes;
 
-use clap::{Parser, Subcommand};
+use clap::FromArgMatches;
+use clap::error::{ContextKind, ErrorKind};
 use tokio::runtime::Builder;
 
+use self::arguments::{Action, Arguments, SnapshotAction, command_line};
 use self::error::{CommandError, Exit};
+use self::frame::{Format, fail, format_of_refused, print, print_if_json};
+use crate::app::runtime;
 use crate::ceph::process;
-
-const HELP: &str = "\
-Sizes need a unit, since a bare number is MiB to rbd and bytes to Kubernetes:
-  2Gi, 2GiB   2 × 1024³ bytes
-  2G, 2GB     2 × 1000³ bytes, as in Kubernetes (rbd reads 2G as 2Gi)
-Likewise K, M, T, P and B for bytes. Sizes round up to a whole MiB.
-
-Exit codes:
-  0 success          3 not found           6 not allowed
-  1 other failure    4 already exists      7 unavailable; worth trying again
-  2 bad input        5 refused in the image's or pool's present state
-  audit: 8 findings, 9 no findings but something could not be checked
-  purge: 5 an expired entry had to stay
-  volumes: 9 something could not be read
-  migrate: 5 something is left as it was, 7 something is unfinished";
-
-#[derive(Parser)]
-#[command(version, about, after_help = HELP)]
-pub(crate) struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Serve the gRPC API and, if asked, grow and provision Kubernetes volumes
-    Serve(Box<serve_flags::ServeFlags>),
-    #[command(flatten)]
-    Call(Box<calls::Command>),
-    /// List Kubernetes' RBD volumes by their claims
-    #[command(after_help = HELP)]
-    Volumes(Box<volumes::VolumesFlags>),
-    /// Enlarge a claim, or the claims and the template of a StatefulSet
-    #[command(after_help = HELP)]
-    Grow(Box<grow::GrowFlags>),
-    /// Bring a deleted claim back from the trash, with its PV
-    #[command(after_help = HELP)]
-    Undelete(Box<undelete::UndeleteFlags>),
-    /// Check Kubernetes' RBD volumes against Ceph; changes nothing
-    #[command(after_help = HELP)]
-    Audit(Box<audit::AuditFlags>),
-    /// Move in-tree RBD volumes to ceph-csi; without --apply, print the plan
-    #[command(after_help = HELP)]
-    Migrate(Box<migrate::MigrateFlags>),
-    /// Print the script that completes these commands in a shell
-    Completions(completions::CompletionsFlags),
-}
+use crate::kubernetes::api::tidy_proxy_variables;
+use crate::model::hide_keys;
 
 /// Runs the program and exits.
 pub fn main() -> ! {
-    process::prepare(&crate::kubernetes::api::tidy_proxy_variables());
-    let command = Arguments::try_parse().unwrap_or_else(|error| refuse(&error)).command;
-    let is_server = matches!(command, Command::Serve(_));
+    process::prepare(&tidy_proxy_variables());
+    let arguments =
+        command_line().try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
     // The work is in librbd's threads. Passing calls between more of ours would only slow them.
-    let runtime = crate::app::runtime(&mut Builder::new_current_thread());
-    let runtime = runtime.map_err(|error| Exit::Failed.because(format!("cannot start threads: {error}")));
-    let result = runtime.and_then(|runtime| match command {
-        Command::Serve(flags) => runtime.block_on(serve::run(*flags)),
-        Command::Call(command) => runtime.block_on(calls::run(*command)),
-        Command::Volumes(flags) => runtime.block_on(volumes::run(*flags)),
-        Command::Grow(flags) => runtime.block_on(grow::run(*flags)),
-        Command::Undelete(flags) => runtime.block_on(undelete::run(*flags)),
-        Command::Audit(flags) => runtime.block_on(audit::run(*flags)),
-        Command::Migrate(flags) => runtime.block_on(migrate::run(*flags)),
-        Command::Completions(flags) => completions::run(&flags),
-    });
-    let exit = result.unwrap_or_else(|failure| {
-        output::complain(&failure.message);
-        if !is_server {
-            failure.print_json_if_asked();
+    let exit = match (arguments, runtime(&mut Builder::new_current_thread())) {
+        (Ok(arguments), Ok(runtime)) => runtime.block_on(Box::pin(execute(arguments.action))),
+        (Err(refusal), _) => refuse(&refusal),
+        (_, Err(error)) => {
+            fail(&Exit::Failed.because(format!("cannot start threads: {error}")), Format::Text)
         }
-        failure.exit
-    });
+    };
     process::exit(exit as u8)
 }
 
-/// clap repeats the value that it refuses, and people put keys in the wrong places.
-fn refuse(error: &clap::Error) -> ! {
+async fn execute(action: Action) -> Exit {
+    let plainly = |outcome: Result<(), CommandError>| {
+        outcome.map_or_else(|error| fail(&error, Format::Text), |()| Exit::Success)
+    };
+    let command = match action {
+        Action::Volumes(command) => command.execute(),
+        Action::Grow(command) => command.execute(),
+        Action::Undelete(command) => command.execute(),
+        Action::Audit(command) => command.execute(),
+        Action::Migrate(command) => command.execute(),
+        Action::List(command) => command.execute(),
+        Action::Info(command) => command.execute(),
+        Action::Usage(command) => command.execute(),
+        Action::Create(command) => command.execute(),
+        Action::Resize(command) => command.execute(),
+        Action::Delete(command) => command.execute(),
+        Action::Snapshot(SnapshotAction::Create(command)) => command.execute(),
+        Action::Snapshot(SnapshotAction::List(command)) => command.execute(),
+        Action::Snapshot(SnapshotAction::Delete(command)) => command.execute(),
+        Action::Snapshot(SnapshotAction::Rollback(command)) => command.execute(),
+        Action::Snapshot(SnapshotAction::AbandonRollback(command)) => command.execute(),
+        Action::Clone(command) => command.execute(),
+        Action::Restore(command) => command.execute(),
+        Action::Purge(command) => command.execute(),
+        Action::Serve(flags) => return plainly(serve::run(*flags).await),
+        Action::Completions { shell } => return plainly(print_completions(shell)),
+    };
+    command.await
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<(), CommandError> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command_line(), "rbd-sidecar", &mut script);
+    print(&String::from_utf8_lossy(&script))
+}
+
+/// Also prints the help and the version, which to clap are refusals too.
+fn refuse(error: &clap::Error) -> Exit {
+    let format = format_of_refused(std::env::args_os());
+    let unknown = error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument);
+    if unknown.is_some_and(|flag| ["-n", "--namespace"].contains(&&*flag.to_string())) {
+        let message = "this command takes no claim, and so no -n. `volumes` shows a claim's image, and `grow` \
+                       enlarges a claim. A RADOS namespace is written POOL/NAMESPACE/IMAGE";
+        return fail(&Exit::BadInput.because(message), format);
+    }
+    // clap repeats the value that it refuses, and people put keys in the wrong places.
     let message = error.to_string();
-    let without_keys = crate::model::hide_keys(&message);
+    let without_keys = hide_keys(&message);
     if let Some(cause) = without_keys.strip_prefix("error: ") {
         let cause = cause.split("\n\n").next().unwrap_or_default();
-        Exit::BadInput.because(Vec::from_iter(cause.lines().map(str::trim)).join(" ")).print_json_if_asked();
+        print_if_json(
+            &Exit::BadInput.because(Vec::from_iter(cause.lines().map(str::trim)).join(" ")),
+            format,
+        );
     }
     if without_keys == message {
         error.exit();
     }
     eprint!("{without_keys}");
-    process::exit(Exit::BadInput as u8)
+    Exit::BadInput
 }

@@ -1,42 +1,23 @@
-//! What the commands print. The JSON is a promise to users.
+//! The pieces of which reports are made, and what a command shows while it works.
 
-use std::io::{ErrorKind, Write};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io::Write;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value;
+use serde::{Serialize, Serializer};
 
-use super::flags::OutputFormat;
-use super::{CommandError, Exit};
-use crate::telemetry::text::{printable, printable_json};
+use crate::telemetry::text::printable;
 
-static HAS_PRINTED: AtomicBool = AtomicBool::new(false);
-
-pub struct Printout {
-    pub text: String,
-    pub json: Value,
+/// Unfinished work on an image.
+#[derive(Serialize)]
+pub struct ConditionView {
+    pub kind: String,
+    pub start_time: Option<String>,
+    pub message: String,
 }
 
-impl Printout {
-    pub fn print(&self, format: OutputFormat) -> Result<(), CommandError> {
-        HAS_PRINTED.store(true, Relaxed);
-        let mut out = std::io::stdout().lock();
-        let written = match format {
-            OutputFormat::Text => write!(out, "{}", self.text),
-            OutputFormat::Json => writeln!(out, "{}", printable_json(&format!("{:#}", self.json))),
-        };
-        match written.and_then(|()| out.flush()) {
-            // `| head` is no failure.
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                Err(Exit::Failed.because(format!("cannot print: {error}")))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-pub fn has_printed() -> bool {
-    HAS_PRINTED.load(Relaxed)
+/// For `serialize_with`: a value whose name in JSON is its name in text.
+pub fn as_text<S: Serializer>(value: &impl std::fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(value)
 }
 
 pub fn complain(message: &str) {
@@ -50,6 +31,23 @@ pub fn tell(message: &str) {
 
 pub fn or_dash(text: String) -> String {
     if text.is_empty() { "-".into() } else { text }
+}
+
+pub fn cell(value: Option<impl ToString>) -> String {
+    or_dash(value.map(|value| value.to_string()).unwrap_or_default())
+}
+
+pub fn headed_table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    table([heading.map(String::from)].into_iter().chain(rows))
+}
+
+/// Rows like `Size:  1 GiB`.
+pub fn labelled<const N: usize>(rows: [(&str, String); N]) -> String {
+    table(
+        rows.map(|(label, value)| {
+            [format!("{label}:"), if value.is_empty() { "none".into() } else { value }]
+        }),
+    )
 }
 
 /// Aligned columns.

@@ -32,7 +32,6 @@ pub fn image(image: &ImageRef, ImageInfo { id, layout, details }: ImageInfo) -> 
             start_time: condition.since.map(timestamp),
             message: condition.explain(image),
         })),
-        conditions_checked: false,
     }
 }
 

@@ -49,8 +49,8 @@ pub fn snapshot(
     expected_id: Option<i64>,
 ) -> Result<SnapshotToChange> {
     let snapshot = snapshot.ok_or_else(|| Error::invalid("it is required").in_field("snapshot"))?;
-    let (image, name) =
-        (image_in("snapshot.image", snapshot.image.as_ref())?, required("snapshot.name", &snapshot.name)?);
+    let image = image_in("snapshot.image", snapshot.image.as_ref())?;
+    let name = required("snapshot.name", &snapshot.name)?;
     let negative = |_| Error::invalid("it must not be negative").in_field("expected_snapshot_id");
     Ok(SnapshotToChange {
         snapshot: SnapshotRef { image, name },

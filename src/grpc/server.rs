@@ -22,6 +22,7 @@ use super::listener::Stream;
 use super::service::Service;
 use super::unread::{UnreadPages, UnreadTotal};
 use super::{Listener, MAX_CLIENT_CONNECTIONS, MAX_HANDSHAKES, MAX_MESSAGE_BYTES, Tls};
+use crate::fault::crash_at;
 use crate::images::Images;
 use crate::model::{Error, Reason};
 use crate::telemetry::Metrics;
@@ -82,22 +83,25 @@ impl Server {
         }))
     }
 
-    pub fn start(self: &Arc<Self>, listeners: Vec<Listener>) {
-        for listener in listeners {
-            let server = self.clone();
-            self.connections
-                .spawn(async move { server.stopping.run_until_cancelled(server.accept_all(listener)).await });
-        }
+    /// Serves the listener's clients until `drain`.
+    pub fn accept(self: &Arc<Self>, listener: Listener) -> impl Future<Output: Send> + Send + use<> {
         let server = self.clone();
-        tokio::spawn(async move {
-            if let Some(tls) = &server.tls {
-                tls.keep_reloading().await;
-            }
-        });
+        self.connections.track_future(async move {
+            server.stopping.run_until_cancelled(server.accept_all(listener)).await
+        })
+    }
+
+    /// Never ends.
+    pub async fn keep_reloading_tls(self: Arc<Self>) {
+        crash_at("tls-reload");
+        match &self.tls {
+            Some(tls) => tls.keep_reloading().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Serves a client in this very process.
-    pub async fn serve_own_client(&self, stream: tokio::io::DuplexStream, description: String) {
+    pub async fn serve_own_client(self: Arc<Self>, stream: tokio::io::DuplexStream, description: String) {
         let unread = UnreadPages::new(self.unread.clone());
         self.serve(stream, Caller { description, refusal: None, is_read_only: false, unread }).await;
     }
@@ -127,7 +131,9 @@ impl Server {
                     continue;
                 }
             };
-            let (server, handshakes) = (self.clone(), handshakes.clone());
+            crash_at("accept");
+            let server = self.clone();
+            let handshakes = handshakes.clone();
             self.connections.spawn(async move {
                 match handshakes.wait_for(server.shake_hands(stream, &peer)).await {
                     Ok(Ok((stream, caller))) => server.admit(stream, caller, &handshakes).await,

@@ -57,7 +57,8 @@ impl UnreadPages {
             })
         };
         let room = (take(&self.own, "this connection has")?, take(&self.total.0, "clients have")?);
-        let (read, overdue) = (CancellationToken::new(), self.overdue.clone());
+        let read = CancellationToken::new();
+        let overdue = self.overdue.clone();
         let reservation = Reservation { _until_read: Arc::new(read.clone().drop_guard()) };
         tokio::spawn(async move {
             if timeout(READING_TIME, read.cancelled()).await.is_err() {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::ImageSettings;
 use super::errors::{JobError, JobResult, no_monitor, refuse};
-use super::{Destruction, Guard, Harm, ImageIdentity, ImageSettings, ImageToTrash, TrashObserver};
+use super::guard::{Destruction, Guard, Harm, ImageIdentity, ImageToTrash, TrashObserver};
 use crate::ceph::{Errno, IoCtx, Rados};
 use crate::model::{Error, ImageInfo, Pool, Progress, Reason};
 
@@ -34,7 +35,7 @@ pub struct JobContext<'a> {
 /// What the attempts of one call leave for those after them.
 #[derive(Default)]
 pub struct History {
-    pinned: OnceLock<Identity>,
+    pinned: OnceLock<ChosenImage>,
     /// The image as it was before this call first wrote to it. A write that timed out may have
     /// landed, and the retry must report it as this call's work.
     pub before_write: OnceLock<ImageInfo>,
@@ -45,7 +46,7 @@ pub struct History {
 }
 
 /// Names can pass to other clusters, pools and images. These cannot.
-struct Identity {
+struct ChosenImage {
     fsid: String,
     pool_id: i64,
     image_id: String,
@@ -89,7 +90,7 @@ impl JobContext<'_> {
 
     /// Ties the call to the first image that it finds, and refuses any other in a later attempt.
     pub fn pin(&self, image_id: &str) -> JobResult<()> {
-        let pinned = self.history.pinned.get_or_init(|| Identity {
+        let pinned = self.history.pinned.get_or_init(|| ChosenImage {
             fsid: self.fsid.to_owned(),
             pool_id: self.io.pool_id(),
             image_id: image_id.to_owned(),

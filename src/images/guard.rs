@@ -1,6 +1,5 @@
 use futures::future::BoxFuture;
 
-use super::PoolIdentity;
 use crate::model::{ImageRef, Pool, Result};
 
 /// Has the last word before a job destroys data, from knowledge that Ceph does not have.
@@ -57,4 +56,11 @@ pub struct ImageToTrash<'a> {
     pub fsid: &'a str,
     pub id: &'a str,
     pub trash_seconds: u64,
+}
+
+/// A pool's name can pass to another. These cannot.
+#[derive(Clone)]
+pub struct PoolIdentity {
+    pub fsid: String,
+    pub pool_id: i64,
 }

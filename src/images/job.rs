@@ -1,8 +1,8 @@
 use strum::{EnumIter, IntoStaticStr};
 
-use super::Policy;
 use super::context::JobContext;
 use super::errors::JobResult;
+use super::policy::Policy;
 use crate::model::{Pool, Result, SnapshotRef};
 
 /// A job's name in metrics and in the log.

@@ -3,23 +3,19 @@
 //! An operation is a [`Job`]: blocking code that sees one pool. [`Images::run`] gives it a
 //! connection, a thread, its turn, retries, a deadline, metrics and a line in the log.
 
-mod blocking;
-mod connect;
-mod connections;
+mod checks;
 mod context;
+mod csi;
 mod errors;
 mod guard;
+mod image;
 mod job;
-mod jobs;
-mod lease;
+mod marks;
 mod own_cluster;
 mod policy;
-mod probe;
-mod purger;
-mod runner;
-mod shares;
-mod threads;
-mod turns;
+mod scheduling;
+mod snapshot;
+mod trash;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -29,23 +25,36 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-pub use connect::resolve;
-use connections::Connections;
-pub use guard::{Destruction, Guard, Harm, ImageIdentity, ImageToTrash, TrashObserver};
-pub use job::{Job, Operation};
-pub use jobs::*;
-pub use own_cluster::OwnCluster;
-pub use policy::Policy;
-pub use purger::Purged;
-#[cfg(test)]
-pub use threads::{
-    AILING_SHARE, FLATTENS, OWN_LONG_THREADS, OWN_THREADS, REMOVAL_SHARE, ROLLBACK_SHARE, SPARE_THREADS,
-    USAGE_SHARE,
+pub use self::checks::{ReadJournal, RehearseDelete};
+pub use self::csi::{Examine, Examined, KnownImage, MarkMove, Rename, SetJournal};
+pub use self::guard::{Destruction, Guard, Harm, ImageIdentity, ImageToTrash, PoolIdentity, TrashObserver};
+pub use self::image::{
+    Create, Depth, FreeSpace, Identify, ImageUsage, Inspect, List, ListTrash, Page, PoolUsage, Resize,
+    ResizeMode, Survey, Surveyed, Usage,
 };
-
+pub use self::job::{Job, Operation};
+pub use self::marks::{JournalEntry, JournalState, JournalUser, uuid_in};
+pub use self::own_cluster::OwnCluster;
+pub use self::policy::Policy;
+use self::scheduling::blocking::blocking;
+pub use self::scheduling::resolve;
+use self::scheduling::{Connections, Turns};
+use self::snapshot::Flatten;
+pub use self::snapshot::{
+    AbandonRollback, CloneImage, Cloned, CreateSnapshot, DeleteSnapshot, ListSnapshots, ListedSnapshot,
+    Rollback, SnapshotToChange,
+};
+use self::trash::Purges;
+pub use self::trash::{Delete, Deleted, FindInTrash, KeepInTrash, Purged, Restore};
 use crate::ceph::Errno;
 use crate::model::{Credentials, Error, Monitors, PoolName, Progress, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};
+
+#[cfg(test)]
+pub use self::scheduling::threads::{
+    FLATTENS, OWN_LONG_THREADS, OWN_THREADS, REMOVAL_SHARE, ROLLBACK_SHARE, SPARE_THREADS, TIMED_OUT_SHARE,
+    USAGE_SHARE,
+};
 
 /// Calls in progress or waiting, in the whole process and for one cluster.
 pub const MAX_CALLS: usize = 1536;
@@ -60,6 +69,8 @@ pub struct ImageSettings {
     pub lease_time: Duration,
     pub idle_time: Duration,
     pub max_connections: usize,
+    /// A command's own process does not: it may end at any moment, and was asked to destroy nothing else.
+    pub purges_after_deletes: bool,
 }
 
 impl ImageSettings {
@@ -104,7 +115,8 @@ pub struct Call {
 
 impl Call {
     pub fn new(caller: impl ToString, target: Target, timeout: Option<Duration>) -> Self {
-        let (caller, progress) = (caller.to_string(), Arc::default());
+        let caller = caller.to_string();
+        let progress = Arc::default();
         Self { caller, target, timeout, guard: None, allow_bound: false, is_read_only: false, progress }
     }
 }
@@ -113,9 +125,9 @@ pub struct Images {
     settings: Arc<ImageSettings>,
     metrics: Arc<Metrics>,
     connections: Connections,
-    turns: turns::Turns,
+    turns: Turns,
     admission: Semaphore,
-    purges: purger::Purges,
+    purges: Purges,
     guard: OnceLock<Arc<dyn Guard>>,
     trash_observer: OnceLock<Arc<dyn TrashObserver>>,
     /// Jobs, which outlive callers that give up.
@@ -154,17 +166,21 @@ impl Images {
 
     /// Deletes, and then purges the pool's expired trash while we hold credentials for it.
     pub async fn delete(self: &Arc<Self>, call: Call, job: Delete) -> Result<Deleted> {
-        let (target, pool) = (call.target.clone(), job.image.pool.clone());
+        let target = call.target.clone();
+        let pool = job.image.pool.clone();
         let deleted = self.run(call, job).await?;
-        self.purge_soon(target, pool);
+        if self.settings.purges_after_deletes {
+            self.purge_soon(target, pool);
+        }
         Ok(deleted)
     }
 
     /// Two jobs, so that the long one holds neither the parent's lease nor a thread for short calls.
     pub async fn clone_and_flatten(self: &Arc<Self>, call: Call, job: CloneImage) -> Result<Cloned> {
-        let (image, started) = (job.image.clone(), Instant::now());
+        let image = job.image.clone();
+        let started = Instant::now();
         let cloned = self.run(call.clone(), job).await?;
-        let flatten = jobs::Flatten { image, id: cloned.id.parse()? };
+        let flatten = Flatten { image, id: cloned.id.parse()? };
         self.run(self.rest_of(&call, started), flatten).await?;
         Ok(Cloned { has_parent: false, ..cloned })
     }
@@ -197,7 +213,7 @@ impl Images {
             let connection = admission.connection().await?;
             call.target.check_fsid(&connection.fsid)?;
             let _thread = admission.threads.take(job::JobKind::Read, 1).await;
-            blocking::blocking(move || match connection.rados.pools_from_monitor() {
+            blocking(move || match connection.rados.pools_from_monitor() {
                 Err(Errno::TIMED_OUT) => Err(errors::no_monitor()),
                 pools => pools.map_err(errors::explain),
             })
@@ -225,7 +241,7 @@ impl Images {
     /// The monitors in the server's own configuration, as it reads now.
     pub async fn own_monitors(&self) -> Result<Monitors> {
         let settings = self.settings.clone();
-        blocking::blocking(move || settings.own_cluster.monitors()).await
+        blocking(move || settings.own_cluster.monitors()).await
     }
 
     /// Reports "not ready" until the server's own cluster, if it has one, has answered once.
@@ -250,7 +266,7 @@ impl Images {
     }
 
     /// Closes idle connections and returns unused memory, for as long as it is polled.
-    pub async fn keep_house(&self) {
+    pub async fn free_idle_resources(&self) {
         let mut next_trim = Instant::now();
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;

@@ -12,10 +12,12 @@ pub struct OwnCluster {
     pub monitors: Option<Monitors>,
     pub user: User,
     pub key_file: Option<PathBuf>,
+    /// In place of `key_file`, for one that can be read only once.
+    pub key: Option<Key>,
 }
 
 /// All that librados is told of a cluster. It reads no configuration and no keyring itself.
-pub struct Login {
+pub struct RadosLogin {
     pub monitors: Monitors,
     pub user: User,
     /// A cluster without cephx needs none, so its lack is an error only once the monitors refuse.
@@ -34,11 +36,12 @@ impl OwnCluster {
         self.monitors_in(&self.read_conf()?)
     }
 
-    pub fn login(&self) -> Result<Login> {
+    pub fn login(&self) -> Result<RadosLogin> {
         let configuration = self.read_conf()?;
-        let (monitors, options) = (self.monitors_in(&configuration)?, configuration.conf.options());
+        let monitors = self.monitors_in(&configuration)?;
+        let options = configuration.conf.options();
         let key = self.given_key()?.map_or_else(|| configured_key(configuration.conf), Ok);
-        Ok(Login { monitors, user: self.user.clone(), key, options })
+        Ok(RadosLogin { monitors, user: self.user.clone(), key, options })
     }
 
     fn read_conf(&self) -> Result<Configuration> {
@@ -58,7 +61,9 @@ impl OwnCluster {
     }
 
     fn given_key(&self) -> Result<Option<Key>> {
-        let Some(path) = &self.key_file else { return Ok(None) };
+        let Some(path) = self.key_file.as_ref().filter(|_| self.key.is_none()) else {
+            return Ok(self.key.clone());
+        };
         if path.to_string_lossy().parse::<Key>().is_ok() {
             return Err(not_configured("--key-file takes the path of a file, not the key itself"));
         }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::api::{
     ApiConnection, ApiError, ClientOptions, ConfigError, EventReason, Reader, Selection, Subject, Writer,
 };
-use super::users::FreshReader;
-use super::volumes::{Causes, Location, Locator, LocatorOptions, Store, Volume, VolumeError, how_to_restore};
+use super::locate::{Location, Locator, LocatorOptions, VolumeError};
+use super::objects::{FreshLists, Store, Volume};
+use super::records::Records;
+use super::summary::how_to_restore;
 use crate::images::{Images, Inspect};
 use crate::model::Reason;
 
@@ -18,48 +20,38 @@ pub struct ContextOptions {
     pub dry_run: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error(transparent)]
-    Config(#[from] ConfigError),
-    #[error(transparent)]
-    Api(#[from] ApiError),
-}
-
 pub struct Context {
     pub reader: Reader,
     pub writer: Writer,
     pub store: Store,
     pub locator: Locator,
     pub images: Arc<Images>,
-    pub causes: Causes,
+
     pub state_namespace: String,
     /// For a Lease, whose renewal must not queue behind a burst of other requests.
     pub priority_client: kube::Client,
-    pub(super) fresh: FreshReader,
+    pub fresh: FreshLists,
 }
 
 impl Context {
-    /// For controllers. The store is empty, for watches to fill.
-    pub fn unfilled(connection: &ApiConnection, options: ContextOptions, images: Arc<Images>) -> Self {
+    /// The store is empty, for watches to fill.
+    pub fn for_controllers(connection: &ApiConnection, options: ContextOptions, images: Arc<Images>) -> Self {
         Self::new(connection, options, images, false)
     }
 
-    /// For commands. The store is filled once, and each Secret is read once.
-    pub async fn listed(options: ContextOptions, images: Arc<Images>) -> Result<Self, StartError> {
-        let context = Self::unlisted(options, images).await?;
-        context.refresh().await?;
-        Ok(context)
+    /// Each Secret is read once. The store is empty until `refresh`.
+    pub async fn for_command(options: ContextOptions, images: Arc<Images>) -> Result<Self, ConfigError> {
+        Ok(Self::new(&ApiConnection::open(&options.client).await?, options, images, true))
     }
 
-    /// For a command about one object, which leaves the store empty.
-    pub async fn unlisted(options: ContextOptions, images: Arc<Images>) -> Result<Self, ConfigError> {
-        Ok(Self::new(&ApiConnection::open(&options.client).await?, options, images, true))
+    pub fn records(&self) -> Records<'_> {
+        Records { reader: &self.reader, writer: &self.writer, namespace: &self.state_namespace }
     }
 
     /// Fills the store anew.
     pub async fn refresh(&self) -> Result<(), ApiError> {
-        let (Self { reader, store, .. }, all) = (self, Selection::default());
+        let Self { reader, store, .. } = self;
+        let all = Selection::default();
         store.set_minor_version(reader.minor_version().await?);
         tokio::try_join!(
             reader.list(&all, |update| store.volumes.apply(update)),
@@ -75,10 +67,10 @@ impl Context {
             writer: Writer::new(reader.0.clone(), options.dry_run),
             store: Store::default(),
             locator: Locator::new(reader.clone(), images.clone(), options.locator, remember),
-            causes: Causes::default(),
+
             state_namespace: options.state_namespace,
             priority_client: connection.priority_client(),
-            fresh: FreshReader::default(),
+            fresh: FreshLists::new(reader.clone()),
             reader,
             images,
         }

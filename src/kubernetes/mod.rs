@@ -1,25 +1,15 @@
-//! The Kubernetes door.
-//!
-//! `api`, `volumes`, `users` and `runtime` are the shared parts, and a [`Context`] hands them to a feature. Each
-//! other folder is one feature, with a pure `plan` that decides and a thin `apply` that reads and writes.
-//! Features never import each other.
+//! What the controllers and the commands share. A [`Context`] hands it to them.
 
 pub mod api;
 mod context;
+pub mod expansion;
+pub mod locate;
+pub mod objects;
+pub mod records;
 pub mod runtime;
+pub mod steps;
+pub mod summary;
+pub mod trashed;
 pub mod users;
-pub mod volumes;
 
-pub mod audit;
-pub mod census;
-pub mod expander;
-pub mod grow;
-pub mod health;
-pub mod inventory;
-pub mod migrate;
-pub mod protection;
-pub mod provisioner;
-pub mod purge;
-pub mod undelete;
-
-pub use context::{Context, ContextOptions, Intent, StartError, Verb};
+pub use self::context::{Context, ContextOptions, Intent, Verb};

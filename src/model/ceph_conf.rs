@@ -8,7 +8,7 @@ use super::{Error, Monitors, Result, User};
 
 /// The client that reads a configuration. It chooses the sections, and gives the variables their values.
 #[derive(Debug, Clone)]
-pub struct Identity {
+pub struct ConfReader {
     /// The cluster's name, which is `ceph` nearly everywhere.
     pub cluster: String,
     pub user: User,
@@ -17,7 +17,7 @@ pub struct Identity {
     pub host: String,
 }
 
-impl Identity {
+impl ConfReader {
     /// Replaces `$cluster`, `${name}` and their like.
     pub fn expand(&self, text: &str) -> Result<String> {
         expand(text, |name| self.variable(name))
@@ -56,24 +56,24 @@ fn expand(text: &str, variable: impl Fn(&str) -> Result<String>) -> Result<Strin
 pub struct CephConf {
     file: String,
     entries: Vec<Entry>,
-    pub identity: Identity,
+    pub identity: ConfReader,
 }
 
 impl CephConf {
     /// What a client has when there is no file.
-    pub fn empty(identity: Identity) -> Self {
+    pub fn empty(identity: ConfReader) -> Self {
         Self { file: String::new(), entries: Vec::new(), identity }
     }
 
     /// `file` is only for messages.
-    pub fn parse(file: &str, contents: &[u8], identity: Identity) -> Result<Self> {
+    pub fn parse(file: &str, contents: &[u8], identity: ConfReader) -> Result<Self> {
         let entries = ini::entries(&ini::text_of(contents)).into_iter().collect::<Result<_, _>>();
         let entries =
             entries.map_err(|BadLine { line, problem }| Error::invalid(problem).about(place(file, line)))?;
         Ok(Self { file: file.into(), entries, identity })
     }
 
-    /// As `Identity::expand`, and with the options that installers use as variables in paths.
+    /// As `ConfReader::expand`, and with the options that installers use as variables in paths.
     pub fn expand(&self, text: &str) -> Result<String> {
         expand(text, |name| match self.entry(name).filter(|entry| !entry.value.is_empty()) {
             Some(entry) if ["fsid", "host", "run_dir"].contains(&name) => self.identity.expand(&entry.value),
@@ -184,7 +184,7 @@ mod tests {
     const KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==";
 
     fn parse(text: &str) -> Result<CephConf> {
-        let identity = Identity {
+        let identity = ConfReader {
             cluster: "backup".into(),
             user: "kube".parse()?,
             home: "/home/me".into(),

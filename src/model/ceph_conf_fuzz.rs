@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::stray_keys::contains_key;
-use super::{CephConf, Identity, ImageDefaults, Key, Result, hide_keys};
+use super::{CephConf, ConfReader, ImageDefaults, Key, Result, hide_keys};
 
 const KEY: &str = "AQAAAAAAAAAAABAAAQIDBAUGBwgJCgsMDQ4PEA==";
 const PIECES: &[&str] = &[
@@ -75,9 +75,10 @@ fn damage(file: &mut Vec<u8>, other: &[u8], rng: &mut fastrand::Rng) {
 /// All that the server and the shim ask of a file.
 fn meaning(file: &[u8]) -> Result<String> {
     let identity =
-        Identity { cluster: "ceph".into(), user: "kube".parse()?, home: "/h".into(), host: "n".into() };
+        ConfReader { cluster: "ceph".into(), user: "kube".parse()?, home: "/h".into(), host: "n".into() };
     let keyring = Key::from_file_contents(file, &identity.user).ok();
-    let (conf, mut defaults) = (CephConf::parse("my.conf", file, identity)?, ImageDefaults::default());
+    let conf = CephConf::parse("my.conf", file, identity)?;
+    let mut defaults = ImageDefaults::default();
     for option in ImageDefaults::OPTIONS {
         conf.get_even_if_empty(option, |value| defaults.offer(option, value))?;
     }
@@ -92,14 +93,17 @@ fn meaning(file: &[u8]) -> Result<String> {
 #[test]
 fn a_damaged_file_is_read_or_named_and_its_encoding_never_matters() {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (mut rng, examples) = (fastrand::Rng::with_seed(number("FUZZ_SEED", 1)), examples());
-    let (end, mut counts) = (Instant::now() + Duration::from_secs(number("FUZZ_SECONDS", 0)), [0_u64; 2]);
+    let mut rng = fastrand::Rng::with_seed(number("FUZZ_SEED", 1));
+    let examples = examples();
+    let end = Instant::now() + Duration::from_secs(number("FUZZ_SECONDS", 0));
+    let mut counts = [0_u64; 2];
     while counts[0] + counts[1] < 3000 || Instant::now() < end {
         let mut file = rng.choice(&examples).unwrap().clone();
         for _ in 0..rng.u8(1..6) {
             damage(&mut file, rng.choice(&examples).unwrap(), &mut rng);
         }
-        let (found, text) = (meaning(&file), String::from_utf8_lossy(&file));
+        let found = meaning(&file);
+        let text = String::from_utf8_lossy(&file);
         if let Err(error) = &found {
             let shown = hide_keys(&error.message);
             assert!(shown.starts_with("my.conf") && !contains_key(&shown), "{shown} for {text:?}");

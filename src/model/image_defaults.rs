@@ -63,7 +63,8 @@ mod tests {
                 defaults.offer(option, value).unwrap();
             }
         }
-        let (features, object_size) = (Some(Features::LAYERING), ObjectSize::new(8 << 20).ok());
+        let features = Some(Features::LAYERING);
+        let object_size = ObjectSize::new(8 << 20).ok();
         assert_eq!(defaults, ImageDefaults { features, object_size, data_pool: Some(None) });
     }
 

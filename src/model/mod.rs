@@ -18,7 +18,7 @@ pub mod size;
 mod stray_keys;
 
 pub use address::Address;
-pub use ceph_conf::{CephConf, Identity};
+pub use ceph_conf::{CephConf, ConfReader};
 pub use condition::{ImageCondition, UnfinishedWork};
 pub use credentials::{Credentials, Key, User};
 pub use error::{Error, Reason, Result};

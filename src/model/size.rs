@@ -123,7 +123,8 @@ pub fn quantity(bytes: u64) -> String {
 pub fn human(bytes: u64) -> String {
     // Thousands of KiB are no easier to read than bytes.
     for rank in (if bytes < MIB { 1 } else { 2 }..=6).rev() {
-        let (unit, hundredfold) = (1_u128 << (10 * rank), u128::from(bytes) * 100);
+        let unit = 1_u128 << (10 * rank);
+        let hundredfold = u128::from(bytes) * 100;
         if let Some(prefix) = prefix(rank).filter(|_| u128::from(bytes) >= unit && hundredfold % unit == 0) {
             let number = format!("{}.{:02}", hundredfold / unit / 100, hundredfold / unit % 100);
             return format!("{} {prefix}iB", number.trim_end_matches('0').trim_end_matches('.'));
@@ -163,14 +164,16 @@ fn scaled(number: &str, twos: u32, tens: i64) -> Option<u64> {
     }
     let mut exponent = tens - i64::try_from(fraction.len()).ok()?;
     let mut lowest_first = digits.into_iter().rev().peekable();
-    let (mut carry, mut total, mut inexact) = (0_u128, 0_u128, false);
+    let mut carry = 0_u128;
+    let mut total = 0_u128;
+    let mut inexact = false;
     while carry > 0 || lowest_first.peek().is_some() {
         carry += u128::from(lowest_first.next().unwrap_or(0)) << twos;
         match u32::try_from(exponent) {
             Ok(power) => {
                 total = total.saturating_add(10_u128.saturating_pow(power).saturating_mul(carry % 10))
             }
-            Err(_) => inexact |= carry % 10 != 0,
+            Err(_) => inexact |= !carry.is_multiple_of(10),
         }
         carry /= 10;
         exponent += 1;

@@ -49,7 +49,9 @@ pub async fn run(arguments: Arguments) -> Result<String, ShimError> {
             Ok(describe(&image, format))
         }
         Command::Resize { image, size, allow_shrink } => {
-            let (image, size_bytes, allow_shrink) = (reference(image).await?, size.bytes()?, *allow_shrink);
+            let image = reference(image).await?;
+            let size_bytes = size.bytes()?;
+            let allow_shrink = *allow_shrink;
             let request =
                 v1::ResizeImageRequest { image, size_bytes, cluster, allow_shrink, ..Default::default() };
             let reply = connect().await?.resize_image(with_timeout(request, TIMEOUT)).await?.into_inner();

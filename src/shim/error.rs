@@ -43,9 +43,10 @@ impl From<Status> for ShimError {
     fn from(status: Status) -> Self {
         match client::reason(&status) {
             Some(reason) => Self::errno(reason.parse().map_or(EIO, errno), status.message()),
-            None if status.code() == Code::Unimplemented => {
-                Self::new(EOPNOTSUPP, "rbd-sidecar is too old for this rbd-shim; upgrade it")
-            }
+            None if status.code() == Code::Unimplemented => Self::new(
+                EOPNOTSUPP,
+                "rbd-sidecar is too old for this rbd-shim; upgrade it [SIDECAR_TOO_OLD]",
+            ),
             None => {
                 Self::new(ENOTCONN, format!("no answer from rbd-sidecar: {}", client::root_cause(&status)))
             }

@@ -32,7 +32,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<String, ShimError> {
-    let (mut words, defaults) = (std::env::args_os(), variable("CEPH_ARGS").unwrap_or_default());
+    let mut words = std::env::args_os();
+    let defaults = variable("CEPH_ARGS").unwrap_or_default();
     let words = words.next().into_iter().chain(defaults.split_whitespace().map(Into::into)).chain(words);
     match arguments::parse(words.collect())? {
         arguments::Parsed::Help(text) => Ok(text),

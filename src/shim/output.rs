@@ -7,9 +7,10 @@ use crate::model::size;
 use crate::v1;
 
 pub fn info(image: &v1::Image, format: &FormatOptions) -> String {
-    let (bytes, object_size) =
-        (image.size_bytes.unsigned_abs(), image.object_size_bytes.unsigned_abs().max(1));
-    let (objects, order) = (bytes.div_ceil(object_size), object_size.ilog2());
+    let bytes = image.size_bytes.unsigned_abs();
+    let object_size = image.object_size_bytes.unsigned_abs().max(1);
+    let objects = bytes.div_ceil(object_size);
+    let order = object_size.ilog2();
     let mut json = json!({
         "name": image.name,
         "id": image.id,

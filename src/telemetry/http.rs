@@ -26,7 +26,9 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Arc<
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (metrics, readiness, connections) = (metrics.clone(), readiness.clone(), connections.clone());
+        let metrics = metrics.clone();
+        let readiness = readiness.clone();
+        let connections = connections.clone();
         let service = service_fn(move |request: Request<_>| {
             ready(Ok::<_, Infallible>(answer(request.uri().path(), &metrics, &readiness)))
         });

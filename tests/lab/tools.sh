@@ -56,6 +56,24 @@ unpack_released() { # FOLDER DESTINATION
   git archive "$RELEASED_COMMIT" "$1" | tar -xC "$2"
 }
 
+# Sets LAB_PORT to the first of 50 ports: a lab's 10, then those of the run's own servers. They are locked until this
+# shell and all that it has started have ended.
+reserve_ports() {
+  need_packages iproute2
+  local locks=/tmp/rbd-sidecar-ports lock
+  [[ -d $locks ]] || mkdir -m 1777 "$locks" || [[ -d $locks ]]
+  for ((LAB_PORT = 17000; LAB_PORT < 19000; LAB_PORT += 50)); do
+    mkdir -p "$locks/$LAB_PORT"
+    exec {lock}<"$locks/$LAB_PORT"
+    if flock -n "$lock" && [[ ! $(ss -Hltn "sport >= :$LAB_PORT and sport < :$((LAB_PORT + 50))") ]]; then
+      export LAB_PORT
+      return
+    fi
+    exec {lock}<&-
+  done
+  die "no free ports between 17000 and 19000"
+}
+
 crate_version() { sed -n 's/^version = "\(.*\)"/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../../Cargo.toml"; }
 
 link_tool() { # PROGRAM

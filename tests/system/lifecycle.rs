@@ -35,6 +35,24 @@ fn sigterm_ends_the_process_while_librbd_hangs() {
 }
 
 #[test]
+fn a_server_that_has_lost_its_listener_or_its_reload_of_certificates_exits() {
+    let folder = scratch();
+    let socket = folder.path().join("socket");
+    for (fault, task) in [("accept", "gRPC listener"), ("tls-reload", "TLS reload")] {
+        let line = format!(
+            "RBD_SIDECAR_TEST_FAULT={fault} serve --listen unix://{} --http-listen 127.0.0.1:0",
+            socket.display()
+        );
+        let server = std::thread::spawn(move || Run::of(&mut Sidecar::command(&line)));
+        wait_until("the server to exit", || {
+            let _ = std::os::unix::net::UnixStream::connect(&socket);
+            server.is_finished()
+        });
+        server.join().unwrap().fails(1, &format!("the task {task:?} has died"));
+    }
+}
+
+#[test]
 fn only_a_stale_socket_is_replaced() {
     let folder = scratch();
     let path = folder.path().join("run/rbd.sock");

@@ -10,6 +10,7 @@ mod cli;
 mod clocks;
 mod clones;
 mod clusters;
+mod direct;
 mod identity;
 mod images;
 mod kubernetes;

@@ -12,12 +12,14 @@ fn its_trash_entries_are_ours_and_ours_are_its() {
     let [old, new] = [released(), String::new()].map(|program| Sidecar::start(ceph, &program));
     for (deleter, other) in [(&old, &new), (&new, &old)] {
         let [(kept, data), (expiring, _)] = [(); 2].map(|()| ceph.import(&pool, 1, "layering"));
-        deleter.cli(format!("delete {kept} --trash-period 1h")).ok();
-        deleter.cli(format!("delete {expiring} --trash-period 3s")).ok();
+        // Only the released command line works with both servers.
+        let call = |server: &Sidecar, command: String| server.cli(format!("{} {command}", released()));
+        call(deleter, format!("delete {kept} --trash-period 1h")).ok();
+        call(deleter, format!("delete {expiring} --trash-period 3s")).ok();
         wait_until("the purge", || {
-            other.cli(format!("purge {pool}")).code == 0 && ceph.trash(&pool).len() == 1
+            call(other, format!("purge {pool}")).code == 0 && ceph.trash(&pool).len() == 1
         });
-        other.cli(format!("restore {kept}")).ok();
+        call(other, format!("restore {kept}")).ok();
         ceph.assert_holds(&kept, &data);
     }
 }
@@ -31,8 +33,12 @@ fn its_unfinished_rollbacks_and_flattens_are_shown_and_finished() {
     let (rollback, flatten) =
         (format!("snapshot rollback {image}@s"), format!("clone {image}@s {clone} --flatten"));
     let old = Sidecar::start(ceph, &released());
-    old.cli(&rollback).fails(1, "too old to take a safety snapshot");
-    assert_has(old.cli(format!("info {image}")).ok(), "Unfinished:   unknown");
+    // It would take no safety snapshot, and call any image whole.
+    for command in [rollback.clone(), format!("info {image}")] {
+        let refused = old.cli(format!("{command} -o json"));
+        assert_has(&refused.stdout, "SIDECAR_TOO_OLD");
+        refused.fails(1, "is too old for this command line");
+    }
 
     for (step, command, target, work) in [
         ("rolling-back", rollback, &image, "a rollback to \"s\""),

@@ -33,14 +33,9 @@ labels:
   {{- include "rbd-sidecar.labels" .root | nindent 2 }}
 {{- end }}
 
-{{/* Not empty if the audit runs. After `helm upgrade --reuse-values` from an older chart there is no such value. */}}
-{{- define "rbd-sidecar.audits" -}}
-{{- if (.Values.audit | default dict).enabled }}yes{{ end }}
-{{- end }}
-
 {{/* The ServiceAccounts that go from a volume to its image, with commas between them. */}}
 {{- define "rbd-sidecar.readers" -}}
-{{ .Release.Name }}{{ if include "rbd-sidecar.audits" . }},{{ .Release.Name }}-audit{{ end }}
+{{ .Release.Name }}{{ if .Values.audit.enabled }},{{ .Release.Name }}-audit{{ end }}
 {{- end }}
 
 {{/* Not empty if any controller runs. */}}

@@ -14,8 +14,7 @@ LEADER_ELECT_NAME: {{ quote .Release.Name }}
 STATE_NAMESPACE: {{ quote .Release.Namespace }}
 PROVISIONER: {{ quote .Values.provisioner }}
 CSI_CONFIG_MAP: {{ quote .Values.csiConfigMap }}
-{{- /* `helm upgrade --reuse-values` from a chart without this value leaves it unset, which means true. */}}
-PROTECT_BOUND: {{ ne (toString .Values.protectBound) "false" | quote }}
+PROTECT_BOUND: {{ quote .Values.protectBound }}
 {{- else if or .Values.dryRun .Values.storageClasses }}
 {{- fail "dryRun and storageClasses need watchClaims or provisioner; to refuse changes over gRPC add --read-only to extraArgs" }}
 {{- end }}

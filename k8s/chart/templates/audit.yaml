@@ -1,4 +1,4 @@
-{{- if include "rbd-sidecar.audits" . }}
+{{- if .Values.audit.enabled }}
 {{- $name := print .Release.Name "-audit" }}
 {{- /* Another name than the server's, or its Service, PodMonitor and disruption budget would select these pods. */}}
 {{- $labels := printf "app.kubernetes.io/name: rbd-sidecar-audit\napp.kubernetes.io/instance: %s" .Release.Name }}
@@ -15,7 +15,7 @@ kind: CronJob
 metadata:
   {{- include "rbd-sidecar.roleMetadata" $metadata | nindent 2 }}
 spec:
-  schedule: {{ .Values.audit.schedule | default "17 5 * * *" | quote }}
+  schedule: {{ .Values.audit.schedule | quote }}
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
@@ -30,7 +30,7 @@ spec:
           {{- include "rbd-sidecar.podSpec" . | nindent 10 }}
           containers:
             - {{ include "rbd-sidecar.container" (dict "root" . "settings" $settings) | indent 14 | trim }}
-              args: {{ prepend (.Values.audit.extraArgs | default list) "audit" | toJson }}
+              args: {{ prepend .Values.audit.extraArgs "audit" | toJson }}
               resources:
                 {{- toYaml (.Values.audit.resources | default .Values.resources) | nindent 16 }}
           {{- include "rbd-sidecar.volumes" . | nindent 10 }}

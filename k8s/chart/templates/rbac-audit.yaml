@@ -1,4 +1,4 @@
-{{- if include "rbd-sidecar.audits" . }}
+{{- if .Values.audit.enabled }}
 {{- $name := print .Release.Name "-audit" }}
 {{- $role := dict "root" . "kind" "ClusterRole" "name" $name "accounts" (list $name) }}
 apiVersion: rbac.authorization.k8s.io/v1

@@ -20,7 +20,5 @@ pub async fn answer(
     }
     let call = images.rest_of(&call, started);
     let info = images.run(call, Inspect(image.clone())).await?;
-    Ok(v1::GetImageResponse {
-        image: Some(v1::Image { conditions_checked: true, ..replies::image(&image, info) }),
-    })
+    Ok(v1::GetImageResponse { image: Some(replies::image(&image, info)) })
 }

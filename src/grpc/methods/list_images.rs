@@ -10,12 +10,12 @@ use crate::v1;
 
 const DEFAULT_PAGE_SIZE: usize = 1000;
 
-pub struct Listing {
+pub struct PageRequest {
     page: Page,
     is_of_trash: bool,
 }
 
-pub fn check(request: &v1::ListImagesRequest) -> Result<Listing> {
+pub fn check(request: &v1::ListImagesRequest) -> Result<PageRequest> {
     let size = match usize::try_from(request.page_size) {
         Ok(0) => DEFAULT_PAGE_SIZE,
         Ok(size) => size.min(MAX_PAGE_SIZE),
@@ -32,13 +32,13 @@ pub fn check(request: &v1::ListImagesRequest) -> Result<Listing> {
     });
     let page =
         Page { pool: requests::pool(&request.pool, &request.namespace)?, after: after.transpose()?, size };
-    Ok(Listing { page, is_of_trash: request.trash })
+    Ok(PageRequest { page, is_of_trash: request.trash })
 }
 
 pub async fn answer(
     images: &Arc<Images>,
     call: Call,
-    Listing { page, is_of_trash }: Listing,
+    PageRequest { page, is_of_trash }: PageRequest,
 ) -> Result<v1::ListImagesResponse> {
     let mut reply = v1::ListImagesResponse::default();
     let next = if is_of_trash {

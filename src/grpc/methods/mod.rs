@@ -34,11 +34,11 @@ macro_rules! serve {
             })*
 
             // These two need no cluster.
-                async fn get_capabilities(
+                async fn get_api_revision(
                     &self,
-                    _: Request<GetCapabilitiesRequest>,
-                ) -> tonic::Result<Response<GetCapabilitiesResponse>> {
-                    Ok(GetCapabilitiesResponse { safety_snapshots: true }.into())
+                    _: Request<GetApiRevisionRequest>,
+                ) -> tonic::Result<Response<GetApiRevisionResponse>> {
+                    Ok(GetApiRevisionResponse { revision: crate::client::API_REVISION }.into())
                 }
             async fn get_progress(
                 &self,

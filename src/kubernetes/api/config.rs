@@ -107,7 +107,8 @@ impl Connect for ApiConnection {
     }
 
     async fn renew(&self, refused: &Arc<Client>) -> bool {
-        let (connection, refused) = (self.clone(), refused.clone());
+        let connection = self.clone();
+        let refused = refused.clone();
         // A task of its own, so that a plugin which outlasts its caller is not started a second time.
         let renewal = tokio::spawn(async move {
             let mut renewed = connection.renewed.lock().await;

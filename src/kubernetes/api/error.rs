@@ -19,6 +19,8 @@ pub enum ApiErrorKind {
     Unauthorized,
     /// The request is malformed, as with a mistyped selector.
     BadRequest,
+    /// The API server no longer has the version from which a list or a watch was to go on.
+    Expired,
     /// The API server answered with any other error.
     Refused,
     /// There was no answer, or the API server itself failed. So a write may or may not have happened.
@@ -41,6 +43,7 @@ impl ApiError {
                     403 => ApiErrorKind::Forbidden,
                     404 => ApiErrorKind::NotFound,
                     409 => ApiErrorKind::Conflict,
+                    410 => ApiErrorKind::Expired,
                     500.. => ApiErrorKind::Unreachable,
                     _ => ApiErrorKind::Refused,
                 };
@@ -66,6 +69,10 @@ impl ApiError {
     /// Whether the same step, decided again, may well succeed.
     pub fn is_passing(&self) -> bool {
         matches!(self.kind, ApiErrorKind::Conflict | ApiErrorKind::NotFound | ApiErrorKind::Unreachable)
+    }
+
+    pub fn is_unreachable(&self) -> bool {
+        self.kind == ApiErrorKind::Unreachable
     }
 
     /// The API server has no code of its own for this.

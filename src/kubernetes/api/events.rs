@@ -13,8 +13,7 @@ use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::NamespacedName;
-use super::name::split_key;
+use super::name::{NamespacedName, split_key};
 
 /// The same event is written again only after this long. The API server keeps one for an hour.
 pub const REPEAT_AFTER: Duration = Duration::from_secs(600);
@@ -130,7 +129,8 @@ pub struct RecentEvents {
 impl RecentEvents {
     /// Remembers the event if it is.
     pub fn is_news(&self, subject: &Subject, reason: EventReason, message: &str) -> bool {
-        let (topic, message) = (self.topic(subject, reason), self.hasher.hash_one(message));
+        let topic = self.topic(subject, reason);
+        let message = self.hasher.hash_one(message);
         let mut written = self.written.lock();
         // Sweeping only a full table keeps the cost per event constant.
         if written.len() == written.capacity() {

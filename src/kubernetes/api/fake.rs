@@ -15,7 +15,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{Content, Object, Record, Stored};
+use super::object::{Content, Object, Record, Stored};
 
 pub enum Reply {
     Text(String),
@@ -77,7 +77,8 @@ pub fn server(answer: impl FnMut(Request<Bytes>) -> Reply + Send + 'static) -> C
 pub fn with_identity(key: &str, version: u64, mut object: Value) -> Value {
     let (namespace, name) = super::name::split_key(key);
     let metadata = &mut object["metadata"];
-    (metadata["namespace"], metadata["name"]) = (namespace.into(), name.into());
+    metadata["namespace"] = namespace.into();
+    metadata["name"] = name.into();
     metadata["resourceVersion"] = version.to_string().into();
     if metadata["uid"].is_null() {
         metadata["uid"] = uuid::Uuid::nil().to_string().into();

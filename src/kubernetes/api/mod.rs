@@ -5,6 +5,7 @@ mod error;
 mod events;
 #[cfg(test)]
 pub mod fake;
+mod fresh_list;
 mod kubeconfig;
 mod name;
 mod object;
@@ -15,18 +16,20 @@ mod warning;
 mod whole;
 mod writer;
 
-pub use config::{ApiConnection, ClientOptions};
-pub use error::{ApiError, ApiErrorKind};
-pub use events::{EventReason, Notice, REPEAT_AFTER, Subject};
-pub use kubeconfig::{ConfigError, tidy_proxy_variables};
-pub use name::NamespacedName;
-pub use object::{
-    Annotated, Annotations, Content, Identity, Object, Record, Stored, Unreadable, Update, lenient,
+pub use self::config::{ApiConnection, ClientOptions};
+pub use self::error::{ApiError, ApiErrorKind};
+pub use self::events::{EventReason, Notice, REPEAT_AFTER, Subject};
+pub use self::fresh_list::FreshList;
+pub use self::kubeconfig::{ConfigError, tidy_proxy_variables};
+pub use self::name::NamespacedName;
+pub use self::object::{
+    Annotated, Annotations, Content, Object, ObjectId, Record, Stored, Unreadable, Update, lenient,
 };
-pub use reader::{Entries, PAGE_SIZE, Reader, Selection};
+pub use self::reader::{Entries, Reader, Selection};
+pub use self::transport::WATCH_TIME;
+pub use self::warning::{Warning, last_warning};
+pub use self::whole::{Members, SERVERS_METADATA, Whole, as_manifest, manager_of, record_of, remove};
+pub use self::writer::{Precondition, Rehearsal, Writer};
+
 #[cfg(test)]
-pub use transport::CONCURRENT_REQUESTS;
-pub use transport::WATCH_TIME;
-pub use warning::{Warning, last_warning};
-pub use whole::{Whole, as_manifest, manager_of, record_of, remove};
-pub use writer::{Precondition, Rehearsal, Writer};
+pub use self::transport::CONCURRENT_REQUESTS;

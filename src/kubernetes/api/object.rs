@@ -3,19 +3,17 @@
 //! A record names only the fields that it needs. The parser skips the rest without keeping or checking
 //! it, so no annotation, time or `managedFields` of a stranger's can exhaust memory or fail a list.
 
-use std::borrow::Cow;
 use std::fmt::Debug;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube::core::{DynamicResourceScope, ObjectMeta};
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::ApiError;
+use super::error::ApiError;
 use super::name::split_key;
 
 /// What we keep of one kind of object.
@@ -26,7 +24,7 @@ pub trait Record: Clone + Debug + Send + Sync + 'static {
     type Fields: DeserializeOwned;
 
     /// `None` for an object that is of no interest.
-    fn read(identity: &Identity, fields: Self::Fields) -> Option<Self>;
+    fn read(identity: &ObjectId, fields: Self::Fields) -> Option<Self>;
 
     /// For a record that now and then needs more of the object than its fields.
     fn complete(&mut self, _json: &str) {}
@@ -38,7 +36,7 @@ pub trait Record: Clone + Debug + Send + Sync + 'static {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Identity {
+pub struct ObjectId {
     /// `NAME` or `NAMESPACE/NAME`.
     pub key: Arc<str>,
     pub uid: Uuid,
@@ -47,7 +45,7 @@ pub struct Identity {
 /// A record as it was at one resourceVersion.
 #[derive(Debug)]
 pub struct Stored<T> {
-    pub identity: Identity,
+    pub identity: ObjectId,
     pub version: u64,
     pub record: T,
 }
@@ -92,8 +90,8 @@ impl<T> Content<T> {
 pub struct Object<T> {
     pub key: Arc<str>,
     pub content: Content<T>,
-    /// Holds only the resourceVersion, from which a watch resumes.
-    meta: ObjectMeta,
+    /// The resourceVersion, from which a watch resumes.
+    pub version: u64,
 }
 
 /// News of one kind of object, from a list or a watch.
@@ -128,7 +126,7 @@ impl<'de, T: Record> Deserialize<'de> for Object<T> {
             Some(namespace) => format!("{namespace}/{}", metadata.name).into(),
             None => metadata.name.into(),
         };
-        let identity = Identity { key: key.clone(), uid: metadata.uid.parse().map_err(D::Error::custom)? };
+        let identity = ObjectId { key: key.clone(), uid: metadata.uid.parse().map_err(D::Error::custom)? };
         let version =
             metadata.resource_version.as_deref().unwrap_or("0").parse().map_err(D::Error::custom)?;
         let content = match serde_json::from_str(json.get()).map(|fields| T::read(&identity, fields)) {
@@ -143,8 +141,7 @@ impl<'de, T: Record> Deserialize<'de> for Object<T> {
                 Content::Unreadable(Unreadable { kind, key: key.clone(), offset: error.column() })
             }
         };
-        let meta = ObjectMeta { resource_version: metadata.resource_version, ..Default::default() };
-        Ok(Self { key, content, meta })
+        Ok(Self { key, content, version })
     }
 }
 
@@ -169,34 +166,4 @@ pub fn lenient<'de, D: Deserializer<'de>, T: std::str::FromStr>(text: D) -> Resu
 pub(super) fn requests_for<K: Resource<DynamicType = ()>>(key: &str) -> (kube::core::Request, &str) {
     let (namespace, name) = split_key(key);
     (kube::core::Request::new(K::url_path(&(), namespace)), name)
-}
-
-/// Lets kube's watcher carry it.
-impl<T: Record> Resource for Object<T> {
-    type DynamicType = ();
-    type Scope = DynamicResourceScope;
-
-    fn kind(unit: &()) -> Cow<'_, str> {
-        T::Kind::kind(unit)
-    }
-
-    fn group(unit: &()) -> Cow<'_, str> {
-        T::Kind::group(unit)
-    }
-
-    fn version(unit: &()) -> Cow<'_, str> {
-        T::Kind::version(unit)
-    }
-
-    fn plural(unit: &()) -> Cow<'_, str> {
-        T::Kind::plural(unit)
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
 }

@@ -41,7 +41,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_at_once_and_the_rest_at_the_rate() {
         for (qps, requests, seconds) in [(100, 200, 0), (100, 1200, 10), (0, 5000, 0)] {
-            let (limit, started) = (RateLimit::new(qps), Instant::now());
+            let limit = RateLimit::new(qps);
+            let started = Instant::now();
             futures::future::join_all((0..requests).map(|_| limit.wait())).await;
             assert_eq!(started.elapsed(), Duration::from_secs(seconds), "{requests} at {qps}");
         }

@@ -1,19 +1,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::{Stream, StreamExt};
+use http_body_util::LengthLimitError;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{GetParams, ListParams};
-use kube::core::ObjectList;
-use kube::{Api, Client, Resource};
+use kube::api::{GetParams, ListParams, WatchEvent, WatchParams};
+use kube::core::{ObjectList, Request};
+use kube::{Client, Resource};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::object::requests_for;
-use super::{ApiError, ApiErrorKind, NamespacedName, Object, Record, Stored, Update};
+use super::error::{ApiError, ApiErrorKind};
+use super::name::NamespacedName;
+use super::object::{Object, Record, Stored, Update, requests_for};
+use super::transport::{MAX_PAGE_BYTES, WATCH_TIME};
 
 /// One page of whole objects is in memory at a time.
-pub const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 250;
 
 /// The entries of a Secret or a ConfigMap.
 pub type Entries = BTreeMap<String, Vec<u8>>;
@@ -44,28 +48,60 @@ impl Reader {
         object.map_or(Ok(None), |object| object.content.into_record())
     }
 
-    /// The pages are of one moment.
+    /// The pages are of one moment, whose resourceVersion is returned. They shrink while the objects are large.
     pub async fn list<T: Record>(
         &self,
         selection: &Selection,
         mut receive: impl FnMut(Update<T>),
-    ) -> Result<(), ApiError> {
+    ) -> Result<u64, ApiError> {
         let mut params = ListParams {
             label_selector: selection.labels.clone(),
             field_selector: selection.fields.clone(),
-            limit: Some(PAGE_SIZE),
             ..Default::default()
         };
+        let mut size = PAGE_SIZE;
         receive(Update::ListStarted);
         loop {
-            let page = self.page(selection.namespace.as_deref(), &params).await?;
+            params.limit = Some(size);
+            let (page, bytes) = match self.page(selection.namespace.as_deref(), &params).await {
+                Err(kube::Error::Service(error)) if error.is::<LengthLimitError>() && size > 1 => {
+                    size = size.div_ceil(4);
+                    continue;
+                }
+                page => page.map_err(failed_to::<T>("list"))?,
+            };
+            if bytes < MAX_PAGE_BYTES / 2 {
+                size = PAGE_SIZE.min(size * 2);
+            }
+            let version = version_of(&page);
             page.items.into_iter().map(Update::Listed).for_each(&mut receive);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 receive(Update::ListEnded);
-                return Ok(());
+                return version;
             }
         }
+    }
+
+    /// The changes since a resourceVersion, each with its own, until the API server ends the watch. A version may
+    /// also come alone.
+    pub async fn watch<T: Record>(
+        &self,
+        since: u64,
+    ) -> Result<impl Stream<Item = Result<(u64, Option<Update<T>>), ApiError>>, ApiError> {
+        let params = WatchParams::default().timeout(WATCH_TIME.as_secs().try_into().unwrap_or(u32::MAX));
+        let request = Request::new(T::Kind::url_path(&(), None)).watch(&params, &since.to_string());
+        let events =
+            async { self.0.request_events::<Object<T>>(request.map_err(kube::Error::BuildRequest)?).await };
+        let events = events.await.map_err(failed_to::<T>("watch"))?;
+        Ok(events.map(move |event| match event.map_err(failed_to::<T>("watch"))? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                Ok((object.version, Some(Update::Changed(object))))
+            }
+            WatchEvent::Deleted(object) => Ok((object.version, Some(Update::Deleted(object.key)))),
+            WatchEvent::Bookmark(mark) => Ok((mark.metadata.resource_version.parse().unwrap_or(since), None)),
+            WatchEvent::Error(status) => Err(failed_to::<T>("watch")(kube::Error::Api(status))),
+        }))
     }
 
     /// Fails if any of the objects cannot be read.
@@ -92,23 +128,23 @@ impl Reader {
     }
 
     /// The resourceVersion that a list would have now.
-    pub async fn latest_version<T: Record>(&self) -> Result<Option<u64>, ApiError> {
-        let page = self.page::<T>(None, &ListParams::default().limit(1)).await?;
-        Ok(page.metadata.resource_version.and_then(|version| version.parse().ok()))
+    pub async fn latest_version<T: Record>(&self) -> Result<u64, ApiError> {
+        let (page, _) =
+            self.page::<T>(None, &ListParams::default().limit(1)).await.map_err(failed_to::<T>("list"))?;
+        version_of(&page)
     }
 
+    /// Also returns its length in bytes.
     async fn page<T: Record>(
         &self,
         namespace: Option<&str>,
         params: &ListParams,
-    ) -> Result<ObjectList<Object<T>>, ApiError> {
-        let api = match namespace {
-            Some(namespace) => Api::namespaced_with(self.0.clone(), namespace, &()),
-            None => Api::all(self.0.clone()),
-        };
-        api.list(params)
-            .await
-            .map_err(|error| ApiError::new(format!("list {}", T::Kind::plural(&())), &error))
+    ) -> kube::Result<(ObjectList<Object<T>>, usize)> {
+        let request = Request::new(T::Kind::url_path(&(), namespace))
+            .list(params)
+            .map_err(kube::Error::BuildRequest)?;
+        let json = self.0.request_text(request).await?;
+        Ok((serde_json::from_str(&json).map_err(kube::Error::SerdeError)?, json.len()))
     }
 
     pub async fn secret(&self, name: &NamespacedName) -> Result<Option<Entries>, ApiError> {
@@ -143,6 +179,17 @@ impl Reader {
             answer => answer.map(Some),
         }
     }
+}
+
+fn failed_to<T: Record>(verb: &str) -> impl Fn(kube::Error) -> ApiError {
+    move |error| ApiError::new(format!("{verb} {}", T::Kind::plural(&())), &error)
+}
+
+fn version_of<T: Record>(page: &ObjectList<Object<T>>) -> Result<u64, ApiError> {
+    let version = page.metadata.resource_version.as_ref().and_then(|version| version.parse().ok());
+    version.ok_or_else(|| {
+        ApiError::unreadable(format!("list {}", T::Kind::plural(&())), "the answer has no resourceVersion")
+    })
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,5 @@
 //! What every request to the API server passes: limits on rate, time and size.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +9,10 @@ use http::header::RETRY_AFTER;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, Uri};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, BodyStream, Full, LengthLimitError, Limited, StreamBody};
+use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
 use hyper::body::Frame;
 use kube::Client;
 use kube::client::Body;
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
@@ -27,12 +25,12 @@ pub const CONCURRENT_REQUESTS: usize = 16;
 const REQUEST_TIME: Duration = Duration::from_secs(20);
 /// The API server is asked to end each watch after this long, which shows that it is still there.
 pub const WATCH_TIME: Duration = Duration::from_secs(30);
-/// Just under the time at which kube's watcher would start again without a word, on the same dead pool.
+/// A watch that has not ended by then has lost its connection.
 const WATCH_SILENCE: Duration = Duration::from_secs(34);
 /// How long a request is repeated while the API server answers "too many requests".
 const THROTTLED_TIME: Duration = Duration::from_secs(60);
-/// A larger page is dropped and asked for again with fewer objects.
-const MAX_PAGE_BYTES: usize = 4 << 20;
+/// A larger page is dropped, and the reader asks again for fewer objects.
+pub(super) const MAX_PAGE_BYTES: usize = 4 << 20;
 /// etcd takes objects of 1.5 MiB, and JSON's escapes can make one six times as long.
 const MAX_OBJECT_BYTES: usize = 16 << 20;
 
@@ -55,7 +53,6 @@ pub fn client(connection: impl Connect, qps: u32, namespace: String) -> Client {
         connection,
         rate: RateLimit::new(qps),
         places: Semaphore::new(CONCURRENT_REQUESTS),
-        page_sizes: Mutex::default(),
     });
     let send = move |request| {
         let transport = transport.clone();
@@ -68,21 +65,17 @@ struct Transport<C> {
     connection: C,
     rate: RateLimit,
     places: Semaphore,
-    /// By path, for lists whose objects have lately been too large for a full page.
-    page_sizes: Mutex<HashMap<String, u32>>,
 }
 
 impl<C: Connect> Transport<C> {
     async fn send(&self, request: Request<Body>) -> Result<Answer, BoxError> {
         let (head, body) = request.into_parts();
-        let (body, give_up) = (body.collect_bytes().await?, Instant::now() + THROTTLED_TIME);
+        let body = body.collect_bytes().await?;
+        let give_up = Instant::now() + THROTTLED_TIME;
         let mut may_renew = true;
         loop {
             let client = self.connection.current();
-            let answer = match parameter(&head.uri, "limit").and_then(|limit| limit.parse().ok()) {
-                Some(limit) => self.fetch_page(&head, limit).await?,
-                None => self.exchange(head.clone(), body.clone(), MAX_OBJECT_BYTES).await?,
-            };
+            let answer = self.exchange(head.clone(), body.clone()).await?;
             // The API server has done nothing with such a request, so a write too can be sent again.
             if answer.status() == StatusCode::UNAUTHORIZED
                 && std::mem::take(&mut may_renew)
@@ -97,39 +90,13 @@ impl<C: Connect> Transport<C> {
         }
     }
 
-    /// A list may always answer with fewer objects than were asked for, so the caller need not know.
-    async fn fetch_page(&self, head: &Parts, limit: u32) -> Result<Answer, BoxError> {
-        let path = head.uri.path();
-        let mut size = self.page_sizes.lock().get(path).map_or(limit, |&size| size.min(limit));
-        loop {
-            let mut head = head.clone();
-            head.uri = head
-                .uri
-                .to_string()
-                .replacen(&format!("limit={limit}"), &format!("limit={size}"), 1)
-                .parse()?;
-            let max_bytes = if size > 1 { MAX_PAGE_BYTES } else { MAX_OBJECT_BYTES };
-            let answer = self.exchange(head, Bytes::new(), max_bytes).await;
-            if size > 1 && answer.as_ref().is_err_and(|error| error.is::<LengthLimitError>()) {
-                size = size.div_ceil(4);
-                continue;
-            }
-            let bytes = hyper::body::Body::size_hint(answer.as_ref().map_err(ToString::to_string)?.body());
-            let next = if bytes.lower() < MAX_PAGE_BYTES as u64 / 2 { size.saturating_mul(2) } else { size };
-            let mut page_sizes = self.page_sizes.lock();
-            if next < limit {
-                page_sizes.insert(path.to_owned(), next);
-            } else {
-                page_sizes.remove(path);
-            }
-            return answer;
-        }
-    }
-
-    async fn exchange(&self, head: Parts, body: Bytes, max_bytes: usize) -> Result<Answer, BoxError> {
+    async fn exchange(&self, head: Parts, body: Bytes) -> Result<Answer, BoxError> {
+        let has_many_objects = parameter(&head.uri, "limit").is_some_and(|limit| limit != "1");
+        let max_bytes = if has_many_objects { MAX_PAGE_BYTES } else { MAX_OBJECT_BYTES };
         self.rate.wait().await;
         let _place = self.places.acquire().await?;
-        let (client, is_watch) = (self.connection.current(), parameter(&head.uri, "watch").is_some());
+        let client = self.connection.current();
+        let is_watch = parameter(&head.uri, "watch").is_some();
         let exchange = async {
             let (head, body) = client.send(Request::from_parts(head, body.into())).await?.into_parts();
             let body = if is_watch && head.status.is_success() {
@@ -184,8 +151,13 @@ fn retry_after(method: &Method, answer: &Answer) -> Option<Duration> {
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
+    use parking_lot::Mutex;
+    use serde_json::json;
+
     use super::*;
     use crate::kubernetes::api::fake::{self, Reply};
+    use crate::kubernetes::api::reader::{Reader, Selection};
+    use crate::kubernetes::api::warning::Warning;
 
     #[derive(Clone)]
     struct Pool(Arc<Client>, Arc<AtomicUsize>);
@@ -206,7 +178,8 @@ mod tests {
 
     /// The answer's length or the error's cause, the seconds that it took, and the pools abandoned.
     async fn send(method: &str, uri: &str, server: Client) -> (String, u64, usize) {
-        let (pool, started) = (Pool(Arc::new(server), Arc::default()), Instant::now());
+        let pool = Pool(Arc::new(server), Arc::default());
+        let started = Instant::now();
         let request = Request::builder().method(method).uri(uri).body(Vec::new()).unwrap();
         let outcome = match client(pool.clone(), 0, "default".into()).request_text(request).await {
             Ok(text) => text.len().to_string(),
@@ -246,20 +219,23 @@ mod tests {
 
     #[tokio::test]
     async fn pages_shrink_for_large_objects_and_grow_again() {
-        let (asked, object_bytes) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicUsize::new(0)));
+        let asked = Arc::new(Mutex::new(Vec::new()));
+        // The size of each object of a page, from the last page to the first.
+        let mut pages = vec![1, 1, 1, 1, 1, 100_000, 100_000];
         let server = fake::server({
-            let (asked, object_bytes) = (asked.clone(), object_bytes.clone());
+            let asked = asked.clone();
             move |request| {
                 let limit: usize = parameter(request.uri(), "limit").unwrap().parse().unwrap();
                 asked.lock().push(limit);
-                Reply::Text(" ".repeat(limit * object_bytes.load(Ordering::Relaxed)))
+                let padding = " ".repeat(limit * pages.last().unwrap());
+                pages.pop_if(|_| padding.len() < MAX_PAGE_BYTES);
+                let metadata =
+                    json!({"resourceVersion": "9", "continue": (!pages.is_empty()).then_some("more")});
+                Reply::Text(json!({"metadata": metadata, "items": []}).to_string() + &padding)
             }
         });
-        let client = client(Pool(Arc::new(server), Arc::default()), 0, "default".into());
-        for bytes in [250_000, 250_000, 1, 1, 1, 1, 1] {
-            object_bytes.store(bytes, Ordering::Relaxed);
-            client.request_text(Request::get("/pods?&limit=100").body(Vec::new()).unwrap()).await.unwrap();
-        }
-        assert_eq!(*asked.lock(), [100, 25, 7, 14, 14, 28, 56, 100, 100]);
+        let reader = Reader(client(Pool(Arc::new(server), Arc::default()), 0, "default".into()));
+        assert_eq!(reader.list::<Warning>(&Selection::default(), drop).await, Ok(9));
+        assert_eq!(*asked.lock(), [250, 63, 16, 32, 32, 64, 128, 250, 250]);
     }
 }

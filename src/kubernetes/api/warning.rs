@@ -4,7 +4,10 @@
 use k8s_openapi::api::core::v1::Event;
 use serde::Deserialize;
 
-use super::{ApiError, Identity, Reader, Record, Selection, Subject};
+use super::error::ApiError;
+use super::events::Subject;
+use super::object::{ObjectId, Record};
+use super::reader::{Reader, Selection};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -19,7 +22,7 @@ impl Record for Warning {
     type Kind = Event;
     type Fields = Self;
 
-    fn read(_: &Identity, event: Self) -> Option<Self> {
+    fn read(_: &ObjectId, event: Self) -> Option<Self> {
         // kube-controller-manager's own expander says this of every in-tree claim, also while ours is at work.
         let is_noise =
             event.reason == "VolumeResizeFailed" && event.message.contains("executable file not found");

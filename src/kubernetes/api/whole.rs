@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use kube::Resource;
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{ApiError, Identity, Object, Record, Stored};
+use super::error::ApiError;
+use super::object::{Object, ObjectId, Record, Stored};
 
 /// What the API server sets by itself.
-const SERVERS_METADATA: [&str; 9] = [
+pub const SERVERS_METADATA: [&str; 9] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
@@ -37,7 +38,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Reco
     type Kind = K;
     type Fields = Members;
 
-    fn read(_: &Identity, Members(mut members): Members) -> Option<Self> {
+    fn read(_: &ObjectId, Members(mut members): Members) -> Option<Self> {
         // The items of a list do not say what they are.
         members.insert("apiVersion".into(), K::api_version(&()).into());
         members.insert("kind".into(), K::kind(&()).into());
@@ -46,9 +47,9 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + Send + Sync + 'static> Reco
 }
 
 /// The slim record of a whole object.
-pub fn record_of<T: Record>(object: &Value) -> Result<Option<Arc<Stored<T>>>, ApiError> {
-    let object: Object<T> =
-        serde_json::from_str(&object.to_string()).map_err(|error| ApiError::unreadable("go on", error))?;
+pub fn record_of<T: Record>(object: &impl Serialize) -> Result<Option<Arc<Stored<T>>>, ApiError> {
+    let object: Object<T> = serde_json::from_str(&json!(object).to_string())
+        .map_err(|error| ApiError::unreadable("go on", error))?;
     object.content.into_record()
 }
 
@@ -95,7 +96,8 @@ pub fn remove(object: &mut Value, names: &[&str]) -> Map<String, Value> {
     names.iter().filter_map(|name| members.shift_remove_entry(*name)).collect()
 }
 
-pub struct Members(Map<String, Value>);
+/// The members of an object, but for its `managedFields`.
+pub struct Members(pub Map<String, Value>);
 
 impl<'de> Deserialize<'de> for Members {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

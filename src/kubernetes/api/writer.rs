@@ -11,12 +11,13 @@ use kube::api::{
 use kube::{Client, Resource};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value;
+use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::events::{Notice, RecentEvents};
-use super::object::requests_for;
-use super::{ApiError, ApiErrorKind, EventReason, NamespacedName, Object, Record, Stored, Subject};
+use super::error::{ApiError, ApiErrorKind};
+use super::events::{EventReason, Notice, RecentEvents, Subject};
+use super::name::NamespacedName;
+use super::object::{Object, Record, Stored, requests_for};
 
 type BuiltRequest = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -55,7 +56,7 @@ impl Writer {
     where
         K: Resource<DynamicType = ()>,
     {
-        let body = serde_json::json!(object).to_string().into_bytes();
+        let body = json!(object).to_string().into_bytes();
         let request = requests_for::<K>(key).0.create(&PostParams::default(), body);
         self.send::<K, IgnoredAny>("create", key, request).await.map(drop)
     }
@@ -64,11 +65,11 @@ impl Writer {
     pub async fn create_record<T: Record>(
         &self,
         key: &str,
-        object: &Value,
+        object: &impl Serialize,
         rehearsal: Rehearsal,
     ) -> Result<Option<Arc<Stored<T>>>, ApiError> {
         let params = PostParams { dry_run: rehearsal == Rehearsal::Yes, ..PostParams::default() };
-        let request = requests_for::<T::Kind>(key).0.create(&params, object.to_string().into_bytes());
+        let request = requests_for::<T::Kind>(key).0.create(&params, json!(object).to_string().into_bytes());
         let created: Option<Object<T>> = match rehearsal {
             Rehearsal::Yes => Some(self.exchange::<T::Kind, _>("create", key, request).await?),
             Rehearsal::No => self.send::<T::Kind, _>("create", key, request).await?,
@@ -77,7 +78,7 @@ impl Writer {
     }
 
     pub async fn ensure_namespace(&self, name: &str) -> Result<(), ApiError> {
-        match self.create::<Namespace>(name, &serde_json::json!({"metadata": {"name": name}})).await {
+        match self.create::<Namespace>(name, &json!({"metadata": {"name": name}})).await {
             // Whoever may not create it may still be allowed to work in it.
             Err(error) if matches!(error.kind, ApiErrorKind::Conflict | ApiErrorKind::Forbidden) => Ok(()),
             created => created,
@@ -90,19 +91,20 @@ impl Writer {
         object: &Stored<T>,
         patch: Value,
     ) -> Result<Option<Arc<Stored<T>>>, ApiError> {
-        let (key, params) = (&object.identity.key, PatchParams::default().dry_run());
+        let key = &object.identity.key;
+        let params = PatchParams::default().dry_run();
         let (requests, name) = requests_for::<T::Kind>(key);
         let request = requests.patch(name, &params, &Patch::Strategic(patch));
         self.exchange::<T::Kind, Object<T>>("update", key, request).await?.content.into_record()
     }
 
     /// Whether the API server would take the object once its name is free. It is asked in a dry run too.
-    pub async fn rehearse_create<K>(&self, key: &str, object: &Value) -> Result<(), ApiError>
+    pub async fn rehearse_create<K>(&self, key: &str, object: &impl Serialize) -> Result<(), ApiError>
     where
         K: Resource<DynamicType = ()>,
     {
         let params = PostParams { dry_run: true, ..PostParams::default() };
-        let request = requests_for::<K>(key).0.create(&params, object.to_string().into_bytes());
+        let request = requests_for::<K>(key).0.create(&params, json!(object).to_string().into_bytes());
         match self.exchange::<K, IgnoredAny>("create", key, request).await {
             // The name is looked at last, after admission and validation.
             Err(error) if error.is_conflict() => Ok(()),
@@ -140,7 +142,9 @@ impl Writer {
             }
             Precondition::SameObject => patch["metadata"]["uid"] = object.identity.uid.to_string().into(),
         }
-        let (key, params, patch) = (&object.identity.key, PatchParams::default(), Patch::Strategic(patch));
+        let key = &object.identity.key;
+        let params = PatchParams::default();
+        let patch = Patch::Strategic(patch);
         let (requests, name) = requests_for::<T::Kind>(key);
         let request = if is_status {
             requests.patch_subresource("status", name, &params, &patch)
@@ -174,7 +178,8 @@ impl Writer {
 
     /// Whether the API server would delete the object. It is asked in a dry run too.
     pub async fn rehearse_delete<T: Record>(&self, object: &Stored<T>) -> Result<(), ApiError> {
-        let (key, params) = (&object.identity.key, DeleteParams::orphan().dry_run());
+        let key = &object.identity.key;
+        let params = DeleteParams::orphan().dry_run();
         let (requests, name) = requests_for::<T::Kind>(key);
         self.exchange::<T::Kind, IgnoredAny>("delete", key, requests.delete(name, &params)).await.map(drop)
     }
@@ -208,8 +213,9 @@ impl Writer {
         if !is_true || !self.recent_events.is_news(subject, reason, &message) {
             return None;
         }
-        let (object, name, dry_run) =
-            (subject.to_string(), <&str>::from(reason), self.dry_run.then_some(true));
+        let object = subject.to_string();
+        let name = <&str>::from(reason);
+        let dry_run = self.dry_run.then_some(true);
         if reason.is_warning() {
             tracing::warn!(object, reason = name, note = message, dry_run, "event");
         } else {

@@ -22,10 +22,10 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn candidate(&self, client: Client) -> Candidate {
+    pub fn contender(&self, client: Client) -> Contender {
         let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().to_owned());
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        Candidate {
+        Contender {
             api: Api::namespaced(client, &namespace),
             name: self.name.clone(),
             identity: format!("{}_{}", host.trim(), uuid::Uuid::new_v4()),
@@ -35,7 +35,7 @@ impl Election {
     }
 }
 
-pub struct Candidate {
+pub struct Contender {
     api: Api<Lease>,
     name: String,
     identity: String,
@@ -51,7 +51,7 @@ const RENEW_EVERY: f64 = 0.15;
 const POLL_EVERY: f64 = 0.05;
 const SLOWEST_POLL: Duration = Duration::from_secs(1);
 
-impl Candidate {
+impl Contender {
     /// Runs `work` whenever we hold the Lease, and drops it when we no longer may.
     pub async fn lead<F: Future<Output = ()>>(&mut self, work: impl Fn() -> F, readiness: &Readiness) {
         loop {
@@ -185,7 +185,8 @@ mod tests {
     impl Replica {
         fn start(stored: &Arc<Mutex<Value>>, lease_time: Duration) -> Self {
             let replica = Self { is_cut_off: Arc::default(), work: Arc::default() };
-            let (stored, is_cut_off) = (stored.clone(), replica.is_cut_off.clone());
+            let stored = stored.clone();
+            let is_cut_off = replica.is_cut_off.clone();
             let client = fake::server(move |request| {
                 let mut stored = stored.lock();
                 if is_cut_off.load(Ordering::Relaxed) {
@@ -201,7 +202,7 @@ mod tests {
                 }
                 Reply::Text(stored.to_string())
             });
-            let mut candidate = Election { namespace: None, name: "a".into(), lease_time }.candidate(client);
+            let mut contender = Election { namespace: None, name: "a".into(), lease_time }.contender(client);
             let weak = Arc::downgrade(&replica.work);
             let work = move || {
                 let held = weak.upgrade();
@@ -210,7 +211,7 @@ mod tests {
                     std::future::pending().await
                 }
             };
-            tokio::spawn(async move { candidate.lead(work, &Readiness::default()).await });
+            tokio::spawn(async move { contender.lead(work, &Readiness::default()).await });
             replica
         }
 

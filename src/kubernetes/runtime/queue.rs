@@ -53,7 +53,8 @@ pub async fn run_controller<C: Controller>(
     keys: impl Stream<Item = Arc<str>>,
     metrics: Arc<Metrics>,
 ) {
-    let (mut keys, lanes) = (std::pin::pin!(keys), Arc::new(Lanes::default()));
+    let mut keys = std::pin::pin!(keys);
+    let lanes = Arc::new(Lanes::default());
     let mut active: HashMap<Arc<str>, Arc<Notify>> = HashMap::new();
     let mut tasks = JoinSet::new();
     loop {
@@ -96,7 +97,8 @@ async fn work<C: Controller>(
     lanes: Arc<Lanes>,
     metrics: Arc<Metrics>,
 ) -> Arc<str> {
-    let (mut retries, mut has_failed) = (RETRIES.build(), false);
+    let mut retries = RETRIES.build();
+    let mut has_failed = false;
     while let Some(lane) = controller.lane(&key) {
         let lane = {
             let mut lanes = lanes.lock();
@@ -124,7 +126,8 @@ async fn work<C: Controller>(
 }
 
 async fn reconcile<C: Controller>(controller: &C, key: &str, metrics: &Metrics) -> Next {
-    let (span, started) = (tracing::info_span!("reconcile", controller = C::NAME, key), Instant::now());
+    let span = tracing::info_span!("reconcile", controller = C::NAME, key);
+    let started = Instant::now();
     let outcome = AssertUnwindSafe(controller.reconcile(key)).catch_unwind().instrument(span).await;
     let next = outcome.unwrap_or_else(|_| {
         tracing::error!(controller = C::NAME, key, "a controller crashed, which is a bug to report");
@@ -172,7 +175,8 @@ mod tests {
 
     impl Running {
         fn start() -> Self {
-            let (recorder, (keys, arrivals)) = (Arc::new(Recorder::default()), unbounded());
+            let recorder = Arc::new(Recorder::default());
+            let (keys, arrivals) = unbounded();
             let metrics = Arc::new(Metrics::new("", std::iter::empty()).unwrap());
             tokio::spawn(run_controller(recorder.clone(), arrivals, metrics.clone()));
             Self { recorder, metrics, keys, started: Instant::now() }

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use super::fresh::volumes_naming;
 use super::mounts::Mounts;
 use super::{Unknown, Users, VolumeUser};
 use crate::images::ImageIdentity;
-use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Stored, Unreadable, record_of};
-use crate::kubernetes::volumes::{Location, Place, Saved, SavedMove, SavedRecord, Store, Volume};
+use crate::kubernetes::context::Context;
+use crate::kubernetes::locate::{Location, Place};
+use crate::kubernetes::objects::{Store, Volume};
+use crate::kubernetes::records::SavedMove;
 
 #[derive(Clone, Default)]
 pub struct Evidence {
@@ -36,12 +39,12 @@ impl Evidence {
 
     /// The PVs and the moves, proven against the API server. Whatever destroys needs at least this.
     pub async fn fresh(context: &Context, image_name: &str) -> Self {
-        let Context { reader, writer, store, state_namespace, fresh, .. } = context;
+        let Context { writer, store, fresh, .. } = context;
         let read = async {
             // In the middle of a move the record stands for the PV. One may begin or end while the PVs are read.
-            let mut moves = Saved::list_unfinished(reader, state_namespace).await?;
-            let evidence = fresh.volumes_naming((reader, writer, store), image_name).await?;
-            moves.extend(Saved::list_unfinished(reader, state_namespace).await?);
+            let mut moves = context.records().list_unfinished().await?;
+            let evidence = volumes_naming(&fresh.volumes, writer, store, image_name).await?;
+            moves.extend(context.records().list_unfinished().await?);
             Ok(evidence.with_moves(&moves))
         };
         read.await.unwrap_or_else(|error: ApiError| Self {
@@ -51,10 +54,8 @@ impl Evidence {
         })
     }
 
-    pub fn with_moves(mut self, records: &[SavedRecord<SavedMove>]) -> Self {
-        for SavedMove { in_tree, csi, replaced, volume, is_finished, .. } in
-            records.iter().map(|saved| &saved.0)
-        {
+    pub fn with_moves(mut self, records: &[SavedMove]) -> Self {
+        for SavedMove { in_tree, csi, replaced, volume, is_finished, .. } in records {
             if *is_finished || ![&*in_tree.image_name, &csi.image_name].contains(&&*self.image_name) {
                 continue;
             }

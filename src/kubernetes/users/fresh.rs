@@ -1,60 +1,33 @@
 //! Learns which volumes name an image at this moment. The store alone cannot tell, since a watch that has
 //! gone silent looks like a cluster in which nothing changes.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::Evidence;
-use crate::kubernetes::api::{
-    ApiError, Content, Precondition, Reader, Selection, Stored, Unreadable, Update, Writer,
-};
-use crate::kubernetes::volumes::{Store, Volume};
+use super::evidence::Evidence;
+use crate::kubernetes::api::{ApiError, FreshList, Precondition, Writer};
+use crate::kubernetes::objects::{Store, Volume};
 
 /// On a released volume. A stored format, though only the write matters and the value is never read.
 const PROBE: &str = "rbd-sidecar/watch-probe";
 const ECHO_TIME: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
-pub struct FreshReader {
-    /// The image names for the next list. One list serves all who asked while the last was under way.
-    wanted: Mutex<HashSet<Box<str>>>,
-    last_list: tokio::sync::Mutex<Option<Listing>>,
-}
-
-struct Listing {
-    started: Instant,
-    by_image: HashMap<Box<str>, Vec<Arc<Stored<Volume>>>>,
-    unreadable: Vec<Unreadable>,
-}
-
-impl FreshReader {
-    /// The answer is no older than the call.
-    pub(super) async fn volumes_naming(
-        &self,
-        (reader, writer, store): (&Reader, &Writer, &Store),
-        image_name: &str,
-    ) -> Result<Evidence, ApiError> {
-        if is_echoed(writer, store, image_name).await {
-            return Ok(Evidence::stored(store, image_name));
-        }
-        let asked = Instant::now();
-        self.wanted.lock().insert(image_name.into());
-        let mut last_list = self.last_list.lock().await;
-        if let Some(found) =
-            last_list.as_ref().filter(|list| list.started > asked).and_then(|list| list.find(image_name))
-        {
-            return Ok(found);
-        }
-        let mut wanted = std::mem::take(&mut *self.wanted.lock());
-        wanted.insert(image_name.into());
-        Ok(last_list.insert(Listing::read(reader, wanted).await?).find(image_name).unwrap_or_default())
+/// The answer is no older than the call.
+pub(super) async fn volumes_naming(
+    list: &FreshList<Volume>,
+    writer: &Writer,
+    store: &Store,
+    image_name: &str,
+) -> Result<Evidence, ApiError> {
+    if is_echoed(writer, store, image_name).await {
+        return Ok(Evidence::stored(store, image_name));
     }
+    let listed = list.read().await?;
+    let volumes = listed.records.iter().filter(|volume| *volume.image == *image_name).cloned().collect();
+    Ok(Evidence::of_volumes(image_name, volumes, listed.unreadable.clone()))
 }
 
 /// A watch delivers changes in order. So once it has brought a write of ours, it has brought all before
@@ -78,44 +51,17 @@ async fn is_echoed(writer: &Writer, store: &Store, image_name: &str) -> bool {
     }
 }
 
-impl Listing {
-    async fn read(reader: &Reader, wanted: HashSet<Box<str>>) -> Result<Self, ApiError> {
-        let by_image = wanted.into_iter().map(|name| (name, Vec::new())).collect();
-        let mut listing = Self { started: Instant::now(), by_image, unreadable: Vec::new() };
-        reader.list(&Selection::default(), |update| listing.note(update)).await?;
-        Ok(listing)
-    }
-
-    fn note(&mut self, update: Update<Volume>) {
-        let Update::Listed(object) = update else { return };
-        match object.content {
-            Content::Read(volume) => {
-                if let Some(volumes) = self.by_image.get_mut(&volume.image) {
-                    volumes.push(volume);
-                }
-            }
-            Content::Unreadable(unreadable) => self.unreadable.push(unreadable),
-            Content::OfNoInterest => {}
-        }
-    }
-
-    fn find(&self, image_name: &str) -> Option<Evidence> {
-        Some(Evidence::of_volumes(
-            image_name,
-            self.by_image.get(image_name)?.clone(),
-            self.unreadable.clone(),
-        ))
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use http::Method;
+    use parking_lot::Mutex;
     use serde_json::Value;
 
     use super::*;
-    use crate::kubernetes::api::Object;
     use crate::kubernetes::api::fake::{self, Reply};
+    use crate::kubernetes::api::{Object, Reader, Update};
 
     fn volume(name: &str, version: u64) -> Value {
         let spec = json!({"rbd": {"monitors": ["m"], "image": "x"}});
@@ -134,17 +80,19 @@ mod tests {
 
     /// The store has missed the volume "new". Returns how many lists 20 callers at once took.
     async fn lists_needed(trouble: Trouble) -> usize {
-        let (store, lists) = (Arc::new(Store::default()), Arc::new(Mutex::new(0)));
+        let store = Arc::new(Store::default());
+        let lists = Arc::new(Mutex::new(0));
         let watch = |store: &Store, json: Value| {
             store.volumes.apply(Update::Changed(serde_json::from_str(&json.to_string()).unwrap()));
         };
         store.volumes.apply(Update::ListEnded);
         watch(&store, volume("old", 1));
         let client = fake::server({
-            let (store, lists) = (store.clone(), lists.clone());
-            move |request| match (request.method() == Method::PATCH, trouble) {
-                (true, Trouble::PatchForbidden) => Reply::Error(403),
-                (true, _) => {
+            let store = store.clone();
+            let lists = lists.clone();
+            move |request| match *request.method() {
+                Method::PATCH if trouble == Trouble::PatchForbidden => Reply::Error(403),
+                Method::PATCH => {
                     if trouble == Trouble::None {
                         [volume("new", 2), volume("old", 3)].into_iter().for_each(|json| watch(&store, json));
                     }
@@ -156,15 +104,16 @@ mod tests {
                     }
                     Reply::Text(volume("old", 3).to_string())
                 }
-                (false, _) => {
+                _ => {
                     *lists.lock() += 1;
                     Reply::late_list(3, &[volume("new", 2), volume("old", 3)])
                 }
             }
         });
-        let (reader, writer) = (Reader(client.clone()), Writer::new(client, trouble == Trouble::DryRun));
-        let fresh = FreshReader::default();
-        let callers = (0..20).map(|_| fresh.volumes_naming((&reader, &writer, &store), "x"));
+        let reader = Reader(client.clone());
+        let writer = Writer::new(client, trouble == Trouble::DryRun);
+        let list = FreshList::new(reader, None);
+        let callers = (0..20).map(|_| volumes_naming(&list, &writer, &store, "x"));
         for found in futures::future::join_all(callers).await {
             assert_eq!(found.unwrap().volumes.len(), 2);
         }

@@ -12,11 +12,11 @@ mod refusal;
 use std::fmt;
 
 pub use self::evidence::Evidence;
-pub use self::fresh::FreshReader;
-pub use self::mounts::{Attachments, PodUser};
-use super::Context;
+use self::mounts::PodUser;
 use super::api::{ApiError, Unreadable};
-use super::volumes::{Location, Source, Volume};
+use super::context::Context;
+use super::locate::Location;
+use super::objects::{Source, Volume};
 
 #[derive(Debug, Default)]
 pub struct Users {

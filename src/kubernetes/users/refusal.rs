@@ -3,8 +3,8 @@
 use super::{Unknown, Users, VolumeUser};
 use crate::images::Harm;
 use crate::kubernetes::api::ApiErrorKind;
-use crate::kubernetes::volumes::Volume;
-use crate::kubernetes::volumes::growth::Refusal;
+use crate::kubernetes::expansion::ExpansionRefusal;
+use crate::kubernetes::objects::Volume;
 use crate::model::{Error, Reason, Result};
 
 impl Users {
@@ -28,9 +28,9 @@ impl Users {
     }
 
     /// Growing the image would leave another bound volume's capacity untrue.
-    pub fn growth_refusal(&self) -> Option<Refusal> {
+    pub fn growth_refusal(&self) -> Option<ExpansionRefusal> {
         let bound = self.volumes.iter().find(|other| other.volume.holder().is_some());
-        bound.map(|other| Refusal::SharedImage(other.to_string()))
+        bound.map(|other| ExpansionRefusal::SharedImage(other.to_string()))
     }
 
     /// The volume that keeps the image from this harm, if one does.
@@ -85,8 +85,8 @@ impl From<&Unknown> for Error {
 mod tests {
     use super::*;
     use crate::kubernetes::api::{ApiError, NamespacedName};
-    use crate::kubernetes::users::PodUser;
-    use crate::kubernetes::volumes::Phase;
+    use crate::kubernetes::objects::Phase;
+    use crate::kubernetes::users::mounts::PodUser;
 
     fn volume(phase: Phase, reclaims_by_deleting: bool, is_moving: bool) -> Users {
         let claim_uid = (phase != Phase::Available).then(uuid::Uuid::max);

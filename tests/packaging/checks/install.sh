@@ -189,6 +189,20 @@ an_upgrade_from_the_release_keeps_the_values_and_adds_the_rights() {
   prints false deployed_setting PROTECT_BOUND
 }
 
+values_that_an_older_chart_left_are_refused_with_the_way_out() {
+  need_cluster
+  cp -r k8s/chart "$LAB_STATE/older"
+  # Nothing is rendered of it, so its values may lack what the templates need.
+  rm -r "$LAB_STATE/older/templates"
+  to_json <k8s/chart/values.yaml | jq 'del(.audit, .protectBound)' >"$LAB_STATE/older/values.yaml"
+  CHART=$LAB_STATE/older install_chart --set trashPeriod=30d
+  fails_with 'the values lack protectBound.*--reset-then-reuse-values' \
+    helm upgrade rbd-sidecar k8s/chart --namespace rbd-sidecar --reuse-values
+  image=registry.invalid/tested:2 quietly from_docs install helm-upgrade
+  prints 30d deployed_setting TRASH_PERIOD
+  prints true deployed_setting PROTECT_BOUND
+}
+
 # A Deployment of the same name in another namespace, and a claim, neither of which an uninstall may touch.
 add_bystanders() {
   legacy_volume data

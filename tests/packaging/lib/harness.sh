@@ -15,23 +15,11 @@ source tests/packaging/lib/docs.sh
 LAB=$PWD/tests/lab/lab
 SCRIPT=$PWD/tests/packaging/${0##*/}
 
-# A run gets 50 ports: the lab's 10, then its own servers'.
-free_ports() {
-  local first
-  for first in $(seq 17000 50 17950 | shuf); do
-    if [[ ! $(ss -Hltn "sport >= :$first and sport < :$((first + 50))") ]]; then
-      echo "$first"
-      return
-    fi
-  done
-  die "no free ports between 17000 and 18000"
-}
-
 open_lab() {
-  need_packages iproute2 jq curl
+  need_packages jq curl
   LAB_STATE=$(mktemp -d "${TMPDIR:-/tmp}/rbd-packaging.XXXXXX")
-  LAB_PORT=$(free_ports)
-  export LAB_STATE LAB_PORT HELM_CACHE_HOME=$LAB_STATE/helm HELM_CONFIG_HOME=$LAB_STATE/helm
+  reserve_ports
+  export LAB_STATE HELM_CACHE_HOME=$LAB_STATE/helm HELM_CONFIG_HOME=$LAB_STATE/helm
   mkdir "$LAB_STATE/run"
   trap close_lab EXIT
   load_lab

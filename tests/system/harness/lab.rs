@@ -1,7 +1,6 @@
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
@@ -27,13 +26,16 @@ pub fn scratch() -> TempDir {
     tempfile::tempdir_in(labs).unwrap()
 }
 
-/// The first of ten free ports, below those that the system hands out.
+/// The first of ten free ports, below those that the system hands out. No other test or run is given them before this
+/// process ends: the first is reserved by its UDP namesake, which only one socket can have.
 pub fn closed_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(0);
-    let base = 20_000 + u16::try_from(std::process::id() % 10).unwrap() * 1000;
-    let is_free =
-        |first: &u16| (*first..first + 10).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-    std::iter::repeat_with(|| base + NEXT.fetch_add(10, Ordering::Relaxed)).find(is_free).unwrap()
+    let reserve = |first: u16| {
+        let reservation = UdpSocket::bind(("127.0.0.1", first)).ok()?;
+        let is_free = (first..first + 10).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+        std::mem::forget(reservation);
+        is_free.then_some(first)
+    };
+    (20_000..30_000).step_by(10).find_map(reserve).expect("no free ports between 20000 and 30000")
 }
 
 impl Lab {

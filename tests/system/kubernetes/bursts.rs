@@ -24,7 +24,7 @@ fn marks_and_events_give_way_and_a_stop_loses_no_event() {
     }
     let writes = scene.kube.writes_by(&scene.id);
     let marks = writes.iter().filter(|write| write.contains("claims/status")).count() - names.len();
-    assert!(marks < names.len(), "{writes:?}");
+    assert!(marks < names.len(), "a quick growth needs no mark: {writes:?}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! `--claim` in place of an image, and `volumes --usage`.
+//! A claim in place of an image, and `volumes --usage`.
 
 use super::static_csi::Csi;
 use crate::harness::*;
@@ -37,7 +37,7 @@ fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
         run("snapshot rollback --claim # s --restore-size").fails(2, "--allow-bound");
         assert_has(
             run("snapshot rollback --claim #@s").ok(),
-            format!("rollback --claim {claim} before-rollback-"),
+            format!("rollback -n {} pvc/{name} before-rollback-", scene.id),
         );
         scene.ceph.assert_holds(&image, &data);
         assert_eq!(run("snapshot list --claim # -o json").json()["snapshots"][0]["name"], "s");
@@ -55,6 +55,44 @@ fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
         assert_eq!(run("usage --claim # -o json").json()["allocated_bytes"], scene.ceph.allocated(&image));
     }
     assert_eq!(scene.kube.writes_by(&scene.id), [""; 0]);
+}
+
+#[test]
+fn every_command_takes_a_claim_as_kubectl_names_it() {
+    let scene = Scene::new(Kube::without_expander());
+    let name = scene.volume();
+    let image = scene.image_of(&name);
+    let run = |command: &str| alone(&scene, &command.replace('#', &name).replace('%', &scene.id));
+    let data = scene.ceph.fill(&image);
+    run("snapshot create -n % pvc/# s").ok();
+    let scribbled = scene.ceph.fill(&image);
+    let rolled_back = run("snapshot rollback pvc/#@s --namespace %").ok();
+    scene.ceph.assert_holds(&image, &data);
+    let way_back =
+        rolled_back.lines().find_map(|line| line.split_once("To go back:   rbd-sidecar ")).unwrap().1;
+    run(way_back).ok();
+    scene.ceph.assert_holds(&image, &scribbled);
+    for command in ["info", "usage", "snapshot list", "snapshot abandon-rollback"] {
+        let by_flag = run(&format!("{command} --claim %/# -o json")).json();
+        assert_eq!(by_flag["claim"], format!("{}/{name}", scene.id));
+        assert_eq!(run(&format!("{command} -n % persistentvolumeclaim/# -o json")).json(), by_flag);
+    }
+
+    // With a snapshot's name beside it, it can only be a claim, and the namespace is the context's.
+    let config = scene.kube.config_as(&format!("{}-home", scene.id), "system:masters");
+    let at_home = std::fs::read_to_string(&config)
+        .unwrap()
+        .replace("user: admin}", &format!("user: admin, namespace: {}}}", scene.id));
+    std::fs::write(&config, at_home).unwrap();
+    Run::of(&mut Sidecar::command(&format!("snapshot delete pvc/{name} s --kubeconfig {config}"))).ok();
+    assert!(!scene.ceph.snapshots(&image).contains(&"s".into()));
+
+    run("info pvc/#").fails(7, &format!("If you mean the claim {name}, add -n NAMESPACE"));
+    run("info -n % kube/#").fails(2, "is no claim");
+    run("info -n % pvc/absent").fails(3, "no such claim");
+    let refusal = Run::of(&mut Sidecar::command("resize -n shop pvc/data --size 2Gi"))
+        .fails(2, "`grow` enlarges a claim");
+    assert!(!refusal.contains(" -- "), "{refusal}");
 }
 
 #[test]

@@ -190,6 +190,35 @@ fn a_run_that_is_killed_at_any_step_is_finished_and_adds_its_share_once() {
 }
 
 #[test]
+fn an_interruption_never_leaves_the_set_deleted_or_its_policy_changed() {
+    let db = Database::new(shared(), |_| {});
+    let uids = db.uids();
+    db.await_admission();
+    for (step, sizes) in [("keep-claims", "1Gi 2Gi 2Gi 2Gi"), ("delete", "2Gi 2Gi 2Gi 2Gi")] {
+        let mut run = db.start_until(step, "grow statefulset/db --size 2Gi");
+        signal(run.0.id(), "TERM");
+        run.0.stdin.take();
+        run.await_line("run the same command again to finish");
+        assert_eq!(run.0.wait().unwrap().code(), Some(7), "{step}");
+        db.await_settled(2);
+        assert_eq!((db.sizes().as_str(), db.uids()), (sizes, uids.clone()), "{step}");
+        assert_eq!(db.set()["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"], "Delete");
+    }
+    db.command("grow statefulset/db --size 2Gi").ok();
+    assert!(!db.has_record());
+}
+
+#[test]
+fn one_cause_that_stops_many_claims_is_told_once() {
+    let db = Database::new(shared(), |_| {});
+    db.class(|class| class["allowVolumeExpansion"] = false.into());
+    let refusal = db
+        .command("grow statefulset/db --size 2Gi")
+        .fails(5, &format!("data-db-1, claim {}/data-db-2: ", db.id));
+    assert_eq!(refusal.matches("forbids expansion").count(), 1, "{refusal}");
+}
+
+#[test]
 fn what_others_do_to_the_set_meanwhile_stands() {
     let db = Database::new(shared(), |set| {
         set["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] = "Retain".into()

@@ -1,0 +1,85 @@
+//! What all parts of one run share.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::csi_class::CsiClass;
+use super::driver_objects::DriverObjects;
+use super::error::MigrateError;
+use super::lease::RunLease;
+use super::obstacle::{Obstacle, ObstacleReason};
+use super::options::MigrateOptions;
+use crate::kubernetes::Context;
+use crate::kubernetes::api::ApiError;
+use crate::kubernetes::objects::{AllWorkloads, Driver, WITHOUT_IN_TREE};
+use crate::kubernetes::records::SavedMove;
+use crate::kubernetes::steps::Patience;
+
+pub struct Migration<'a> {
+    pub context: &'a Context,
+    pub options: MigrateOptions,
+    /// `None` for a move back.
+    pub csi: Option<CsiClass>,
+    pub patience: Patience,
+    pub lease: RunLease<'a>,
+    pub driver_objects: DriverObjects,
+    /// Read once, and only for `--rename`.
+    pub workloads: OnceCell<AllWorkloads>,
+    /// The moves that are unfinished if the run ends now, by volume.
+    pub open_moves: Mutex<BTreeMap<String, SavedMove>>,
+}
+
+impl<'a> Migration<'a> {
+    pub fn new(
+        context: &'a Context,
+        options: MigrateOptions,
+        patience: Patience,
+    ) -> Result<Self, MigrateError> {
+        let read_class = |name: &String| {
+            let class =
+                context.store.class(name).ok_or_else(|| MigrateError::CsiClassMissing(name.clone()))?;
+            CsiClass::new(&class).map_err(MigrateError::from)
+        };
+        // A plan has nothing to finish, so it waits for nothing.
+        let timeout = if options.apply { patience.timeout } else { Duration::ZERO };
+        Ok(Self {
+            context,
+            csi: options
+                .csi_class
+                .as_ref()
+                .filter(|_| options.to == Driver::Csi)
+                .map(read_class)
+                .transpose()?,
+            options,
+            patience: Patience { timeout, ..patience },
+            lease: RunLease::new(context),
+            driver_objects: DriverObjects::new(&context.reader),
+            workloads: OnceCell::new(),
+            open_moves: Mutex::default(),
+        })
+    }
+
+    /// Reads again while the API server does not answer.
+    pub async fn patiently<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        read: impl FnMut() -> F,
+    ) -> Result<T, ApiError> {
+        self.patience.retry(read, ApiError::is_unreachable).await
+    }
+
+    pub fn check_destination(&self) -> Result<(), Obstacle> {
+        let minor_version = self.context.store.minor_version();
+        if self.options.to == Driver::InTree && minor_version >= WITHOUT_IN_TREE {
+            return Err(ObstacleReason::InTreeUnavailable
+                .because(format!("Kubernetes 1.{minor_version} cannot mount spec.rbd")));
+        }
+        Ok(())
+    }
+
+    pub fn open_move(&self, record: &SavedMove) {
+        self.open_moves.lock().insert(record.volume.clone(), record.clone());
+    }
+}

@@ -1,0 +1,9 @@
+//! What an operator runs on a cluster. Each folder is one command, with a pure part that decides and a thin part
+//! that reads and writes. Commands import neither each other nor the controllers.
+
+pub mod audit;
+pub mod by_cause;
+pub mod grow;
+pub mod migrate;
+pub mod undelete;
+pub mod volumes;

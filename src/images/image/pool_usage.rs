@@ -1,0 +1,138 @@
+use super::usage::measure;
+use crate::ceph::{Errno, Image, PoolSpace};
+use crate::images::context::JobContext;
+use crate::images::errors::{JobError, JobResult, check_pool_exists};
+use crate::images::job::{Job, JobKind, LongWork, Operation};
+use crate::model::{ObjectSize, Pool, Progress};
+
+const NAMES_PER_REQUEST: usize = 1024;
+
+/// The sums over the images of a pool or namespace, without those in its trash.
+pub struct PoolUsage(pub Pool);
+
+#[derive(Default)]
+pub struct PoolSums {
+    pub images: u64,
+    pub provisioned: u64,
+    pub used: u64,
+    pub available: Option<u64>,
+}
+
+impl Job for PoolUsage {
+    type Output = PoolSums;
+    const OPERATION: Operation = Operation::PoolUsage;
+    const KIND: JobKind = JobKind::Long(LongWork::Usage);
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0, None)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<PoolSums> {
+        let ids = image_ids(context)?;
+        let old_names = context.io.format_1_names()?;
+        check_pool_exists(context.rados, context.io, &self.0)?;
+        let total = (ids.len() + old_names.len()) as u64;
+        let mut sums = PoolSums::default();
+        for (id, done) in ids.iter().zip(1..) {
+            sums.add(context, || Image::open_read_only_by_id(context.io, id))?;
+            context.progress.set(done, total);
+        }
+        for name in old_names {
+            sums.add(context, || Image::open_read_only(context.io, &String::from_utf8_lossy(&name)))?;
+        }
+        Ok(PoolSums { available: available(context)?, ..sums })
+    }
+}
+
+impl PoolSums {
+    fn add<'a>(
+        &mut self,
+        context: &JobContext,
+        open: impl Fn() -> Result<Image<'a>, Errno>,
+    ) -> JobResult<()> {
+        context.check_still_wanted()?;
+        let usage = match measure(context, open, &Progress::default()) {
+            // It has been deleted since it was listed, or is not whole yet.
+            Err(JobError::Ceph(Errno::NOT_FOUND)) => return Ok(()),
+            usage => usage?,
+        };
+        self.images += 1;
+        self.provisioned = self.provisioned.saturating_add(usage.size);
+        self.used = self.used.saturating_add(usage.allocated);
+        Ok(())
+    }
+}
+
+fn image_ids(context: &JobContext) -> JobResult<Vec<String>> {
+    let mut ids = Vec::new();
+    let mut after = Vec::new();
+    loop {
+        let listed = context.io.listed_after(&after, NAMES_PER_REQUEST)?;
+        let Some((last, _)) = listed.last() else { return Ok(ids) };
+        after.clone_from(last);
+        ids.extend(listed.into_iter().map(|(_, id)| id));
+    }
+}
+
+/// The bytes that can still be written to a pool, if Ceph says.
+pub struct FreeSpace(pub Pool);
+
+impl Job for FreeSpace {
+    type Output = Option<u64>;
+    const OPERATION: Operation = Operation::FreeSpace;
+    const KIND: JobKind = JobKind::Read;
+    /// Its answer is only ever advice.
+    const MAY_RETRY: bool = false;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0, None)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<Option<u64>> {
+        available(context)
+    }
+}
+
+fn available(context: &JobContext) -> JobResult<Option<u64>> {
+    match context.rados.pool_space(context.io.pool_id()) {
+        // No monitor answers, or the user may not ask. Neither is a fault of the connection.
+        Err(Errno(libc::ETIMEDOUT | libc::EACCES | libc::EPERM)) => Ok(None),
+        space => Ok(space?.as_ref().and_then(room)),
+    }
+}
+
+fn room(&PoolSpace { stored, max_avail, quota_bytes, objects, quota_objects }: &PoolSpace) -> Option<u64> {
+    let left = |quota: u64, used| if quota == 0 { u64::MAX } else { quota.saturating_sub(used) };
+    let in_objects = left(quota_objects, objects).saturating_mul(ObjectSize::DEFAULT.bytes());
+    let under_quota = left(quota_bytes, stored).min(in_objects);
+    // A manager that has not yet heard from the OSDs reports zero for both.
+    (stored > 0 || max_avail > 0).then_some(max_avail.min(under_quota))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_room_is_the_lesser_of_the_free_space_and_the_rest_of_the_quota() {
+        for (stored, max_avail, quota_bytes, expected) in [
+            (10, 90, 0, Some(90)),
+            (10, 90, 50, Some(40)),
+            (10, 90, 500, Some(90)),
+            (60, 90, 50, Some(0)),
+            (100, 0, 0, Some(0)),
+            (0, 0, 50, None),
+        ] {
+            assert_eq!(
+                room(&PoolSpace { stored, max_avail, quota_bytes, objects: 7, quota_objects: 0 }),
+                expected
+            );
+        }
+        for (objects, expected) in [(11, 0), (10, 0), (8, 8 << 20)] {
+            let space =
+                PoolSpace { stored: 1, max_avail: 1 << 30, quota_bytes: 0, objects, quota_objects: 10 };
+            assert_eq!(room(&space), Some(expected));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+use super::to_change::{self, SnapshotToChange, clones_of, explain_removal, replaced};
+use crate::ceph::{Child, Image};
+use crate::images::checks::{check_lock_owner, some_of};
+use crate::images::context::JobContext;
+use crate::images::errors::{JobResult, refuse};
+use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
+use crate::images::marks::condition::check_no_rollback;
+use crate::images::marks::{Mark, OurProtection, SafetyMark, UnfinishedRollback};
+use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
+use crate::model::{Error, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+
+pub struct DeleteSnapshot {
+    pub target: SnapshotToChange,
+    pub allow_missing: bool,
+    /// Even if somebody has protected it, or an interrupted rollback needs it. Never if it has clones.
+    pub force: bool,
+}
+
+impl Job for DeleteSnapshot {
+    /// Whether there was such a snapshot.
+    type Output = bool;
+    const OPERATION: Operation = Operation::DeleteSnapshot;
+    const KIND: JobKind = JobKind::Long(LongWork::Removal);
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        self.target.subject()
+    }
+
+    fn snapshot(&self) -> Option<&SnapshotRef> {
+        Some(&self.target.snapshot)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<bool> {
+        context.check_pool_names_with_monitor()?;
+        with_lease(context, self.target.image_name(), IfPoolIsFull::GoAhead, |lease| {
+            self.delete(context, lease)
+        })
+    }
+
+    fn summary(deleted: &bool) -> Summary {
+        Summary { outcome: if *deleted { "removed" } else { "already_missing" }, ..Summary::default() }
+    }
+}
+
+impl DeleteSnapshot {
+    fn delete(&self, context: &JobContext, lease: &Lease) -> JobResult<bool> {
+        let (mut image, info) = self.target.open(context)?;
+        let snapshot = match (self.target.find(&image)?, context.history.snapshot_id.get()) {
+            (Some(found), Some(&begun)) if found.id != begun => return Err(replaced(&found, begun).into()),
+            (Some(found), _) => found,
+            (None, begun) => {
+                let is_deleted =
+                    self.finish_earlier_delete(context, lease, &mut image, &info)? || begun.is_some();
+                return if is_deleted || self.allow_missing { Ok(is_deleted) } else { self.target.missing() };
+            }
+        };
+        let protection = OurProtection { snapshot_id: snapshot.id };
+        let is_our_protection = protection.is_noted(&image.attributes);
+        let is_needed = UnfinishedRollback::of(&image.attributes).is_some_and(|rollback| {
+            rollback.snapshot_id == snapshot.id || rollback.safety_snapshot_id == Some(snapshot.id)
+        });
+        check_no_clones(&snapshot, &clones_of(context, &info.id, snapshot.id)?)?;
+        if is_needed && !self.force {
+            check_no_rollback(&image, &self.target.snapshot.image)?;
+        }
+        if snapshot.is_protected && !is_our_protection && !self.force {
+            let message = format!(
+                "somebody has protected the snapshot {:?}; keep it, or delete it with --force",
+                snapshot.name
+            );
+            return refuse(Reason::SnapshotProtected, message);
+        }
+        check_lock_owner(context, &image, &info)?;
+        lease.confirm()?;
+        context.history.snapshot_id.get_or_init(|| snapshot.id);
+        crate::fault::hold_at("removing-snapshot");
+        if snapshot.is_protected {
+            explain_removal(context.revealing_timeouts(|| image.unprotect_snapshot(&snapshot.name)))?;
+        }
+        if is_our_protection {
+            protection.note(context, &info.id, false)?;
+        }
+        // An unfinished rollback stays noted, since the image is no more whole for losing the snapshot.
+        to_change::remove(context, &mut image, snapshot.id)?;
+        if SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id).is_some() {
+            SafetyMark::store(None, context, &info.id, &snapshot.name)?;
+        }
+        Ok(true)
+    }
+
+    /// Removes the hidden snapshots of this name that no clone needs, and says whether there was one.
+    fn finish_earlier_delete(
+        &self,
+        context: &JobContext,
+        lease: &Lease,
+        image: &mut Image,
+        info: &ImageInfo,
+    ) -> JobResult<bool> {
+        let mut has_removed = false;
+        for (id, name) in image.hidden_snapshots()? {
+            let is_meant =
+                name == self.target.name() && self.target.expected_id.is_none_or(|expected| expected == id);
+            if is_meant && clones_of(context, &info.id, id)?.is_empty() {
+                check_lock_owner(context, image, info)?;
+                lease.confirm()?;
+                to_change::remove(context, image, id)?;
+                has_removed = true;
+            }
+        }
+        Ok(has_removed)
+    }
+}
+
+/// With clones of format 2, librbd would only hide the snapshot, which would then still block a delete of the image.
+fn check_no_clones(snapshot: &Snapshot, clones: &[Child]) -> JobResult<()> {
+    if clones.is_empty() {
+        return Ok(());
+    }
+    let name = |clone: &Child| match clone.is_trashed {
+        true => format!("{} (in the trash, id {})", clone.path, clone.id),
+        false => clone.path.clone(),
+    };
+    let names = some_of(&Vec::from_iter(clones.iter().map(name)));
+    let message = format!(
+        "the snapshot {:?} has the clones {names}; delete or purge them, or repeat their `clone` with --flatten",
+        snapshot.name
+    );
+    Err(Error::new(Reason::SnapshotHasClones, message).with("clones", names).into())
+}

@@ -1,0 +1,64 @@
+use jiff::Timestamp;
+
+use crate::ceph::Image;
+use crate::images::context::JobContext;
+use crate::images::errors::JobResult;
+use crate::images::job::{Job, JobKind, Operation};
+use crate::images::marks::condition::time;
+use crate::images::marks::{Mark, SafetyMark, UnfinishedRollback};
+use crate::model::{ImageRef, Pool, Snapshot};
+
+pub struct ListSnapshots(pub ImageRef);
+
+pub struct ListedSnapshot {
+    pub snapshot: Snapshot,
+    /// Unknown for format 1.
+    pub created: Option<Timestamp>,
+    pub has_unfinished_rollback: bool,
+    pub(super) safety: Option<SafetyMark>,
+}
+
+impl ListedSnapshot {
+    pub fn is_safety_snapshot(&self) -> bool {
+        self.safety.is_some()
+    }
+
+    pub fn expires(&self) -> Option<Timestamp> {
+        time(self.safety.as_ref()?.expires)
+    }
+}
+
+impl Job for ListSnapshots {
+    /// The image's id, and its snapshots from the oldest.
+    type Output = (String, Vec<ListedSnapshot>);
+    const OPERATION: Operation = Operation::ListSnapshots;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.0.pool, Some(self.0.name.as_str()))
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
+        let image = Image::open_read_only(context.io, self.0.name.as_str())?;
+        let id = image.id()?;
+        let listed = image.snapshots()?.into_iter().map(|snapshot| describe(context, &image, &id, snapshot));
+        let listed = listed.collect::<JobResult<_>>()?;
+        Ok((id, listed))
+    }
+}
+
+pub fn describe(
+    context: &JobContext,
+    image: &Image,
+    image_id: &str,
+    snapshot: Snapshot,
+) -> JobResult<ListedSnapshot> {
+    let rollback = UnfinishedRollback::of(&image.attributes);
+    Ok(ListedSnapshot {
+        created: context.io.snapshot_time(image_id, snapshot.id)?,
+        has_unfinished_rollback: rollback.is_some_and(|rollback| rollback.snapshot_id == snapshot.id),
+        safety: SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id),
+        snapshot,
+    })
+}

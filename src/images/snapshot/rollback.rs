@@ -1,0 +1,198 @@
+use super::list::ListedSnapshot;
+use super::safety_snapshot;
+use super::to_change::SnapshotToChange;
+use crate::ceph::{Errno, Image};
+use crate::images::checks::{check_lock_owner, check_own_name, check_unused, not_changeable, users};
+use crate::images::context::JobContext;
+use crate::images::errors::{JobError, JobResult, explain, refuse};
+use crate::images::guard::Harm;
+use crate::images::image::describe;
+use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
+use crate::images::marks::{Mark, SafetyMark, UnfinishedRollback};
+use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
+use crate::model::{Error, Features, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+
+pub struct Rollback {
+    pub target: SnapshotToChange,
+    /// Gives the image the snapshot's size, even if that is smaller.
+    pub restore_size: bool,
+    pub takes_safety_snapshot: bool,
+    /// A PV whose pods and nodes the caller has checked.
+    pub checked_volume: Option<String>,
+}
+
+pub struct RolledBack {
+    pub info: ImageInfo,
+    pub previous_size: u64,
+    pub safety_snapshot: Option<ListedSnapshot>,
+    /// That of the unfinished rollback which this one has settled.
+    pub first_safety_snapshot: Option<ListedSnapshot>,
+}
+
+impl Job for Rollback {
+    type Output = RolledBack;
+    const OPERATION: Operation = Operation::Rollback;
+    const KIND: JobKind = JobKind::Long(LongWork::Rollback);
+    /// A client may have written since the first attempt, and only the caller knows whether that may go.
+    const MAY_RETRY: bool = false;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        self.target.subject()
+    }
+
+    fn snapshot(&self) -> Option<&SnapshotRef> {
+        Some(&self.target.snapshot)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<RolledBack> {
+        context.check_pool_names_with_monitor()?;
+        let name = self.target.image_name();
+        let result = with_lease(context, name, IfPoolIsFull::Fail, |lease| self.roll_back(context, lease));
+        match result {
+            Err(JobError::Ceph(errno)) if context.history.before_write.get().is_some() => Err(explain(errno)
+                .about("it may be part old and part new, so repeat the rollback before using it")
+                .into()),
+            result => result,
+        }
+    }
+
+    fn summary(RolledBack { info, previous_size, .. }: &RolledBack) -> Summary {
+        let size_before = Some(*previous_size);
+        let size_after = Some(info.layout.size);
+        Summary { outcome: "rolled_back", size_before, size_after, claim: None }
+    }
+}
+
+impl Rollback {
+    fn roll_back(&self, context: &JobContext, lease: &Lease) -> JobResult<RolledBack> {
+        let (mut image, mut info) = self.target.open(context)?;
+        let snapshot = self.target.get(&image)?;
+        if info.layout.format == 1 {
+            let message = "a format 1 image has no place to note a rollback, so an interrupted one could not be finished";
+            return refuse(Reason::Unsupported, message);
+        }
+        let earlier = UnfinishedRollback::of(&image.attributes);
+        let previous_size = info.layout.size.max(earlier.as_ref().map_or(0, |earlier| earlier.size));
+        // A smaller size than the snapshot's would cut off some of what was asked for.
+        let size = if self.restore_size { snapshot.size } else { previous_size.max(snapshot.size) };
+        check_unused(context, &image)?;
+        check_lock_owner(context, &image, &info)?;
+        if earlier.is_some() {
+            mend_object_map(context, &mut image, &info)?;
+        }
+        let harm = Harm::Rollback { shrinks: size < previous_size };
+        users::check(context, self.target.image_name(), &info.id, harm, self.checked_volume.as_deref())?;
+        lease.confirm()?;
+        // The guard may have taken seconds.
+        check_own_name(context, self.target.image_name(), &info.id)?;
+        check_unused(context, &image)?;
+        let safety_snapshot = self.take_safety_snapshot(context, lease, &mut image, &info)?;
+
+        let first_attempt = earlier.clone().unwrap_or_else(|| UnfinishedRollback {
+            at: Some(jiff::Timestamp::now().as_second()),
+            safety_snapshot_id: safety_snapshot.as_ref().map(|taken| taken.snapshot.id),
+            ..UnfinishedRollback::default()
+        });
+        let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size, ..first_attempt };
+        UnfinishedRollback::store(Some(&mark), context, &info.id)?;
+        context.history.before_write.get_or_init(|| info.clone());
+        crate::fault::hold_at("rolling-back");
+        let rolled_back = context.revealing_timeouts(|| image.roll_back(&snapshot.name, context.progress));
+        crate::fault::hold_at("rolled-back");
+        // Also after a failure, which may have come after librbd's own resize.
+        let grown = grow_to(&mut image, size);
+        match rolled_back {
+            // librbd could not get the lock, and so has written nothing.
+            Err(Errno(libc::EROFS)) => {
+                UnfinishedRollback::store(earlier.as_ref(), context, &info.id)?;
+                return not_changeable();
+            }
+            Err(Errno::NOT_FOUND) => return self.target.missing(),
+            rolled_back => rolled_back?,
+        }
+        info.layout.size = grown?;
+        check_still_there(context, &info.id, &snapshot)?;
+        check_nobody_came(context, &image)?;
+        // The safety snapshot of a repeat holds what the interrupted attempt had left.
+        let mixture =
+            SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id).and_then(|mark| mark.interrupted);
+        let first_safety_snapshot = match &earlier {
+            Some(earlier) => safety_snapshot::renew(context, lease, &image, &info.id, earlier)?,
+            None => None,
+        };
+        UnfinishedRollback::store(mixture.as_ref(), context, &info.id)?;
+        if mixture.is_some() {
+            info = describe(context, &Image::open_read_only_by_id(context.io, &info.id)?)?;
+        }
+        Ok(RolledBack { info, previous_size, safety_snapshot, first_safety_snapshot })
+    }
+
+    fn take_safety_snapshot(
+        &self,
+        context: &JobContext,
+        lease: &Lease,
+        image: &mut Image,
+        info: &ImageInfo,
+    ) -> JobResult<Option<ListedSnapshot>> {
+        if !self.takes_safety_snapshot {
+            return Ok(None);
+        }
+        let taken = match safety_snapshot::take(context, lease, image, self.target.image_name(), info) {
+            Err(JobError::Error(error))
+                if matches!(error.reason, Reason::TooManySnapshots | Reason::PoolFull) =>
+            {
+                return Err(error
+                    .about("no safety snapshot can be taken, and only --no-safety-snapshot goes on without")
+                    .into());
+            }
+            taken => taken?,
+        };
+        // It waits for a client that has come meanwhile, and what that one writes next would be in no snapshot.
+        lease.confirm()?;
+        check_unused(context, image)?;
+        Ok(Some(taken))
+    }
+}
+
+/// A rollback takes the snapshot's object map first, and librbd skips the objects that a map does not have. So
+/// after an interruption, the next rollback and a new snapshot would both miss what was written since.
+pub(super) fn mend_object_map(context: &JobContext, image: &mut Image, info: &ImageInfo) -> JobResult<()> {
+    if !info.layout.features.contains(Features::OBJECT_MAP) {
+        return Ok(());
+    }
+    match context.revealing_timeouts(|| image.rebuild_object_map(context.progress)) {
+        Err(Errno(libc::EROFS)) => not_changeable(),
+        rebuilt => Ok(rebuilt?),
+    }
+}
+
+/// Returns the size that Ceph has confirmed.
+pub(super) fn grow_to(image: &mut Image, size: u64) -> Result<u64, Errno> {
+    let present = image.layout()?.size;
+    if present < size { image.resize(size, false).map(|()| size) } else { Ok(present) }
+}
+
+/// The `rbd` command can remove the snapshot at any time, and the OSD then "rolls back" each object by deleting it.
+fn check_still_there(context: &JobContext, image_id: &str, snapshot: &Snapshot) -> JobResult<()> {
+    if Image::open_read_only_by_id(context.io, image_id)?.snapshots()?.iter().any(|now| now.id == snapshot.id)
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "another client deleted the snapshot {:?} during the rollback, so the image may be damaged; roll back to \
+         another snapshot, or restore it from a backup",
+        snapshot.name
+    );
+    refuse(Reason::RollbackUnfinished, message)
+}
+
+/// Ceph cannot keep a client out, and one that came in has seen a mixture of old and new data.
+fn check_nobody_came(context: &JobContext, image: &Image) -> JobResult<()> {
+    match check_unused(context, image) {
+        // Not IMAGE_IN_USE, which says that nothing has changed.
+        Err(JobError::Error(in_use)) => Err(Error { reason: Reason::RollbackUnfinished, ..in_use }
+            .about("it was opened during the rollback and may be inconsistent, so repeat the rollback")
+            .into()),
+        checked => checked,
+    }
+}

@@ -1,0 +1,13 @@
+//! From a PV or a class to its cluster, its image and the credentials that open it.
+
+mod credentials;
+mod csi_config;
+mod error;
+mod locator;
+mod memo;
+mod place;
+
+pub use self::credentials::{Login, MonitorMapping, kubelet_objection};
+pub use self::error::{ClaimError, VolumeError};
+pub use self::locator::{ClaimLocation, Location, Locator, LocatorOptions, Route};
+pub use self::place::Place;

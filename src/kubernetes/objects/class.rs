@@ -1,0 +1,63 @@
+//! The record of a StorageClass.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::storage::v1::StorageClass;
+use serde::Deserialize;
+
+use super::manifest::ReclaimPolicy;
+use crate::kubernetes::api::{ObjectId, Record};
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Class {
+    #[serde(skip)]
+    pub name: String,
+    pub provisioner: String,
+    pub allow_volume_expansion: bool,
+    pub volume_binding_mode: Option<String>,
+    pub reclaim_policy: ReclaimPolicy,
+    pub mount_options: Vec<String>,
+    pub parameters: BTreeMap<String, String>,
+}
+
+impl Class {
+    /// Names are in any letter case, and an empty value means the default.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        let found = self.parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+        found.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn waits_for_consumer(&self) -> bool {
+        self.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer")
+    }
+
+    /// Whether it has the parameters of `kubernetes.io/rbd` and `ceph.com/rbd`, under whatever name.
+    pub fn is_in_tree_rbd(&self) -> bool {
+        let is_rbd = self.provisioner.contains("rbd") || self.parameter("pool").is_some();
+        is_rbd && self.parameter("monitors").is_some() && self.parameter("adminSecretName").is_some()
+    }
+
+    pub fn is_csi_rbd(&self) -> bool {
+        self.provisioner.ends_with("rbd.csi.ceph.com")
+    }
+}
+
+impl Record for Class {
+    type Kind = StorageClass;
+    type Fields = Self;
+
+    fn read(identity: &ObjectId, class: Self) -> Option<Self> {
+        Some(Self { name: identity.key.to_string(), ..class })
+    }
+}
+
+/// The classes that the controllers serve. An empty list is all.
+#[derive(Clone)]
+pub struct ClassFilter(pub Vec<String>);
+
+impl ClassFilter {
+    pub fn serves(&self, class: &str) -> bool {
+        self.0.is_empty() || self.0.iter().any(|served| served == class)
+    }
+}

@@ -1,0 +1,36 @@
+//! Kubernetes objects as the features see them: slim records, the store that keeps them, and the whole PV.
+
+mod all_workloads;
+mod claim;
+mod class;
+mod driver_source;
+mod fields;
+mod fresh_lists;
+mod manifest;
+mod named_object;
+mod node;
+mod node_volumes;
+mod pod;
+#[cfg(test)]
+mod record_tests;
+mod store;
+mod table;
+mod volume;
+mod workload;
+
+pub use self::all_workloads::{AllWorkloads, NamedWorkload};
+pub use self::claim::{
+    Claim, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, ResizeCondition, ResizeState, ResizeStatus,
+    Unprovisioned,
+};
+pub use self::class::{Class, ClassFilter};
+pub use self::driver_source::{CsiSource, Driver, DriverSource, MountFields, RbdSource, SecretRef};
+pub use self::fields::AccessMode;
+pub use self::fresh_lists::FreshLists;
+pub use self::manifest::{ClaimRef, ReclaimPolicy, VolumeManifest, VolumeMetadata, VolumeSpec};
+pub use self::named_object::{NamedObject, split_ordinal};
+pub use self::node::{Node, Taint};
+pub use self::pod::{Constraints, Pod};
+pub use self::store::Store;
+pub use self::volume::{PRE_RESIZE_CAPACITY, PROVISIONED_BY, Phase, Source, Volume, WITHOUT_IN_TREE};
+pub use self::workload::{Workload, WorkloadOf};
