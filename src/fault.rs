@@ -1,4 +1,14 @@
-//! Lets the system tests stop a debug build at an exact step. A release build has none of this.
+//! Lets the system tests stop a debug build at an exact step, and set its fixed waits. A release build has none of this.
+
+use std::time::Duration;
+
+/// The `usual` time, unless a test has set another, as in `RBD_SIDECAR_TEST_WAITS=request=3s,lease=8s`.
+pub fn settable(name: &str, usual: Duration) -> Duration {
+    let list =
+        std::env::var("RBD_SIDECAR_TEST_WAITS").ok().filter(|_| cfg!(debug_assertions)).unwrap_or_default();
+    let set = list.split(',').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
+    set.and_then(|time| humantime::parse_duration(time).ok()).unwrap_or(usual)
+}
 
 fn is_requested(fault: &str) -> bool {
     cfg!(debug_assertions)

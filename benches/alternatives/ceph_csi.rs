@@ -18,7 +18,8 @@ pub fn start(ceph: &Ceph) -> Option<CephCsi> {
 pub fn serve(csi: &mut CephCsi, scene: &Scene) {
     scene.secret(&scene.id, json!(secrets(scene.ceph)));
     scene.class(|class| {
-        (class["provisioner"], class["parameters"]) = (DRIVER.into(), json!(parameters()));
+        class["provisioner"] = DRIVER.into();
+        class["parameters"] = json!(parameters());
         for part in ["name", "namespace"] {
             class["parameters"][format!("csi.storage.k8s.io/secret-{part}")] = json!(scene.id);
         }
@@ -65,7 +66,8 @@ impl Controller {
     }
 
     pub async fn expand(&self, volume: &Volume, bytes: i64) {
-        let (id, secrets) = (volume.id.clone(), self.secrets.clone());
+        let id = volume.id.clone();
+        let secrets = self.secrets.clone();
         self.call("ControllerExpandVolume", Expand { id, size: Some(Number { value: bytes }), secrets }).await
     }
 

@@ -11,10 +11,12 @@ pub fn draw(report: &Report) -> String {
         report.measurements.iter().filter(|measured| measured.what == operation.name()).collect::<Vec<_>>()
     });
     let longest = groups.iter().flatten().map(|measured| measured.median).fold(0.0, f64::max);
-    let (mut body, mut y) = (String::new(), 44);
+    let mut body = String::new();
+    let mut y = 44;
     for group in groups {
         for (position, measured) in group.iter().enumerate() {
-            let (length, line) = (measured.median / longest * WIDTH, y + 12);
+            let length = measured.median / longest * WIDTH;
+            let line = y + 12;
             let colour = if ["gRPC", "rbd-shim"].contains(&measured.by) { "#0b6bcb" } else { "#a5adb7" };
             if position == 0 {
                 writeln!(body, r#"<text x="12" y="{line}" font-weight="bold">{}</text>"#, measured.what)

@@ -100,7 +100,8 @@ fn make_claims(lanes: &[Lane], floor: &mut Floor, callers: usize, each: usize) -
 }
 
 fn one_claim(lanes: &[Lane], floor: &mut Floor, report: &mut Report) -> Medians {
-    let (batches, mut times) = (make_claims(lanes, floor, 1, 1), vec![Vec::new(); lanes.len()]);
+    let batches = make_claims(lanes, floor, 1, 1);
+    let mut times = vec![Vec::new(); lanes.len()];
     for gib in 2..102 {
         for ((lane, batch), times) in lanes.iter().zip(&batches).zip(&mut times) {
             // Lets the rate limits' buckets fill again, and the lane before finish its events.

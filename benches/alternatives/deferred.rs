@@ -26,7 +26,8 @@ impl Bench<'_> {
     fn over_grpc(&mut self, batch: &Batch) -> Duration {
         self.floor.run("create", batch, SIZE_GIB);
         let delete = async |name: String| {
-            let (image, cluster) = (reference(&format!("kube/{name}")), Some(self.ceph.cluster()));
+            let image = reference(&format!("kube/{name}"));
+            let cluster = Some(self.ceph.cluster());
             let request = DeleteImageRequest { image, cluster, ..Default::default() };
             self.client.clone().delete_image(request).await.unwrap();
         };
@@ -42,7 +43,8 @@ impl Bench<'_> {
     }
 
     fn over_csi(&mut self, batch: &Batch) -> Option<Duration> {
-        let (csi, names) = (self.csi.as_ref()?, batch.names());
+        let csi = self.csi.as_ref()?;
+        let names = batch.names();
         let volumes =
             self.runtime.block_on(join_all(names.iter().map(|name| csi.create(name, SIZE_GIB * GIB))));
         let started = Instant::now();
@@ -79,7 +81,8 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     Run::of(ceph.command("ceph auth caps client.kube").args(caps)).ok();
     ceph.lab.run("manager-up rbd_support");
     wait_until("the manager's module", || has_no_tasks(ceph));
-    let (sidecar, ceph_csi) = (Sidecar::launch("--trash-period 1h"), ceph_csi::start(ceph));
+    let sidecar = Sidecar::launch("--trash-period 1h");
+    let ceph_csi = ceph_csi::start(ceph);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
     let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(Controller::connect(csi, ceph)));

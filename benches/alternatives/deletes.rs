@@ -46,7 +46,8 @@ fn delete_all(scene: &Scene, report: &mut Report) {
     const WHAT: &str = "1,000 deletes among 10,000 volumes";
     let sidecar = scene.sidecar(FLAGS);
     sidecar.await_log("controllers started");
-    let (started, at_start) = (Instant::now(), scene.kube.requests_by(&scene.id).len());
+    let started = Instant::now();
+    let at_start = scene.kube.requests_by(&scene.id).len();
     await_count(&sidecar, "reconcile_duration_seconds_count{controller=\"delete\"}", 1000.0);
     report.measured(WHAT, "sidecar", "s", vec![started.elapsed().as_secs_f64()]);
     assert_eq!((sidecar.metric(FAILURES), &*scene.ceph.run("rbd ls kube")), (0.0, ""));
@@ -62,7 +63,8 @@ fn delete_with_protection(scene: &Scene, report: &mut Report) {
     let sidecar = scene.watcher(&format!("--protect-bound --ceph-conf {} --ceph-user kube", scene.ceph.conf));
     sidecar.await_ready();
     let seconds = [(); 5].map(|()| {
-        let (image, started) = (scene.ceph.image("layering"), Instant::now());
+        let image = scene.ceph.image("layering");
+        let started = Instant::now();
         sidecar.cli(format!("delete {image}")).ok();
         started.elapsed().as_secs_f64()
     });
@@ -74,7 +76,8 @@ fn keep_failing(scene: &Scene, report: &mut Report) {
     let sidecar = scene.sidecar(FLAGS);
     // By then each has failed once, and has its event.
     await_count(&sidecar, FAILURES, 20_000.0);
-    let (started, before) = (Instant::now(), sidecar.usage("VmRSS"));
+    let started = Instant::now();
+    let before = sidecar.usage("VmRSS");
     await_count(&sidecar, FAILURES, 50_000.0);
     let growth = mebibytes(sidecar.usage("VmRSS")) - mebibytes(before);
     report.measured(WHAT, "sidecar", "MiB", vec![mebibytes(sidecar.usage("VmHWM"))]);

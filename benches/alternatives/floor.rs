@@ -42,8 +42,8 @@ pub struct Floor(Child);
 impl Floor {
     pub fn start(ceph: &Ceph) -> Self {
         let folder = scratch();
-        let (source, program) =
-            (concat!(env!("CARGO_MANIFEST_DIR"), "/benches/floor.c"), folder.path().join("floor"));
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/floor.c");
+        let program = folder.path().join("floor");
         Run::of(
             Command::new("cc").args(["-O2", source, "-lrbd", "-lrados", "-lpthread", "-o"]).arg(&program),
         )

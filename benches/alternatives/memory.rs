@@ -12,7 +12,8 @@ use crate::volumes;
 const NAMESPACES: usize = 1000;
 
 pub fn measure(ceph: &Ceph, report: &mut Report) {
-    let (kube, mut floor) = (Kube::private(Kube::DEFAULT, "LAB_KCM=off"), Floor::start(ceph));
+    let kube = Kube::private(Kube::DEFAULT, "LAB_KCM=off");
+    let mut floor = Floor::start(ceph);
     let scene = Scene::with(&kube, ceph, |_| {});
     let pattern = volumes::make(&scene, &mut floor, 1, 1).names().remove(0);
     for (count, by) in [(25_000, "25,000 volumes"), (50_000, "50,000 volumes"), (100_000, "100,000 volumes")]
@@ -44,14 +45,18 @@ struct Copies {
 
 impl Copies {
     fn new(scene: &Scene, pattern: &str, count: usize) -> Self {
-        let (mut volume, mut claim) = (scene.pv(pattern), scene.claim(pattern));
+        let mut volume = scene.pv(pattern);
+        let mut claim = scene.claim(pattern);
         for (field, value) in
             [("namespace", "tenant-$TENANT"), ("name", "data-postgresql-$N"), ("uid", "$UID")]
         {
-            (claim["metadata"][field], volume["spec"]["claimRef"][field]) = (value.into(), value.into());
+            claim["metadata"][field] = value.into();
+            volume["spec"]["claimRef"][field] = value.into();
         }
-        (volume["metadata"]["name"], claim["spec"]["volumeName"]) = ("pvc-$UID".into(), "pvc-$UID".into());
-        (volume["metadata"]["uid"], volume["status"]["phase"]) = ("$UID".into(), "Bound".into());
+        volume["metadata"]["name"] = "pvc-$UID".into();
+        claim["spec"]["volumeName"] = "pvc-$UID".into();
+        volume["metadata"]["uid"] = "$UID".into();
+        volume["status"]["phase"] = "Bound".into();
         volume["spec"]["rbd"]["image"] = "kubernetes-dynamic-pvc-$UID".into();
         volume["spec"]["rbd"]["secretRef"] = json!({"name": "ceph"});
         let version = scene.kube.get("persistentvolumes?limit=1")["metadata"]["resourceVersion"].take();
@@ -69,7 +74,8 @@ impl Copies {
         let first = number("continue").unwrap_or(0);
         let end = self.count.min(first + number("limit")?);
         let copy = |n: usize| {
-            let (uid, tenant) = (Uuid::from_u128(n as u128).to_string(), (n % NAMESPACES).to_string());
+            let uid = Uuid::from_u128(n as u128).to_string();
+            let tenant = (n % NAMESPACES).to_string();
             pattern.replace("$UID", &uid).replace("$TENANT", &tenant).replace("$N", &n.to_string())
         };
         let items = Vec::from_iter((first..end).map(copy)).join(",");

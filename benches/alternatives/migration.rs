@@ -36,8 +36,8 @@ fn make_volumes(site: &Site, count: usize) {
     let sidecar = Sidecar::start(site.ceph, "");
     let client = sidecar.client();
     let make_one = async |number: usize| {
-        let (name, image) =
-            (format!("data-{number}"), format!("kubernetes-dynamic-pvc-{}", uuid::Uuid::new_v4()));
+        let name = format!("data-{number}");
+        let image = format!("kubernetes-dynamic-pvc-{}", uuid::Uuid::new_v4());
         let request = v1::CreateImageRequest {
             image: reference(&format!("kube/{image}")),
             size_bytes: GIB,

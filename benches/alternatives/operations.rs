@@ -103,8 +103,9 @@ impl Bench<'_> {
 
     fn over_grpc(&self, operation: Operation, batch: &Batch) -> Duration {
         let caller = |caller| {
-            let (mut client, names, cluster) =
-                (self.client.clone(), Vec::from_iter(batch.names_of(caller)), self.ceph.cluster());
+            let mut client = self.client.clone();
+            let names = Vec::from_iter(batch.names_of(caller));
+            let cluster = self.ceph.cluster();
             async move {
                 for name in names {
                     call(&mut client, operation, &name, cluster.clone()).await.unwrap();
@@ -154,9 +155,11 @@ impl Bench<'_> {
 
     /// For each operation, the times of each way. Every round takes the ways in another order.
     fn rounds(&mut self, count: usize, batch: impl Fn(&str) -> Batch) -> [[Vec<Duration>; 5]; 4] {
-        let (mut times, mut rng) = (<[[Vec<Duration>; 5]; 4]>::default(), fastrand::Rng::with_seed(1));
+        let mut times = <[[Vec<Duration>; 5]; 4]>::default();
+        let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..count {
-            let (batches, mut order) = (WAYS.map(&batch), [0, 1, 2, 3, 4]);
+            let batches = WAYS.map(&batch);
+            let mut order = [0, 1, 2, 3, 4];
             for operation in OPERATIONS {
                 rng.shuffle(&mut order);
                 for way in order {
@@ -171,8 +174,9 @@ impl Bench<'_> {
 }
 
 async fn call(client: &mut Client, operation: Operation, name: &str, cluster: Cluster) -> tonic::Result<()> {
-    let (image, cluster, size_bytes) =
-        (reference(&format!("kube/{name}")), Some(cluster), operation.gib() * GIB);
+    let image = reference(&format!("kube/{name}"));
+    let cluster = Some(cluster);
+    let size_bytes = operation.gib() * GIB;
     match operation {
         Operation::Create => {
             client
@@ -198,13 +202,16 @@ async fn call(client: &mut Client, operation: Operation, name: &str, cluster: Cl
 pub fn measure(ceph: &Ceph, report: &mut Report) {
     // ceph-csi's deletes wait for one.
     ceph.lab.run("manager-up");
-    let (sidecar, ceph_csi) = (Sidecar::launch(""), ceph_csi::start(ceph));
+    let sidecar = Sidecar::launch("");
+    let ceph_csi = ceph_csi::start(ceph);
     sidecar.info(&ceph.image("layering"), Some(ceph.cluster())).unwrap();
     report.judge("MiB resident, idle with one connection", mebibytes(sidecar.usage("VmRSS")), AtMost(45.0));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
     let csi = ceph_csi.as_ref().map(|csi| runtime.block_on(Controller::connect(csi, ceph)));
-    let (floor, witness, csi_volumes) = (Floor::start(ceph), Floor::start(ceph), HashMap::new());
+    let floor = Floor::start(ceph);
+    let witness = Floor::start(ceph);
+    let csi_volumes = HashMap::new();
     let mut bench = Bench { ceph, floor, witness, runtime, client, sidecar, csi, csi_volumes };
     bench.rounds(3, |_| Batch::new(1, 1));
 

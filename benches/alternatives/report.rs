@@ -55,8 +55,8 @@ impl Report {
     ) -> f64 {
         samples.sort_by(f64::total_cmp);
         let count = samples.len();
-        let (median, p99) =
-            (samples[count / 2], (count >= 100).then(|| samples[(count * 99).div_ceil(100) - 1]));
+        let median = samples[count / 2];
+        let p99 = (count >= 100).then(|| samples[(count * 99).div_ceil(100) - 1]);
         eprintln!("{what}, {by}: {median:.2} {unit}");
         self.measurements.push(Measurement { what: what.into(), by, unit, samples: count, median, p99 });
         median

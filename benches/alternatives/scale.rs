@@ -9,10 +9,13 @@ use crate::report::{Report, mebibytes, milliseconds};
 use crate::volumes;
 
 pub fn measure(ceph: &Ceph, report: &mut Report) {
-    let (kube, mut floor) = (Kube::private(Kube::DEFAULT, "LAB_KCM=off"), Floor::start(ceph));
+    let kube = Kube::private(Kube::DEFAULT, "LAB_KCM=off");
+    let mut floor = Floor::start(ceph);
     let scene = Scene::with(&kube, ceph, |_| {});
-    let (one, many) = (volumes::make(&scene, &mut floor, 1, 1), volumes::make(&scene, &mut floor, 8, 25));
-    let (mut count, mut gib) = (201, 1);
+    let one = volumes::make(&scene, &mut floor, 1, 1);
+    let many = volumes::make(&scene, &mut floor, 8, 25);
+    let mut count = 201;
+    let mut gib = 1;
 
     let [small, large] = [(1500, "1,500 volumes"), (10_000, "10,000 volumes")].map(|(total, by)| {
         volumes::make(&scene, &mut floor, 1, (total - count) % 8);

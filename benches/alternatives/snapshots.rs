@@ -15,13 +15,16 @@ const ROUNDS: usize = 100;
 pub fn measure(ceph: &Ceph, report: &mut Report) {
     // Clones then need no protected snapshot, as on a cluster that was set up since Ceph 13.
     ceph.run("ceph osd set-require-min-compat-client mimic");
-    let (sidecar, mut floor, mut witness) = (Sidecar::launch(""), Floor::start(ceph), Floor::start(ceph));
+    let sidecar = Sidecar::launch("");
+    let mut floor = Floor::start(ceph);
+    let mut witness = Floor::start(ceph);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let mut client = runtime.block_on(rbd_sidecar::client::connect(&sidecar.endpoint, None)).unwrap();
     let mut over_grpc = |operation, batch: &Batch| {
-        let (name, cluster) = (batch.names().remove(0), Some(ceph.cluster()));
-        let (snapshot, image) =
-            (snapshot_reference(&format!("kube/{name}"), "s"), reference(&format!("kube/copy-{name}")));
+        let name = batch.names().remove(0);
+        let cluster = Some(ceph.cluster());
+        let snapshot = snapshot_reference(&format!("kube/{name}"), "s");
+        let image = reference(&format!("kube/copy-{name}"));
         let started = Instant::now();
         let is_new = runtime.block_on(async {
             if operation == "snapshot" {
@@ -36,7 +39,8 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         started.elapsed()
     };
 
-    let (operations, mut rng) = (["snapshot", "clone"], fastrand::Rng::with_seed(1));
+    let operations = ["snapshot", "clone"];
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut times = <[[Vec<f64>; 2]; 2]>::default();
     for _ in 0..WARM_UP + ROUNDS {
         let mut order = [0, 1];

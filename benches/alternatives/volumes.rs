@@ -83,17 +83,20 @@ struct Growth {
 }
 
 async fn grow(scene: &Scene<'_>, batch: &Batch, gib: i64) -> Growth {
-    let (size, volumes) = (format!("{gib}Gi"), Api::<PersistentVolume>::all(scene.kube.client.clone()));
+    let size = format!("{gib}Gi");
+    let volumes = Api::<PersistentVolume>::all(scene.kube.client.clone());
     let mut version =
         volumes.list(&ListParams::default().limit(1)).await.unwrap().metadata.resource_version.unwrap();
     let mut events = std::pin::pin!(volumes.watch(&WatchParams::default(), &version).await.unwrap());
     // The watch took the warm connection, and a new one's first request waits 40 ms for an ACK.
     volumes.list(&ListParams::default().limit(1)).await.unwrap();
-    let (patch, started) = (json!({"spec": {"resources": {"requests": {"storage": size}}}}), Instant::now());
+    let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+    let started = Instant::now();
     let edit =
         async |name: String| drop(scene.kube.send("PATCH", &scene.claim_path(&name), &patch).await.unwrap());
     let grown = async {
-        let (mut waiting, mut images) = (HashSet::<String>::from_iter(batch.names()), Vec::new());
+        let mut waiting = HashSet::<String>::from_iter(batch.names());
+        let mut images = Vec::new();
         while !waiting.is_empty() {
             if let WatchEvent::Modified(volume) =
                 events.try_next().await.unwrap().expect("the PVs did not grow")

@@ -14,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::body::Body;
 
 use super::{MAX_UNREAD_MIB, MAX_UNREAD_MIB_PER_CLIENT};
+use crate::fault::settable;
 use crate::model::{Error, Reason, Result};
 
 const READING_TIME: Duration = Duration::from_secs(30);
@@ -61,7 +62,7 @@ impl UnreadPages {
         let overdue = self.overdue.clone();
         let reservation = Reservation { _until_read: Arc::new(read.clone().drop_guard()) };
         tokio::spawn(async move {
-            if timeout(READING_TIME, read.cancelled()).await.is_err() {
+            if timeout(settable("reading", READING_TIME), read.cancelled()).await.is_err() {
                 overdue.cancel();
             }
             drop(room);

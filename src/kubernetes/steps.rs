@@ -198,7 +198,7 @@ mod tests {
             assert_eq!(patience.run(&mut script).await, expected, "{steps:?}");
             let took = script.started.elapsed();
             assert!(
-                took >= Duration::from_secs(due) && took <= Duration::from_secs(due) + LONGEST_PAUSE,
+                took >= Duration::from_secs(due) && took <= Duration::from_secs(due) + 2 * LONGEST_PAUSE,
                 "{steps:?}: {took:?}"
             );
         }

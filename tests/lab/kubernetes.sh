@@ -9,7 +9,7 @@ kube_up() { # VERSION [CONTROLLER-MANAGER FLAG...]
   bin=$(kubernetes_bin "$version")
   mkdir -p "$dir" "$LAB_STATE/bin"
   ln -sf "$bin/kubectl" "$LAB_STATE/bin/"
-  openssl genrsa -out "$dir/sa.key" 2048 2>/dev/null
+  openssl ecparam -name prime256v1 -genkey -noout -out "$dir/sa.key"
   token=$(openssl rand -hex 16)
   echo "$token,admin,1,system:masters" >"$dir/tokens.csv"
 
@@ -22,7 +22,9 @@ kube_up() { # VERSION [CONTROLLER-MANAGER FLAG...]
     '- {level: None, users: [system:apiserver]}' '- {level: Metadata}' >"$dir/audit-policy.yaml"
   [[ ! ${LAB_AUDIT:-} ]] || server_flags+=(--audit-policy-file "$dir/audit-policy.yaml" --audit-log-path "$dir/audit.log")
 
-  launch etcd "$LAB_TOOLS/etcd/usr/bin/etcd" --data-dir "$dir/etcd" --listen-client-urls "$etcd" \
+  # Collecting garbage less often spares much of the CPU time that a start takes.
+  local -x GOGC=400
+  launch etcd "$LAB_TOOLS/etcd/usr/bin/etcd" --data-dir "$dir/etcd" --unsafe-no-fsync --listen-client-urls "$etcd" \
     --advertise-client-urls "$etcd" --listen-peer-urls "http://127.0.0.1:$((LAB_PORT + 7))"
   launch kube-apiserver "$bin/kube-apiserver" --etcd-servers "$etcd" \
     --bind-address "$LAB_ADDR" --advertise-address "$LAB_ADDR" --endpoint-reconciler-type none \

@@ -33,7 +33,8 @@ fn unreachable_monitors_are_waited_for_from_the_start() {
 #[test]
 fn one_dead_monitor_of_three_is_no_error() {
     let ceph = Ceph::private("LAB_MONITORS=3");
-    let (warm, image) = (Sidecar::start(&ceph, ""), ceph.image("layering"));
+    let warm = Sidecar::start(&ceph, "");
+    let image = ceph.image("layering");
     warm.await_ready();
     ceph.lab.run("kill mon-0");
     warm.cli(format!("resize {image} -s 2Gi")).ok();
@@ -49,7 +50,8 @@ fn one_dead_monitor_of_three_is_no_error() {
 #[test]
 fn a_stopped_osd_times_out_and_is_retried_within_the_deadline() {
     let ceph = Ceph::private("");
-    let (sidecar, image) = (Sidecar::start(&ceph, QUICK), ceph.image("layering"));
+    let sidecar = Sidecar::start(&ceph, QUICK);
+    let image = ceph.image("layering");
     let retries = || sidecar.metric("retries_total{reason=\"CEPH_TIMEOUT\"}");
     ceph.lab.run("signal osd STOP");
     let calls =
@@ -59,7 +61,8 @@ fn a_stopped_osd_times_out_and_is_retried_within_the_deadline() {
     }
     assert_eq!(sidecar.http("/livez").0, 200);
 
-    let (before, call) = (retries(), sidecar.background(format!("info {image}")));
+    let before = retries();
+    let call = sidecar.background(format!("info {image}"));
     wait_until("a retry", || retries() > before);
     ceph.lab.run("signal osd CONT");
     call.join().unwrap().ok();
@@ -69,8 +72,9 @@ fn a_stopped_osd_times_out_and_is_retried_within_the_deadline() {
 #[test]
 fn a_full_pool_refuses_growth_but_lets_a_delete_through() {
     let ceph = Ceph::private("");
-    let (sidecar, image, ballast) =
-        (Sidecar::start(&ceph, ""), ceph.image("layering"), ceph.image("layering"));
+    let sidecar = Sidecar::start(&ceph, "");
+    let image = ceph.image("layering");
+    let ballast = ceph.image("layering");
     ceph.run(format!("rbd bench {ballast} --io-type write --io-size 4M --io-total 64M"));
     for threshold in ["nearfull", "backfillfull", "full"] {
         ceph.run(format!("ceph osd set-{threshold}-ratio 0.01"));
@@ -105,8 +109,8 @@ fn a_removed_pool_is_named_and_its_successor_is_served() {
 #[test]
 fn a_blocklisted_client_is_replaced_within_the_call() {
     let ceph = Ceph::shared();
-    let (mut sidecar, image) =
-        (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --lock-lease 2s"), ceph.image("layering"));
+    let mut sidecar = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --lock-lease 2s");
+    let image = ceph.image("layering");
     let resize = sidecar.background(format!("resize {image} -s 2Gi"));
     sidecar.await_hold();
     let address = sidecar.info(&image, None).unwrap().watchers[0].address.clone();
@@ -122,8 +126,11 @@ fn a_blocklisted_client_is_replaced_within_the_call() {
 
 #[test]
 fn a_rotated_key_and_mended_caps_are_picked_up() {
-    let (ceph, folder, user) = (Ceph::shared(), scratch(), unique());
-    let (image, file) = (ceph.image("layering"), folder.path().join("keyring"));
+    let ceph = Ceph::shared();
+    let folder = scratch();
+    let user = unique();
+    let image = ceph.image("layering");
+    let file = folder.path().join("keyring");
     let caps = |pool: &str| format!("client.{user} mon profile~rbd osd profile~rbd~pool={pool}");
     std::fs::write(&file, ceph.run(format!("ceph auth get-or-create {}", caps("kube")))).unwrap();
     let sidecar = Sidecar::launch(&format!(
@@ -147,8 +154,8 @@ fn a_rotated_key_and_mended_caps_are_picked_up() {
 #[test]
 fn a_write_that_lands_after_its_time_out_is_reported_as_the_calls_own() {
     let ceph = Ceph::private("");
-    let (mut sidecar, image) =
-        (Sidecar::start(&ceph, &format!("{QUICK} RBD_SIDECAR_TEST_FAULT=resizing")), ceph.image("layering"));
+    let mut sidecar = Sidecar::start(&ceph, &format!("{QUICK} RBD_SIDECAR_TEST_FAULT=resizing"));
+    let image = ceph.image("layering");
     let resize = sidecar.background(format!("resize {image} -s 2Gi"));
     sidecar.await_hold();
     ceph.lab.run("signal osd STOP");
@@ -161,7 +168,8 @@ fn a_write_that_lands_after_its_time_out_is_reported_as_the_calls_own() {
 /// librbd has several errnos for a time-out, by the request that it was waiting for.
 #[test]
 fn an_osd_that_stops_under_any_change_is_reported_as_a_time_out() {
-    let (ceph, mut held) = (Ceph::private(""), Vec::new());
+    let ceph = Ceph::private("");
+    let mut held = Vec::new();
     let changes = [
         ("resizing", "resize # -s 2Gi"),
         ("snapshotting", "snapshot create #@new"),
@@ -193,7 +201,8 @@ fn a_lease_that_lapses_in_a_stalled_osd_is_taken_again() {
     let lease = Duration::from_secs(12);
     let flags =
         format!("--lock-lease {}s --ceph-timeout 1m RBD_SIDECAR_TEST_FAULT=before-confirm", lease.as_secs());
-    let (mut sidecar, image) = (Sidecar::start(&ceph, &flags), ceph.image("layering"));
+    let mut sidecar = Sidecar::start(&ceph, &flags);
+    let image = ceph.image("layering");
     let resize = sidecar.background(format!("resize {image} -s 2Gi"));
     sidecar.await_hold();
     ceph.lab.run("signal osd STOP");
@@ -211,7 +220,8 @@ fn a_time_out_during_a_resize_leaves_the_object_map_valid() {
         |object: String| ceph.attempt(format!("ceph osd map kube {object} -f json")).json()["pgid"].clone();
     let (image, group) = wait_for("an object map in a placement group of its own", || {
         let image = ceph.image("layering,exclusive-lock,object-map");
-        let (id, name) = (ceph.info(&image)["id"].as_str().unwrap().to_owned(), image.replace("kube/", ""));
+        let id = ceph.info(&image)["id"].as_str().unwrap().to_owned();
+        let name = image.replace("kube/", "");
         let group = group_of(format!("rbd_object_map.{id}"));
         let others = [
             format!("rbd_header.{id}"),

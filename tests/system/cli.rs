@@ -9,7 +9,8 @@ use crate::harness::*;
 
 #[test]
 fn commands_say_what_happened() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     for (command, output) in [
         ("create @/a --size 1.5~GiB", "Created @/a, 1.5 GiB\n"),
@@ -44,7 +45,8 @@ fn commands_say_what_happened() {
 
 #[test]
 fn mistakes_have_their_own_exit_codes() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--allow-pool kube"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--allow-pool kube");
     let image = ceph.image("layering");
     for (command, code, part) in [
         ("resize @ --size 2", 2, "ambiguous"),
@@ -76,7 +78,8 @@ fn the_help_groups_the_commands() {
 
 #[test]
 fn with_json_output_an_error_is_json_with_its_reason() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = format!("kube/{}", unique());
     let created = sidecar.cli(format!("create {image} -s 1Mi --return-id -o json")).json();
     assert_eq!(created["image"]["id"], ceph.info(&image)["id"]);

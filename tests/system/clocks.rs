@@ -4,7 +4,8 @@ use crate::harness::*;
 
 #[test]
 fn a_clock_that_is_ahead_purges_nothing_early() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
     let sidecar = Sidecar::start(ceph, "");
     let [(ours, data), (theirs, _)] = [(); 2].map(|()| ceph.import(&pool, 1, "layering"));
     let theirs_id = ceph.info(&theirs)["id"].as_str().unwrap().to_owned();
@@ -27,7 +28,8 @@ fn a_clock_that_is_ahead_purges_nothing_early() {
 
 #[test]
 fn a_clock_that_is_behind_writes_no_entry_that_has_expired_already() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
     let (image, data) = ceph.import(&pool, 1, "layering");
     let delete = format!("delete {image} --trash-period 3m");
     Sidecar::start(ceph, &wrong_clock("-8d")).cli(&delete).fails(5, "CLOCK_SKEW");

@@ -50,8 +50,10 @@ fn a_clone_has_the_snapshots_data_and_keeps_the_snapshot_until_it_is_flattened()
 
 #[test]
 fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
-    let (confined, pool) = (Sidecar::start(ceph, "--allow-pool kube"), ceph.namespace());
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
+    let confined = Sidecar::start(ceph, "--allow-pool kube");
+    let pool = ceph.namespace();
     let [image, flat, taken] =
         ["layering", "exclusive-lock", "layering"].map(|features| ceph.import(&pool, 1, features).0);
     for snapshot in [format!("{image}@s"), format!("{image}@t"), format!("{flat}@s")] {
@@ -79,8 +81,8 @@ fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
     }
     assert_eq!(ceph.run(format!("rbd ls {pool}")).lines().count(), 4);
 
-    let (flatten, header) =
-        (format!("clone {image}@t {pool}/of-t --flatten"), tempfile::NamedTempFile::new().unwrap());
+    let flatten = format!("clone {image}@t {pool}/of-t --flatten");
+    let header = tempfile::NamedTempFile::new().unwrap();
     ceph.run(format!("rbd snap create {pool}/of-t@own"));
     sidecar.cli(&flatten).fails(5, "lacks `deep-flatten`");
     sidecar.cli(format!("snapshot delete {pool}/of-t@own")).ok();
@@ -95,7 +97,8 @@ fn a_clone_takes_no_name_from_another_image_and_says_why_it_cannot_be_made() {
 
 #[test]
 fn both_images_are_leased_for_the_clone_but_only_the_new_one_for_the_flatten() {
-    let (ceph, other) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let other = Sidecar::start(Ceph::shared(), "");
     for (step, is_parent_leased) in [("cloning", true), ("flattening", false)] {
         let mut sidecar = Sidecar::start(ceph, &format!("RBD_SIDECAR_TEST_FAULT={step}"));
         let ((image, data), copy) = (ceph.import("kube", 4, "layering"), format!("data/{}", unique()));
@@ -120,7 +123,8 @@ fn both_images_are_leased_for_the_clone_but_only_the_new_one_for_the_flatten() {
 
 #[test]
 fn a_flatten_takes_little_memory_and_leaves_the_clones_settings_as_they_were() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     ceph.scribble(&image, 120);
     ceph.run(format!("rbd image-meta set {image} conf_rbd_concurrent_management_ops 20"));
@@ -136,7 +140,8 @@ fn a_flatten_takes_little_memory_and_leaves_the_clones_settings_as_they_were() {
 
 #[test]
 fn a_clone_that_its_parent_never_heard_of_is_not_taken_for_whole() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     let (image, data) = ceph.import(&pool, 1, "layering");
     sidecar.cli(format!("snapshot create {image}@s")).ok();

@@ -23,7 +23,9 @@ fn assert_reaches(ceph: &Ceph, spellings: &[String]) {
 
 #[test]
 fn monitors_work_in_every_spelling() {
-    let (v1, v2, closed) = (Ceph::shared().lab.port, Ceph::shared().lab.port + 1, closed_port());
+    let v1 = Ceph::shared().lab.port;
+    let v2 = Ceph::shared().lab.port + 1;
+    let closed = closed_port();
     assert_reaches(
         Ceph::shared(),
         &[
@@ -47,7 +49,8 @@ fn monitors_work_without_a_port() {
 #[test]
 fn monitors_work_over_ipv6() {
     let ceph = Ceph::private("LAB_ADDR=::1");
-    let (v1, v2) = (ceph.lab.port, ceph.lab.port + 1);
+    let v1 = ceph.lab.port;
+    let v2 = ceph.lab.port + 1;
     assert_reaches(&ceph, &[format!("[::1]:{v1}"), format!("[v2:[::1]:{v2},v1:[::1]:{v1}]")]);
 }
 
@@ -57,7 +60,8 @@ fn a_request_takes_nothing_from_the_server() {
     let keyring = ceph.conf.replace("ceph.conf", "keyring");
     let surroundings =
         format!("CEPH_CONF={} CEPH_KEYRING={keyring} CEPH_ARGS=--rbd-default-data-pool=data", ceph.conf);
-    let (sidecar, image) = (Sidecar::start(ceph, &surroundings), ceph.image("layering"));
+    let sidecar = Sidecar::start(ceph, &surroundings);
+    let image = ceph.image("layering");
     sidecar.info(&image, None).unwrap();
     sidecar.info(&image, Some(ceph.cluster())).unwrap();
     for (user, key, reason) in [
@@ -80,8 +84,10 @@ fn a_request_takes_nothing_from_the_server() {
 
 #[test]
 fn the_servers_own_cluster_comes_from_flags_or_ceph_conf() {
-    let (ceph, folder) = (Ceph::shared(), scratch());
-    let (image, bare) = (ceph.image("layering"), folder.path().join("key").display().to_string());
+    let ceph = Ceph::shared();
+    let folder = scratch();
+    let image = ceph.image("layering");
+    let bare = folder.path().join("key").display().to_string();
     std::fs::write(&bare, format!("{}\n", ceph.key)).unwrap();
     let keyring = ceph.conf.replace("ceph.conf", "keyring");
     for flags in [
@@ -111,7 +117,8 @@ fn the_servers_own_cluster_comes_from_flags_or_ceph_conf() {
 
 #[test]
 fn connections_open_on_first_use_are_shared_and_close_when_idle() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::launch("--idle-timeout 3s"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::launch("--idle-timeout 3s");
     let image = ceph.image("layering");
     let connects = || sidecar.log().matches("connected to Ceph").count();
     assert_eq!(connects(), 0);
@@ -132,7 +139,8 @@ fn connections_open_on_first_use_are_shared_and_close_when_idle() {
 
 #[test]
 fn a_far_monitor_is_reached_and_a_dead_one_is_passed_over() {
-    let (port, distance) = (closed_port(), Distance::default());
+    let port = closed_port();
+    let distance = Distance::default();
     // A monitor that binds to another address than its own takes the default ports there.
     let behind = std::net::Ipv4Addr::new(127, 2, fastrand::u8(..), fastrand::u8(..));
     for (port, default) in [(port, 6789), (port + 1, 3300)] {

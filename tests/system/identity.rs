@@ -59,7 +59,8 @@ fn a_renamed_data_pool_is_judged_by_its_new_name() {
 #[test]
 fn without_a_monitor_an_open_connection_reads_and_grows_but_does_not_destroy() {
     let ceph = Ceph::private("");
-    let (sidecar, image) = (Sidecar::start(&ceph, "--ceph-timeout 2s"), ceph.image("layering"));
+    let sidecar = Sidecar::start(&ceph, "--ceph-timeout 2s");
+    let image = ceph.image("layering");
     sidecar.cli(format!("info {image}")).ok();
     ceph.lab.run("kill mon-0");
     for call in ["info @", "resize @ -s 2Gi", "create @-new -s 1Mi", "list kube"] {
@@ -76,8 +77,8 @@ fn without_a_monitor_an_open_connection_reads_and_grows_but_does_not_destroy() {
 fn a_retry_spares_an_image_that_has_taken_the_name() {
     let ceph = Ceph::shared();
     for command in ["delete @", "delete @ --trash-period 1h", "resize @ -s 1Mi --allow-shrink"] {
-        let (mut sidecar, pool) =
-            (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm"), ceph.namespace());
+        let mut sidecar = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm");
+        let pool = ceph.namespace();
         let image = format!("{pool}/a");
         ceph.run(format!("rbd create {image} --size 8 --image-feature layering"));
         let call = sidecar.background(command.replace('@', &image));
@@ -109,7 +110,8 @@ fn a_retry_spares_a_pool_that_has_taken_the_name() {
 
 #[test]
 fn an_empty_value_on_the_command_line_is_an_error() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     for command in [
         "restore @ --id",

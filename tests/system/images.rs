@@ -13,7 +13,8 @@ fn create(sidecar: &Sidecar, request: CreateImageRequest) -> Result<CreateImageR
 
 #[test]
 fn create_makes_what_was_asked_and_can_be_repeated() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     let features = |names: &[&str]| Some(Features { names: names.iter().map(ToString::to_string).collect() });
     let plain = CreateImageRequest { size_bytes: 1_000_000_001, ..Default::default() };
@@ -41,9 +42,10 @@ fn create_makes_what_was_asked_and_can_be_repeated() {
     ] {
         let image = format!("{pool}/{name}");
         let request = CreateImageRequest { image: reference(&image), ..request };
-        let (first, again) =
-            (create(&sidecar, request.clone()).unwrap(), create(&sidecar, request.clone()).unwrap());
-        let (witness, reported) = (ceph.info(&image), first.image.unwrap());
+        let first = create(&sidecar, request.clone()).unwrap();
+        let again = create(&sidecar, request.clone()).unwrap();
+        let witness = ceph.info(&image);
+        let reported = first.image.unwrap();
         assert!(first.created && !again.created);
         assert_eq!((reported.size_bytes, &witness["size"]), (954 * MIB, &json!(954 * MIB)));
         assert_eq!(json!(reported.features), witness["features"]);
@@ -66,15 +68,18 @@ fn create_makes_what_was_asked_and_can_be_repeated() {
 
 #[test]
 fn info_describes_a_clone_in_use_and_leaves_no_trace() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
-    let (parent, clone) = (ceph.image("layering"), format!("kube/{}", unique()));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
+    let parent = ceph.image("layering");
+    let clone = format!("kube/{}", unique());
     ceph.run(format!("rbd snap create {parent}@base"));
     ceph.run(format!("rbd clone {parent}@base {clone} --data-pool data --rbd-default-clone-format 2"));
     // More than the first buffer holds.
     (0..17).for_each(|n| drop(ceph.run(format!("rbd snap create {clone}@{n}"))));
     let writer = ceph.open(&clone);
 
-    let (image, witness) = (sidecar.info(&clone, None).unwrap(), ceph.info(&clone));
+    let image = sidecar.info(&clone, None).unwrap();
+    let witness = ceph.info(&clone);
     assert_eq!(
         (json!(image.id), image.size_bytes, image.format, image.object_size_bytes),
         (witness["id"].clone(), GIB, 2, 4 * MIB)
@@ -95,7 +100,8 @@ fn info_describes_a_clone_in_use_and_leaves_no_trace() {
 
 #[test]
 fn only_an_explicit_shrink_of_an_unused_image_shrinks() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     for previous in [GIB, 2 * GIB] {
         let reply = sidecar.cli(format!("resize {image} --size 2Gi -o json")).json();
@@ -118,7 +124,8 @@ fn only_an_explicit_shrink_of_an_unused_image_shrinks() {
 
 #[test]
 fn an_expected_id_protects_a_new_image_of_the_same_name() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     let old = sidecar.info(&image, None).unwrap().id;
     ceph.run(format!("rbd rm {image}"));
@@ -135,7 +142,8 @@ fn an_expected_id_protects_a_new_image_of_the_same_name() {
 
 #[test]
 fn delete_names_the_watchers_and_snapshots_in_its_way() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     for period in ["0s", "1h"] {
         let image = ceph.image("layering");
         let delete = |flags| sidecar.cli(format!("delete {image} --trash-period {period} {flags}"));
@@ -182,7 +190,8 @@ fn a_missing_pool_or_namespace_is_not_a_missing_image() {
 
 #[test]
 fn pages_list_every_image_once_while_images_come_and_go() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     let names = ["a", "b", "c", "d", "e", "é"];
     names.iter().for_each(|name| drop(sidecar.cli(format!("create {pool}/{name} -s 1Mi")).ok()));
@@ -218,7 +227,8 @@ fn pages_list_every_image_once_while_images_come_and_go() {
 
 #[test]
 fn bad_input_names_its_field_and_changes_nothing() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     let good = CreateImageRequest {
         image: reference(&format!("{pool}/a")),
@@ -256,7 +266,8 @@ fn bad_input_names_its_field_and_changes_nothing() {
 
 #[test]
 fn a_mistyped_size_is_refused() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     assert_has(sidecar.cli(format!("resize {image} -s 65Ti")).fails(2, "SIZE_ABOVE_LIMIT"), "64 TiB");
     sidecar.cli(format!("create {image}-new -s 65Ti")).fails(2, "SIZE_ABOVE_LIMIT");
@@ -266,7 +277,8 @@ fn a_mistyped_size_is_refused() {
 
 #[test]
 fn format_1_images_are_served() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = format!("data/{}", unique());
     Run::of(
         ceph.command(format!("rbd create {image} --size 8 --image-format 1")).env("RBD_FORCE_ALLOW_V1", "1"),
@@ -282,7 +294,8 @@ fn format_1_images_are_served() {
 
 #[test]
 fn plain_grpcurl_finds_the_service_its_health_and_its_error_details() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--listen 127.0.0.1:0 --insecure"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--listen 127.0.0.1:0 --insecure");
     for endpoint in [sidecar.endpoint.clone(), sidecar.address("serving gRPC")] {
         let grpcurl = |request: Value, method: &str| {
             Run::of(Command::new("grpcurl").args([
@@ -322,7 +335,8 @@ fn a_pools_default_data_pool_is_reported_and_checked_in_every_namespace() {
     std::fs::write(&key_file, ceph.run("ceph auth get-key client.confined")).unwrap();
     let confined =
         format!("--monitors {} --ceph-user confined --key-file {}", ceph.monitor, key_file.display());
-    let (sidecar, strict) = (Sidecar::start(&ceph, ""), Sidecar::start(&ceph, "--allow-pool kube"));
+    let sidecar = Sidecar::start(&ceph, "");
+    let strict = Sidecar::start(&ceph, "--allow-pool kube");
 
     // The next setting in the pool's list is not taken for it.
     ceph.run("rbd config pool set kube rbd_default_order 22");

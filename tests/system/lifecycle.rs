@@ -8,8 +8,8 @@ use crate::harness::*;
 #[test]
 fn sigterm_lets_a_call_in_progress_finish() {
     let ceph = Ceph::shared();
-    let (mut sidecar, image) =
-        (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing"), ceph.image("layering"));
+    let mut sidecar = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing");
+    let image = ceph.image("layering");
     let resize = sidecar.background(format!("resize {image} -s 2Gi"));
     sidecar.await_hold();
     signal(sidecar.pid(), "TERM");
@@ -24,8 +24,8 @@ fn sigterm_lets_a_call_in_progress_finish() {
 #[test]
 fn sigterm_ends_the_process_while_librbd_hangs() {
     let ceph = Ceph::private("");
-    let (mut sidecar, image) =
-        (Sidecar::start(&ceph, "--ceph-timeout 1h --grace-period 1s"), ceph.image("layering"));
+    let mut sidecar = Sidecar::start(&ceph, "--ceph-timeout 1h --grace-period 1s");
+    let image = ceph.image("layering");
     ceph.lab.run("signal osd STOP");
     let resize = sidecar.background(format!("resize {image} -s 2Gi --timeout 1h"));
     wait_until("the call to hang", || sidecar.metric("operations_in_flight") == 1.0);

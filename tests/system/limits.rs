@@ -23,10 +23,12 @@ fn spelling(ceph: &Ceph, n: usize) -> Cluster {
 
 /// Starts reads, which hang with an image half open, and returns the failures as they come.
 fn flood(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) -> std::sync::mpsc::Receiver<Failure> {
-    let (client, (failures, received)) = (sidecar.client(), std::sync::mpsc::channel());
+    let client = sidecar.client();
+    let (failures, received) = std::sync::mpsc::channel();
     block_on(async {
         for cluster in clusters {
-            let (mut client, failures) = (client.clone(), failures.clone());
+            let mut client = client.clone();
+            let failures = failures.clone();
             let request = GetImageRequest {
                 pool_id: None,
                 image: reference(&format!("kube/{:->250}", unique())),
@@ -44,7 +46,8 @@ fn start_removals(sidecar: &Sidecar, clusters: impl Iterator<Item = Cluster>) {
     block_on(async {
         let mut removals = Vec::new();
         for cluster in clusters {
-            let (image, cluster) = (reference(&format!("kube/{}", unique())), Some(cluster));
+            let image = reference(&format!("kube/{}", unique()));
+            let cluster = Some(cluster);
             removals.push(DeleteImageRequest {
                 image: image.clone(),
                 cluster: cluster.clone(),
@@ -75,9 +78,10 @@ fn assert_overloaded(failure: Failure, part: &str) {
 
 #[test]
 fn a_hung_cluster_fills_only_its_own_share() {
-    let (hung, healthy) = (Ceph::private(""), Ceph::shared());
-    let (sidecar, image) =
-        (Sidecar::launch("--ceph-timeout 5m --default-timeout 5m"), healthy.image("layering"));
+    let hung = Ceph::private("");
+    let healthy = Ceph::shared();
+    let sidecar = Sidecar::launch("--ceph-timeout 5m --default-timeout 5m");
+    let image = healthy.image("layering");
     hung.lab.run("signal osd STOP");
 
     let failures = flood(&sidecar, (0..12).map(|n| spelling(&hung, n)));
@@ -100,7 +104,8 @@ fn a_hung_cluster_fills_only_its_own_share() {
 
 #[test]
 fn a_cluster_that_times_out_gives_back_most_spare_threads() {
-    let (hung, sidecar) = (Ceph::private(""), Sidecar::launch("--ceph-timeout 2s --default-timeout 5m"));
+    let hung = Ceph::private("");
+    let sidecar = Sidecar::launch("--ceph-timeout 2s --default-timeout 5m");
     hung.lab.run("signal osd STOP");
     flood(&sidecar, (0..200).map(|_| hung.cluster()));
     wait_until("the first time-outs", || sidecar.metric("retries_total{reason=\"CEPH_TIMEOUT\"}") >= READS);
@@ -140,7 +145,8 @@ fn every_limit_can_be_reached_within_the_memory_limit() {
 #[test]
 fn removals_that_take_for_ever_leave_threads_for_everything_else() {
     let ceph = Ceph::private("");
-    let (sidecar, image) = (Sidecar::launch("--default-timeout 1h"), ceph.image("layering"));
+    let sidecar = Sidecar::launch("--default-timeout 1h");
+    let image = ceph.image("layering");
     start_removals(&sidecar, (0..18).map(|_| ceph.cluster()));
     await_load(&sidecar, REMOVALS, 2.0);
     let resize = ResizeImageRequest {
@@ -156,8 +162,10 @@ fn removals_that_take_for_ever_leave_threads_for_everything_else() {
 
 #[test]
 fn many_users_of_a_dead_cluster_leave_connections_for_a_live_one() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::launch(""));
-    let (image, monitors) = (ceph.image("layering"), vec![format!("127.0.0.1:{}", closed_port())]);
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::launch("");
+    let image = ceph.image("layering");
+    let monitors = vec![format!("127.0.0.1:{}", closed_port())];
     let failures = flood(
         &sidecar,
         (0..20).map(|n| Cluster { monitors: monitors.clone(), user: format!("u{n}"), key: WRONG_KEY.into() }),
@@ -168,7 +176,8 @@ fn many_users_of_a_dead_cluster_leave_connections_for_a_live_one() {
 
 #[test]
 fn large_messages_and_surplus_clients_are_refused_with_a_reason() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     let failure = sidecar.info(&format!("kube/{}", "x".repeat(17 << 10)), None).unwrap_err();
     assert_eq!((failure.code, &*failure.reason), (Code::ResourceExhausted, "MESSAGE_TOO_LARGE"));

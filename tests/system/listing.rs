@@ -28,7 +28,8 @@ fn pool_of_20_000(ceph: &Ceph) -> String {
 
 #[test]
 fn many_small_pages_of_a_large_pool_take_little_memory() {
-    let (pool, sidecar) = (pool_of_20_000(Ceph::shared()), Sidecar::start(Ceph::shared(), ""));
+    let pool = pool_of_20_000(Ceph::shared());
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let client = sidecar.client();
     let pages =
         (0..64).map(async |_| client.clone().list_images(request(&pool, 10)).await.unwrap().into_inner());
@@ -43,8 +44,8 @@ fn many_small_pages_of_a_large_pool_take_little_memory() {
 
 #[test]
 fn pages_that_are_never_read_take_little_memory_and_end_their_connection() {
-    let (pool, sidecar) =
-        (pool_of_20_000(Ceph::shared()), Sidecar::start(Ceph::shared(), "--default-timeout 10m"));
+    let pool = pool_of_20_000(Ceph::shared());
+    let sidecar = Sidecar::start(Ceph::shared(), "--default-timeout 10m RBD_SIDECAR_TEST_WAITS=reading=10s");
     let message = request(&pool, 10_000).encode_to_vec();
     let framed = [&[0][..], &u32::try_from(message.len()).unwrap().to_be_bytes(), &message].concat();
     let body = || tonic::body::Body::new(Full::new(hyper::body::Bytes::from(framed.clone())));
@@ -61,7 +62,8 @@ fn pages_that_are_never_read_take_little_memory_and_end_their_connection() {
 
 #[test]
 fn pages_of_one_show_what_rbd_shows() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     for name in [&b"a\x80"[..], "aé".as_bytes(), b"b", b"c"] {
         let spec = [pool.as_bytes(), b"/", name].concat();
@@ -77,7 +79,8 @@ fn pages_of_one_show_what_rbd_shows() {
     drop(doomed);
     ceph.run(format!("rbd create {pool}/bb --size 1"));
 
-    let (mut names, mut next) = (Vec::new(), Some(String::new()));
+    let mut names = Vec::new();
+    let mut next = Some(String::new());
     while let Some(page_token) = next {
         let request = ListImagesRequest { page_token, ..request(&pool, 1) };
         let page = sidecar.call(async |mut client| client.list_images(request).await).unwrap();

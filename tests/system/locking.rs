@@ -9,11 +9,13 @@ const LEASE_WAIT: &str = "lock_wait_seconds_total{lock=\"lease\"}";
 /// Two processes grow one image at once, by 1 and by 2 MiB. Says for each round whether the larger was lost.
 fn races(flags: &str, image: &str) -> impl Iterator<Item = bool> {
     let sidecars = [(); 2].map(|()| Sidecar::start(Ceph::shared(), flags));
-    let (mut clients, image) = (sidecars.each_ref().map(Sidecar::client), image.to_owned());
+    let mut clients = sidecars.each_ref().map(Sidecar::client);
+    let image = image.to_owned();
     (1..).map(move |round| {
         let request =
             |size_bytes| ResizeImageRequest { image: reference(&image), size_bytes, ..Default::default() };
-        let (size, [first, second]) = (GIB + 2 * round * MIB, &mut clients);
+        let size = GIB + 2 * round * MIB;
+        let [first, second] = &mut clients;
         let (larger, smaller) = block_on(async {
             tokio::join!(first.resize_image(request(size)), second.resize_image(request(size - MIB)))
         });
@@ -47,8 +49,8 @@ fn the_same_race_loses_grows_without_the_lease() {
 #[test]
 fn a_change_keeps_others_out_past_the_lease_time_and_its_caller() {
     let ceph = Ceph::shared();
-    let (mut slow, other) =
-        (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --lock-lease 3s"), Sidecar::start(ceph, ""));
+    let mut slow = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --lock-lease 3s");
+    let other = Sidecar::start(ceph, "");
     let image = ceph.image("layering");
     assert_has(
         slow.cli(format!("resize {image} -s 2Gi --timeout 2s")).fails(7, "DEADLINE_EXCEEDED"),
@@ -67,7 +69,9 @@ fn a_change_keeps_others_out_past_the_lease_time_and_its_caller() {
 
 #[test]
 fn a_far_caller_learns_that_its_change_may_still_be_made() {
-    let (ceph, port, distance) = (Ceph::shared(), closed_port(), Distance::default());
+    let ceph = Ceph::shared();
+    let port = closed_port();
+    let distance = Distance::default();
     let slow = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resizing --listen 127.0.0.1:0 --insecure");
     distance.carry(([127, 0, 0, 1], port).into(), slow.address("serving gRPC").parse().unwrap());
     distance.set_round_trip(std::time::Duration::from_millis(400));
@@ -78,10 +82,8 @@ fn a_far_caller_learns_that_its_change_may_still_be_made() {
 #[test]
 fn a_holder_paused_past_its_lease_notices_before_it_writes() {
     let ceph = Ceph::shared();
-    let (mut paused, other) = (
-        Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm --lock-lease 1s"),
-        Sidecar::start(ceph, ""),
-    );
+    let mut paused = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=before-confirm --lock-lease 1s");
+    let other = Sidecar::start(ceph, "");
     let image = ceph.image("layering");
     let request = ResizeImageRequest { image: reference(&image), size_bytes: 2 * GIB, ..Default::default() };
     // Our own client would give up on a server that is paused this long.
@@ -102,7 +104,8 @@ fn a_holder_paused_past_its_lease_notices_before_it_writes() {
 #[test]
 fn a_dead_holders_lease_expires_and_never_stops_the_rbd_command() {
     let ceph = Ceph::shared();
-    let (pool, other) = (ceph.namespace(), Sidecar::start(ceph, ""));
+    let pool = ceph.namespace();
+    let other = Sidecar::start(ceph, "");
     let image = format!("{pool}/a");
     let die_holding = |lease: &str| {
         ceph.run(format!("rbd create {image} --size 8"));
@@ -124,7 +127,8 @@ fn a_dead_holders_lease_expires_and_never_stops_the_rbd_command() {
 
 #[test]
 fn images_and_clones_grow_under_a_writer_with_their_data_intact() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     for features in ["layering", "layering,exclusive-lock,object-map"] {
         let image = ceph.image(features);
         let grow_while_writing = |image: &str, first: i64| {
@@ -182,10 +186,8 @@ fn a_killed_lock_owner_is_fenced_only_when_the_flag_allows_it() {
 #[test]
 fn the_lock_of_a_killed_sidecar_needs_no_flag() {
     let ceph = Ceph::shared();
-    let (doomed, image) = (
-        Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resized --lock-lease 1s"),
-        ceph.image("layering,exclusive-lock"),
-    );
+    let doomed = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=resized --lock-lease 1s");
+    let image = ceph.image("layering,exclusive-lock");
     doomed.background(format!("resize {image} -s 2Gi"));
     doomed.await_hold();
     drop(doomed);

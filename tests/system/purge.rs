@@ -11,7 +11,8 @@ fn id_of(sidecar: &Sidecar, pool: &str, name: &str) -> String {
 
 #[test]
 fn a_purge_takes_our_expired_entries_or_the_one_that_is_named() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     fill_trash(ceph, &pool);
     ceph.run(format!("rbd create {pool}/promised --size 8"));
@@ -42,7 +43,8 @@ fn a_purge_takes_our_expired_entries_or_the_one_that_is_named() {
 
 #[test]
 fn an_entry_that_has_to_stay_is_named_and_stays_somebody_elses() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--allow-pool kube"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--allow-pool kube");
     let pool = ceph.namespace();
     ceph.run(format!("rbd create {pool}/open --size 8 --image-feature layering"));
     let _writer = ceph.open(&format!("{pool}/open"));
@@ -60,9 +62,10 @@ fn an_entry_that_has_to_stay_is_named_and_stays_somebody_elses() {
 
 #[test]
 fn an_early_purge_that_was_killed_cannot_be_restored_but_can_be_finished() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
-    let (mut doomed, survivor) =
-        (Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=purging"), Sidecar::start(ceph, ""));
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
+    let mut doomed = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=purging");
+    let survivor = Sidecar::start(ceph, "");
     ceph.run(format!("rbd create {pool}/a --size 8"));
     survivor.cli(format!("delete {pool}/a --trash-period 7d")).ok();
     let purge = format!("purge {pool} --id {}", id_of(&survivor, &pool, "a"));
@@ -80,7 +83,8 @@ fn an_early_purge_that_was_killed_cannot_be_restored_but_can_be_finished() {
 #[test]
 fn a_server_purges_what_its_user_has_trashed_with_no_further_delete_and_after_a_restart() {
     let ceph = Ceph::private("");
-    let (namespace, other_namespace) = (ceph.namespace(), ceph.namespace());
+    let namespace = ceph.namespace();
+    let other_namespace = ceph.namespace();
     let stranger = ceph.user_of(&other_namespace);
     for (pool, user) in [(&*other_namespace, &*stranger), ("data", ""), (&namespace, "")] {
         let (image, _) = ceph.import(pool, 1, "layering");

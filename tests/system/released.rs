@@ -8,7 +8,8 @@ use crate::safety_snapshots::changed_image;
 
 #[test]
 fn its_trash_entries_are_ours_and_ours_are_its() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
     let [old, new] = [released(), String::new()].map(|program| Sidecar::start(ceph, &program));
     for (deleter, other) in [(&old, &new), (&new, &old)] {
         let [(kept, data), (expiring, _)] = [(); 2].map(|()| ceph.import(&pool, 1, "layering"));
@@ -26,12 +27,15 @@ fn its_trash_entries_are_ours_and_ours_are_its() {
 
 #[test]
 fn its_unfinished_rollbacks_and_flattens_are_shown_and_finished() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
-    let (new, mut outsider) = (Sidecar::start(ceph, ""), Outsider::start(ceph, &pool));
-    let (image, clone) = (format!("{pool}/a"), format!("{pool}/b"));
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
+    let new = Sidecar::start(ceph, "");
+    let mut outsider = Outsider::start(ceph, &pool);
+    let image = format!("{pool}/a");
+    let clone = format!("{pool}/b");
     let [data, _] = changed_image(ceph, &image, WITH_OBJECT_MAP);
-    let (rollback, flatten) =
-        (format!("snapshot rollback {image}@s"), format!("clone {image}@s {clone} --flatten"));
+    let rollback = format!("snapshot rollback {image}@s");
+    let flatten = format!("clone {image}@s {clone} --flatten");
     let old = Sidecar::start(ceph, &released());
     // It would take no safety snapshot, and call any image whole.
     for command in [rollback.clone(), format!("info {image}")] {

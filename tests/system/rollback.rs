@@ -23,10 +23,12 @@ fn assert_rolled_back(ceph: &Ceph, image: &str, data: &[u8], size: i64) {
 
 #[test]
 fn the_data_goes_back_and_the_size_only_on_request() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     for features in ["layering", WITH_OBJECT_MAP] {
         let (image, data) = changed_image(ceph, "kube", features);
-        let (changed, writer) = (ceph.export(&image), ceph.open(&image));
+        let changed = ceph.export(&image);
+        let writer = ceph.open(&image);
         sidecar.cli(format!("snapshot rollback {image}@s")).fails(5, "IMAGE_IN_USE");
         writer.close();
         assert!(ceph.export(&image) == changed);
@@ -46,8 +48,10 @@ fn the_data_goes_back_and_the_size_only_on_request() {
 
 #[test]
 fn a_rollback_that_was_killed_is_finished_at_the_size_from_before_it() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
-    let (survivor, mut outsider) = (Sidecar::start(ceph, ""), Outsider::start(ceph, &pool));
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
+    let survivor = Sidecar::start(ceph, "");
+    let mut outsider = Outsider::start(ceph, &pool);
     for (step, features, size_left) in [("rolling-back", "layering", 16), ("rolled-back", WITH_OBJECT_MAP, 8)]
     {
         let (image, data) = changed_image(ceph, &pool, features);
@@ -74,14 +78,16 @@ fn a_rollback_that_was_killed_is_finished_at_the_size_from_before_it() {
 /// An image of 8 MiB with the empty snapshots `older` and `s`, whose rollback to `s` was killed just after librbd
 /// had taken that snapshot's object map.
 fn image_with_a_forgetful_map(ceph: &Ceph, sidecar: &Sidecar) -> String {
-    let (pool, folder) = (ceph.namespace(), scratch());
+    let pool = ceph.namespace();
+    let folder = scratch();
     let image = format!("{pool}/a");
     ceph.run(format!("rbd create {image} --size 8 --image-feature {WITH_OBJECT_MAP}"));
     ceph.run(format!("rbd snap create {image}@older"));
     let created = sidecar.cli(format!("snapshot create {image}@s -o json")).json();
     ceph.scribble(&image, 8);
     let (id, snapshot) = (created["image_id"].as_str().unwrap(), created["snapshot"]["id"].as_u64().unwrap());
-    let (rados, map) = (format!("rados -p kube -N {}", pool.replace("kube/", "")), folder.path().join("map"));
+    let rados = format!("rados -p kube -N {}", pool.replace("kube/", ""));
+    let map = folder.path().join("map");
     ceph.run(format!("{rados} get rbd_object_map.{id}.{snapshot:016x} {}", map.display()));
     ceph.run(format!("{rados} put rbd_object_map.{id} {}", map.display()));
     let mark = json!({"snapshot_id": snapshot, "size": 8 * MIB});
@@ -91,7 +97,8 @@ fn image_with_a_forgetful_map(ceph: &Ceph, sidecar: &Sidecar) -> String {
 
 #[test]
 fn the_next_rollback_also_removes_the_objects_that_the_object_map_has_already_forgotten() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     for commands in [&["rollback #@s"][..], &["delete #@s --force", "rollback #@older"]] {
         let image = image_with_a_forgetful_map(ceph, &sidecar);
         for command in commands {
@@ -104,8 +111,8 @@ fn the_next_rollback_also_removes_the_objects_that_the_object_map_has_already_fo
 
 #[test]
 fn a_rollback_whose_snapshot_another_client_deletes_is_not_called_a_success() {
-    let (ceph, mut sidecar) =
-        (Ceph::shared(), Sidecar::start(Ceph::shared(), "RBD_SIDECAR_TEST_FAULT=rolled-back"));
+    let ceph = Ceph::shared();
+    let mut sidecar = Sidecar::start(Ceph::shared(), "RBD_SIDECAR_TEST_FAULT=rolled-back");
     let (image, _) = changed_image(ceph, "kube", "layering");
     let call = sidecar.background(format!("snapshot rollback {image}@s"));
     sidecar.await_hold();
@@ -138,10 +145,13 @@ fn a_rollback_that_times_out_is_not_tried_again() {
 
 #[test]
 fn a_long_rollback_shows_a_bar_holds_up_nothing_else_and_notices_an_intruder() {
-    let (ceph, folder) = (Ceph::shared(), scratch());
+    let ceph = Ceph::shared();
+    let folder = scratch();
     let mut sidecar = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=rolled-back");
-    let ((image, _), other) = (changed_image(ceph, "kube", "layering"), ceph.image("layering"));
-    let (line, screen) = (format!("{SIDECAR} snapshot rollback {image}@s"), folder.path().join("screen"));
+    let (image, _) = changed_image(ceph, "kube", "layering");
+    let other = ceph.image("layering");
+    let line = format!("{SIDECAR} snapshot rollback {image}@s");
+    let screen = folder.path().join("screen");
     let mut terminal = Command::new("script");
     terminal.args(["--quiet", "--flush", "--return", "--command", &line]).arg(&screen);
     terminal.env("TERM", "xterm").env("RBD_SIDECAR_ENDPOINT", &sidecar.endpoint);

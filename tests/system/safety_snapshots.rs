@@ -22,7 +22,8 @@ fn roll_back(sidecar: &Sidecar, image: &str) -> String {
 
 #[test]
 fn a_rollback_can_be_undone_with_the_command_that_it_prints() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     for features in ["layering", WITH_OBJECT_MAP] {
         let image = format!("kube/{}", unique());
         let [old, new] = changed_image(ceph, &image, features);
@@ -48,8 +49,10 @@ fn a_rollback_can_be_undone_with_the_command_that_it_prints() {
 
 #[test]
 fn a_safety_snapshot_blocks_no_delete_even_if_its_rollback_was_killed() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
-    let (sidecar, mut outsider) = (Sidecar::start(ceph, ""), Outsider::start(ceph, &pool));
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
+    let sidecar = Sidecar::start(ceph, "");
+    let mut outsider = Outsider::start(ceph, &pool);
     let [removed, trashed, killed] = ["removed", "trashed", "killed"].map(|name| format!("{pool}/{name}"));
     let [_, overwritten] = changed_image(ceph, &trashed, WITH_OBJECT_MAP);
     [&removed, &killed].iter().for_each(|image| drop(changed_image(ceph, image, "layering")));
@@ -84,7 +87,8 @@ fn a_safety_snapshot_blocks_no_delete_even_if_its_rollback_was_killed() {
 
 /// Makes the snapshot's seven days end in 1970.
 pub fn age(ceph: &Ceph, image: &str, snapshot: &str) {
-    let (header, attribute) = (ceph.header(image), format!("rbd-sidecar.safety.{snapshot}"));
+    let header = ceph.header(image);
+    let attribute = format!("rbd-sidecar.safety.{snapshot}");
     let mut mark = ceph.attempt(header.replace('#', "getxattr") + " " + &attribute).json();
     if !mark["expires"].is_null() {
         mark["expires"] = 1.into();
@@ -95,7 +99,8 @@ pub fn age(ceph: &Ceph, image: &str, snapshot: &str) {
 #[test]
 fn a_server_removes_a_safety_snapshot_only_when_it_has_served() {
     let ceph = Ceph::private("");
-    let (pool, sidecar) = (ceph.namespace(), Sidecar::start(&ceph, ""));
+    let pool = ceph.namespace();
+    let sidecar = Sidecar::start(&ceph, "");
     let names = [
         "expired",
         "young",
@@ -176,7 +181,8 @@ fn a_server_removes_a_safety_snapshot_only_when_it_has_served() {
 
 #[test]
 fn a_name_from_long_ago_is_refused_by_the_command_but_not_by_the_api() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let create = format!("snapshot create {}@nightly", ceph.image("layering"));
     sidecar.cli(&create).ok();
     assert_has(sidecar.cli(format!("{} {create}", wrong_clock("+5m"))).ok(), "No new snapshot");
@@ -188,7 +194,8 @@ fn a_name_from_long_ago_is_refused_by_the_command_but_not_by_the_api() {
 #[test]
 fn snapshots_stop_in_time_and_many_of_them_take_little_memory() {
     let ceph = Ceph::private("");
-    let (image, sidecar) = (format!("kube/{}", unique()), Sidecar::start(&ceph, ""));
+    let image = format!("kube/{}", unique());
+    let sidecar = Sidecar::start(&ceph, "");
     changed_image(&ceph, &image, "layering");
     // A deleted snapshot with a clone stays, hidden.
     ceph.run(format!("rbd snap create {image}@hidden"));
@@ -208,8 +215,8 @@ fn snapshots_stop_in_time_and_many_of_them_take_little_memory() {
     let reader = Sidecar::start(&ceph, "");
     let calls = (0..64).map(|index| {
         let name = if index % 2 == 0 { image.clone() } else { format!("{image}-copy") };
-        let (mut client, request) =
-            (reader.client(), v1::GetImageRequest { image: reference(&name), ..Default::default() });
+        let mut client = reader.client();
+        let request = v1::GetImageRequest { image: reference(&name), ..Default::default() };
         async move { client.get_image(request).await.unwrap() }
     });
     block_on(futures::future::join_all(Vec::from_iter(calls)));

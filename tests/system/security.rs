@@ -40,12 +40,12 @@ impl Pki {
 
 #[test]
 fn tcp_serves_only_allowed_certificates_and_reloads_its_own() {
-    let (ceph, ours, theirs) = (Ceph::shared(), Pki::new(), Pki::new());
+    let ceph = Ceph::shared();
+    let ours = Pki::new();
+    let theirs = Pki::new();
     let tls = format!("{} --tls-client-ca {}", ours.identity("server"), ours.path("ca.crt"));
-    let (sidecar, image) = (
-        Sidecar::start(ceph, &format!("--listen 127.0.0.1:0 {tls} --allow-client alice.test")),
-        ceph.image("layering"),
-    );
+    let sidecar = Sidecar::start(ceph, &format!("--listen 127.0.0.1:0 {tls} --allow-client alice.test"));
+    let image = ceph.image("layering");
     let address = sidecar.address("serving gRPC");
     let resize = |tls: String| sidecar.cli(format!("resize {image} -s 2Gi --endpoint {address} {tls}"));
     let client = |trusted: &Pki, issuer: &Pki, name| {
@@ -85,11 +85,12 @@ fn tcp_serves_only_allowed_certificates_and_reloads_its_own() {
 
 #[test]
 fn a_read_only_client_may_look_but_change_nothing() {
-    let (ceph, pki) = (Ceph::shared(), Pki::new());
+    let ceph = Ceph::shared();
+    let pki = Pki::new();
     let tls = format!("{} --tls-client-ca {}", pki.identity("server"), pki.path("ca.crt"));
     let clients = "--allow-client alice.test --read-only-client mallory";
-    let (sidecar, image) =
-        (Sidecar::start(ceph, &format!("--listen 127.0.0.1:0 {tls} {clients}")), ceph.image("layering"));
+    let sidecar = Sidecar::start(ceph, &format!("--listen 127.0.0.1:0 {tls} {clients}"));
+    let image = ceph.image("layering");
     let door = format!("--endpoint {} --tls-ca {}", sidecar.address("serving gRPC"), pki.path("ca.crt"));
     let run = |name, command: &str| {
         sidecar.cli(format!("{} {door} {}", command.replace('#', &image), pki.identity(name)))
@@ -120,8 +121,8 @@ fn a_read_only_client_may_look_but_change_nothing() {
 
 #[test]
 fn other_pools_and_data_pools_are_out_of_bounds() {
-    let (ceph, sidecar) =
-        (Ceph::shared(), Sidecar::start(Ceph::shared(), "RBD_SIDECAR_ALLOW_POOL=other,~kube"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "RBD_SIDECAR_ALLOW_POOL=other,~kube");
     let name = unique();
     ceph.run(format!("rbd create data/{name} --size 1G"));
     ceph.run(format!("rbd create kube/{name} --size 1G --data-pool data"));
@@ -142,7 +143,8 @@ fn other_pools_and_data_pools_are_out_of_bounds() {
 
 #[test]
 fn a_read_only_server_changes_nothing() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "RBD_SIDECAR_READ_ONLY=1"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "RBD_SIDECAR_READ_ONLY=1");
     let image = ceph.image("layering");
     for command in ["create @-new -s 1Gi", "resize @ -s 2Gi", "delete @", "restore @"] {
         sidecar.cli(command.replace('@', &image)).fails(6, "READ_ONLY");
@@ -199,8 +201,10 @@ fn each_change_is_one_log_line_whatever_the_name() {
 
 #[test]
 fn no_key_appears_in_any_output_at_the_highest_log_levels() {
-    let (scene, folder) = (Scene::new(Kube::shared()), scratch());
-    let (ceph, path) = (scene.ceph, folder.path().display());
+    let scene = Scene::new(Kube::shared());
+    let folder = scratch();
+    let ceph = scene.ceph;
+    let path = folder.path().display();
     // The last is of a type that this librados may not know, which it would log as undecodable.
     let keys = [
         &ceph.key,

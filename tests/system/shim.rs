@@ -47,7 +47,8 @@ fn readable(output: &str) -> Value {
 
 #[test]
 fn the_same_command_lines_give_the_same_codes_and_output() {
-    let (ceph, folder) = (Ceph::private(""), scratch());
+    let ceph = Ceph::private("");
+    let folder = scratch();
     ceph.run("ceph osd pool create rbd 4");
     ceph.run("rbd namespace create kube/team");
     let sidecar = Sidecar::launch(&format!("--ceph-conf {}", ceph.conf));
@@ -131,7 +132,8 @@ fn the_same_command_lines_give_the_same_codes_and_output() {
     let expected = lines.each_ref().map(|line| ceph.attempt(format!("rbd {line}")));
     lines.iter().zip(expected).for_each(|(line, real)| compare(line, real));
 
-    let (parent, busy) = (ceph.image("layering"), "kube/clone");
+    let parent = ceph.image("layering");
+    let busy = "kube/clone";
     ceph.run(format!("rbd snap create {parent}@base"));
     ceph.run(format!("rbd clone {parent}@base {busy} --rbd-default-clone-format 2"));
     let _writer = ceph.open(busy);
@@ -149,7 +151,8 @@ fn the_same_command_lines_give_the_same_codes_and_output() {
 
 #[test]
 fn what_it_cannot_do_it_says_and_silence_is_never_an_answer() {
-    let (ceph, mut sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let mut sidecar = Sidecar::start(Ceph::shared(), "");
     let image = ceph.image("layering");
     for (line, code, part) in [
         ("map @ --id kube", 1, "the command 'map' is not supported"),
@@ -183,7 +186,8 @@ fn it_is_small_and_static() {
 
 /// Also run on the other versions.
 pub fn serves_a_controller_manager(version: &str) {
-    let (path, folder) = (shim_folder(), scratch());
+    let path = shim_folder();
+    let folder = scratch();
     let socket = format!("unix://{}/rbd.sock", folder.path().display());
     let kube =
         Kube::private(version, &format!("KCM_PATH={} RBD_SIDECAR_ENDPOINT={socket}", path.path().display()));
@@ -238,8 +242,11 @@ fn the_controller_manager_provisions_expands_and_deletes_through_it() {
 
 #[test]
 fn it_acts_on_the_cluster_and_pool_that_rbd_would() {
-    let (ceph, folder) = (Ceph::shared(), scratch());
-    let (own, keyless, image) = (Sidecar::start(ceph, ""), Sidecar::launch(""), ceph.image("layering"));
+    let ceph = Ceph::shared();
+    let folder = scratch();
+    let own = Sidecar::start(ceph, "");
+    let keyless = Sidecar::launch("");
+    let image = ceph.image("layering");
     let conf = folder.path().join("ceph.conf");
     std::fs::write(
         &conf,

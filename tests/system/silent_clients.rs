@@ -15,8 +15,10 @@ use crate::harness::*;
 
 #[test]
 fn calls_without_a_request_keep_nobody_out() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
-    let (image, channel) = (ceph.image("layering"), sidecar.channel());
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
+    let image = ceph.image("layering");
+    let channel = sidecar.channel();
     let silent = || StreamBody::new(futures::stream::pending::<Result<Frame<Bytes>, Infallible>>());
     let call = |_| tokio::spawn(raw_call(channel.clone(), "GetImage", tonic::body::Body::new(silent())));
     let mut calls: FuturesUnordered<_> = block_on(async { (0..=1536).map(call).collect() });
@@ -33,8 +35,10 @@ fn calls_without_a_request_keep_nobody_out() {
 
 #[test]
 fn connections_without_a_preface_keep_nobody_out() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
-    let (image, path) = (ceph.image("layering"), sidecar.endpoint.trim_start_matches("unix://"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
+    let image = ceph.image("layering");
+    let path = sidecar.endpoint.trim_start_matches("unix://");
     let silent = Vec::from_iter((0..300).map(|_| UnixStream::connect(path).unwrap()));
     sidecar.info(&image, None).unwrap();
     for mut stream in silent {

@@ -4,7 +4,8 @@ use crate::harness::*;
 
 #[test]
 fn a_snapshot_keeps_the_data_of_an_image_that_is_being_written() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     for features in ["layering", WITH_OBJECT_MAP] {
         let (image, mut before) = ceph.import("kube", 1, features);
         let mut writer = ceph.open(&image);
@@ -45,8 +46,10 @@ fn a_snapshot_keeps_the_data_of_an_image_that_is_being_written() {
 
 #[test]
 fn the_wrong_snapshot_is_never_touched() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--allow-pool kube"));
-    let (read_only, image) = (Sidecar::start(ceph, "--read-only"), ceph.image("layering"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--allow-pool kube");
+    let read_only = Sidecar::start(ceph, "--read-only");
+    let image = ceph.image("layering");
     ceph.run(format!("rbd snap create {image}@s"));
     let elsewhere = format!("kube/{}", unique());
     ceph.run(format!("rbd create {elsewhere} --size 1 --data-pool data"));
@@ -87,7 +90,8 @@ fn the_wrong_snapshot_is_never_touched() {
 
 #[test]
 fn a_snapshot_that_an_interrupted_delete_has_hidden_is_cleared_and_blocks_nothing() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let pool = ceph.namespace();
     let mut outsider = Outsider::start(ceph, &pool);
     for last_command in ["snapshot delete #@s", "delete #"] {
@@ -104,7 +108,8 @@ fn a_snapshot_that_an_interrupted_delete_has_hidden_is_cleared_and_blocks_nothin
 
 #[test]
 fn a_format_1_image_has_snapshots_but_no_rollback() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), ""));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     let image = format!("kube/{}", unique());
     let mut create = ceph.command(format!("rbd create {image} --size 8 --image-format 1"));
     Run::of(create.env("RBD_FORCE_ALLOW_V1", "1")).ok();

@@ -84,8 +84,8 @@ impl Soak<'_> {
 
     async fn operate(&self, client: &mut Client, rng: &mut Rng, may_copy: bool) -> Option<()> {
         let subject = rng.choice(&self.subjects)?;
-        let (image, floor) =
-            (reference(&format!("kube/{}", subject.name)), subject.acknowledged.load(SeqCst));
+        let image = reference(&format!("kube/{}", subject.name));
+        let floor = subject.acknowledged.load(SeqCst);
         match rng.u8(..10 + u8::from(may_copy)) {
             0..5 => {
                 let request = ResizeImageRequest {
@@ -144,8 +144,10 @@ impl Soak<'_> {
     /// Takes a safety copy of the keepsake and goes back to a snapshot of the copy.
     async fn copy(&self, client: &mut Client, rng: &mut Rng) -> Option<()> {
         let name = format!("copy-{}", rng.u64(..));
-        let (source, copy) = (snapshot_reference(&self.keepsake.0, &name), format!("kube/{name}"));
-        let (image, own) = (reference(&copy), snapshot_reference(&copy, "own"));
+        let source = snapshot_reference(&self.keepsake.0, &name);
+        let copy = format!("kube/{name}");
+        let image = reference(&copy);
+        let own = snapshot_reference(&copy, "own");
         let take = |snapshot| CreateSnapshotRequest { snapshot, ..Default::default() };
         let delete = |snapshot| DeleteSnapshotRequest { snapshot, ..Default::default() };
         self.count(client.create_snapshot(take(source.clone())).await)?;
@@ -216,7 +218,8 @@ impl Soak<'_> {
                 });
             }
         }
-        let (answered, edits) = (self.answered.load(SeqCst), self.edits.load(SeqCst));
+        let answered = self.answered.load(SeqCst);
+        let edits = self.edits.load(SeqCst);
         wait_until(&format!("work to go on after {fault:?}"), || {
             self.answered.load(SeqCst) > answered + 100 && self.edits.load(SeqCst) > edits
         });
@@ -242,9 +245,11 @@ impl Drop for EndOnDrop<'_> {
 #[test]
 fn nothing_is_lost_under_faults() {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (duration, seed) = (Duration::from_secs(setting("SOAK_SECONDS", 20)), setting("SOAK_SEED", 1));
+    let duration = Duration::from_secs(setting("SOAK_SECONDS", 20));
+    let seed = setting("SOAK_SEED", 1);
     println!("soak: seed {seed}");
-    let (ceph, kube) = (Ceph::private("LAB_STORE=bluestore"), Kube::with_flags(Kube::DEFAULT, "", ""));
+    let ceph = Ceph::private("LAB_STORE=bluestore");
+    let kube = Kube::with_flags(Kube::DEFAULT, "", "");
     let scene = Scene::with(&kube, &ceph, |_| {});
     let subject =
         |name: String| Subject { data: ceph.fill(&format!("kube/{name}")), name, acknowledged: GIB.into() };
@@ -260,11 +265,14 @@ fn nothing_is_lost_under_faults() {
         edits: 0.into(),
     };
 
-    let (mut rng, mut samples, started) = (Rng::with_seed(seed), Vec::new(), Instant::now());
+    let mut rng = Rng::with_seed(seed);
+    let mut samples = Vec::new();
+    let started = Instant::now();
     std::thread::scope(|scope| {
         let _end = EndOnDrop(&soak.is_over);
         for worker in 0..6 {
-            let (soak, rng) = (&soak, rng.fork());
+            let soak = &soak;
+            let rng = rng.fork();
             // A snapshot waits for 30 s for a killed sidecar that had the image open, and the others must go on.
             scope.spawn(move || soak.work(rng, worker < 2));
         }

@@ -4,7 +4,8 @@ use crate::harness::*;
 
 #[test]
 fn a_trashed_image_comes_back_with_its_data() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--trash-period 7d"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--trash-period 7d");
     let pool = ceph.namespace();
     let image = format!("{pool}/a");
     let generations = [(); 2].map(|()| {
@@ -104,7 +105,8 @@ fn a_delete_killed_half_way_is_finished_by_the_retry() {
     let ceph = Ceph::shared();
     let pool = ceph.namespace();
     let retries = [false, true].map(|by_id| {
-        let (image, doomed) = (format!("{pool}/{by_id}"), Sidecar::start(ceph, "--lock-lease 2s"));
+        let image = format!("{pool}/{by_id}");
+        let doomed = Sidecar::start(ceph, "--lock-lease 2s");
         ceph.run(format!("rbd create {image} --size 100G --image-feature layering"));
         ceph.run(format!("rbd bench {image} --io-type write --io-pattern rand --io-total 100K"));
         let guard = if by_id {
@@ -133,9 +135,12 @@ fn a_delete_killed_half_way_is_finished_by_the_retry() {
 
 #[test]
 fn a_move_to_the_trash_cut_short_does_not_become_a_removal() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--trash-period 1h"));
-    let (pool, folder) = (ceph.namespace(), scratch());
-    let (image, rados) = (format!("{pool}/a"), format!("rados -p kube -N {}", pool.replace("kube/", "")));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--trash-period 1h");
+    let pool = ceph.namespace();
+    let folder = scratch();
+    let image = format!("{pool}/a");
+    let rados = format!("rados -p kube -N {}", pool.replace("kube/", ""));
     ceph.run(format!("rbd create {image} --size 8"));
     let data = ceph.fill(&image);
     // The move removes the id object and then the directory's two keys. Put those back.
@@ -158,9 +163,11 @@ fn a_move_to_the_trash_cut_short_does_not_become_a_removal() {
 
 #[test]
 fn a_create_cut_short_is_reported_and_can_be_cleared() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--trash-period 1h"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--trash-period 1h");
     let pool = ceph.namespace();
-    let (image, rados) = (format!("{pool}/a"), format!("rados -p kube -N {}", pool.replace("kube/", "")));
+    let image = format!("{pool}/a");
+    let rados = format!("rados -p kube -N {}", pool.replace("kube/", ""));
     // A create writes the directory, the id object and the header, in that order.
     for unwritten in [&["rbd_header"][..], &["rbd_header", "rbd_id"]] {
         sidecar.cli(format!("create {image} -s 8Mi")).ok();
@@ -177,7 +184,8 @@ fn a_create_cut_short_is_reported_and_can_be_cleared() {
 
 #[test]
 fn the_provisioner_replaces_a_create_cut_short() {
-    let (scene, name) = (Scene::new(Kube::shared()), unique());
+    let scene = Scene::new(Kube::shared());
+    let name = unique();
     let claim = scene.kube.create(&scene.path("persistentvolumeclaims"), claim_json(&name, &scene.id, "1Gi"));
     let image = format!("kube/kubernetes-dynamic-pvc-{}", claim["metadata"]["uid"].as_str().unwrap());
     scene.ceph.run(format!("rbd create {image} --size 1 --image-feature layering"));
@@ -194,7 +202,8 @@ fn the_provisioner_replaces_a_create_cut_short() {
 
 #[test]
 fn a_damaged_image_is_not_removed_in_place_of_being_trashed() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--trash-period 1h"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--trash-period 1h");
     let pool = ceph.namespace();
     sidecar.cli(format!("create {pool}/a -s 8Mi")).ok();
     ceph.fill(&format!("{pool}/a"));

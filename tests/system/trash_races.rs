@@ -24,7 +24,8 @@ struct Subject {
 
 impl Subject {
     fn new(flags: &str) -> Self {
-        let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+        let ceph = Ceph::shared();
+        let pool = Ceph::shared().namespace();
         let image = format!("{pool}/a");
         ceph.run(format!("rbd create {image} --size 8 --image-feature layering {flags}"));
         let id = ceph.info(&image)["id"].as_str().unwrap().to_owned();
@@ -102,11 +103,13 @@ fn trash_request(image: &str) -> DeleteImageRequest {
 #[test]
 fn a_delete_that_meets_a_create_trashes_the_image_or_misses_it() {
     let ceph = Ceph::shared();
-    let (pool, sidecars) = (ceph.namespace(), [(); 2].map(|()| Sidecar::start(ceph, "")));
-    let (mut outsider, [mut creator, deleter]) =
-        (Outsider::start(ceph, &pool), sidecars.each_ref().map(Sidecar::client));
+    let pool = ceph.namespace();
+    let sidecars = [(); 2].map(|()| Sidecar::start(ceph, ""));
+    let mut outsider = Outsider::start(ceph, &pool);
+    let [mut creator, deleter] = sidecars.each_ref().map(Sidecar::client);
     for round in 0..200 {
-        let (image, mut deleter) = (format!("{pool}/{round}"), deleter.clone());
+        let image = format!("{pool}/{round}");
+        let mut deleter = deleter.clone();
         let request = trash_request(&image);
         let delete = std::thread::spawn(move || block_on(deleter.delete_image(request)));
         std::thread::sleep(Duration::from_micros(fastrand::u64(..8000)));
@@ -270,15 +273,21 @@ fn an_image_opened_after_the_checks_is_neither_trashed_nor_shrunk() {
 #[test]
 fn no_image_opened_during_its_delete_stays_in_the_trash() {
     let ceph = Ceph::shared();
-    let (pool, sidecar) = (ceph.namespace(), Sidecar::start(ceph, ""));
-    let (mut outsider, client) = (Outsider::start(ceph, &pool), sidecar.client());
-    let (mut opened, mut acknowledged, mut delay) = (0, 0, Duration::ZERO);
+    let pool = ceph.namespace();
+    let sidecar = Sidecar::start(ceph, "");
+    let mut outsider = Outsider::start(ceph, &pool);
+    let client = sidecar.client();
+    let mut opened = 0;
+    let mut acknowledged = 0;
+    let mut delay = Duration::ZERO;
     for round in 0..200 {
         outsider.run(format!("create {round} 1"));
-        let (request, mut client) = (trash_request(&format!("{pool}/{round}")), client.clone());
+        let request = trash_request(&format!("{pool}/{round}"));
+        let mut client = client.clone();
         let delete = std::thread::spawn(move || block_on(client.delete_image(request)));
         std::thread::sleep(delay);
-        let (open, deleted) = (outsider.attempt(format!("open {round}")), delete.join().unwrap());
+        let open = outsider.attempt(format!("open {round}"));
+        let deleted = delete.join().unwrap();
         // Homes in on the last moment at which an open succeeds.
         let step = Duration::from_millis(1);
         delay = if open.is_ok() { delay + step } else { delay.saturating_sub(3 * step) };
@@ -316,8 +325,8 @@ fn a_purge_that_loses_to_a_restore_leaves_the_next_entry_alone() {
     for step in ["before-confirm", "purging"] {
         let subject = Subject::new("");
         subject.trash_until_expired();
-        let (mut purger, other) =
-            (subject.purger(&format!("RBD_SIDECAR_TEST_FAULT={step}")), Sidecar::start(subject.ceph, ""));
+        let mut purger = subject.purger(&format!("RBD_SIDECAR_TEST_FAULT={step}"));
+        let other = Sidecar::start(subject.ceph, "");
         purger.await_hold();
         subject.ceph.run(format!("rbd trash restore {}/{}", subject.pool, subject.id));
         other.cli(format!("delete {} --trash-period 5m", subject.image)).ok();
@@ -340,7 +349,8 @@ fn a_restore_waits_for_a_purge_in_the_same_process() {
 
 #[test]
 fn an_image_in_a_group_is_not_trashed() {
-    let (subject, sidecar) = (Subject::new(""), Sidecar::start(Ceph::shared(), ""));
+    let subject = Subject::new("");
+    let sidecar = Sidecar::start(Ceph::shared(), "");
     subject.ceph.run(format!("rbd group create {}/g", subject.pool));
     subject.ceph.run(format!("rbd group image add {}/g {}", subject.pool, subject.image));
     sidecar.cli(format!("delete {} --trash-period 1s", subject.image)).fails(5, "belongs to a group");
@@ -371,8 +381,8 @@ fn restore_and_purge_check_the_data_pool() {
 #[test]
 fn an_owner_that_has_just_closed_the_image_is_not_taken_for_dead() {
     let ceph = Ceph::shared();
-    let (image, mut sidecar) =
-        (ceph.image("layering,exclusive-lock"), Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=pinging"));
+    let image = ceph.image("layering,exclusive-lock");
+    let mut sidecar = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=pinging");
     let mut writer = ceph.open(&image);
     writer.write();
     let call = sidecar.background(format!("resize {image} --size 2Gi"));

@@ -4,7 +4,8 @@ use crate::harness::*;
 
 #[test]
 fn the_usage_of_images_and_of_their_pool_is_that_of_rbd_du() {
-    let (ceph, sidecar) = (Ceph::shared(), Sidecar::start(Ceph::shared(), "--read-only"));
+    let ceph = Ceph::shared();
+    let sidecar = Sidecar::start(Ceph::shared(), "--read-only");
     let pool = ceph.namespace();
     for (name, layout, has_fast_diff) in [
         ("plain", "--image-feature layering", false),

@@ -8,7 +8,7 @@ rules:
   # See which volumes `migrate` is moving. Without this, nothing is deleted.
   - {apiGroups: [""], resources: [configmaps], verbs: [list]}
   {{- /* In kube-system, these rights would reach the cluster's own configuration. */}}
-  {{- if and (ne (toString .Values.keepRecords) "false") (ne .Release.Namespace "kube-system") }}
+  {{- if and .Values.keepRecords (ne .Release.Namespace "kube-system") }}
   # Keep the records of deleted claims for `undelete`.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
   {{- end }}

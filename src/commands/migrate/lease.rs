@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::error::MigrateError;
+use crate::fault::settable;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, ApiErrorKind};
 use crate::kubernetes::runtime::{Contender, Election};
@@ -18,13 +19,14 @@ use crate::kubernetes::steps::Patience;
 const LEASE: &str = "rbd-sidecar-migrate";
 /// A run that was killed holds up the next for this long.
 const LEASE_TIME: Duration = Duration::from_secs(20);
-/// Less than the time after which another run takes the Lease over.
-const SURE_TIME: Duration = Duration::from_secs(12);
-const RENEW_EVERY: Duration = Duration::from_secs(3);
+/// The part of that time for which a run is sure that no other has taken the Lease over.
+const SURE_PART: f64 = 0.6;
+const RENEWAL_PART: f64 = 0.15;
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct RunLease<'a> {
     context: &'a Context,
+    time: Duration,
     /// When it was last seen that no other run has it.
     checked: Mutex<Instant>,
     has_gone: AtomicBool,
@@ -32,7 +34,8 @@ pub struct RunLease<'a> {
 
 impl<'a> RunLease<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, checked: Mutex::new(Instant::now()), has_gone: AtomicBool::new(false) }
+        let time = settable("lease", LEASE_TIME);
+        Self { context, time, checked: Mutex::new(Instant::now()), has_gone: AtomicBool::new(false) }
     }
 
     pub async fn hold_during(
@@ -41,7 +44,7 @@ impl<'a> RunLease<'a> {
         work: impl Future<Output = Result<(), MigrateError>>,
     ) -> Result<(), MigrateError> {
         let namespace = Some(self.context.state_namespace.clone());
-        let election = Election { namespace, name: LEASE.into(), lease_time: LEASE_TIME };
+        let election = Election { namespace, name: LEASE.into(), lease_time: self.time };
         let mut contender = election.contender(self.context.priority_client.clone());
         self.win(&mut contender, patience).await?;
         let ended = tokio::select! {
@@ -55,7 +58,7 @@ impl<'a> RunLease<'a> {
 
     /// Whether no other run can have the Lease now.
     pub fn is_held(&self) -> bool {
-        self.checked.lock().elapsed() < SURE_TIME
+        self.checked.lock().elapsed() < self.time.mul_f64(SURE_PART)
     }
 
     /// Whether it has been seen to go, and so perhaps the records with their namespace.
@@ -66,7 +69,7 @@ impl<'a> RunLease<'a> {
     async fn win(&self, contender: &mut Contender, patience: &Patience) -> Result<(), MigrateError> {
         let started = Instant::now();
         loop {
-            let may_wait = started.elapsed() < LEASE_TIME && !patience.interrupted.is_cancelled();
+            let may_wait = started.elapsed() < self.time && !patience.interrupted.is_cancelled();
             match self.renew(contender).await {
                 Ok(true) => return Ok(()),
                 Ok(false) if !may_wait => return Err(self.another_run()),
@@ -81,7 +84,7 @@ impl<'a> RunLease<'a> {
 
     async fn hold(&self, contender: &mut Contender) {
         loop {
-            sleep(RENEW_EVERY).await;
+            sleep(self.time.mul_f64(RENEWAL_PART)).await;
             match self.renew(contender).await {
                 Ok(true) => {}
                 Ok(false) => return self.has_gone.store(true, Relaxed),

@@ -21,7 +21,6 @@ mod schedule;
 mod swap;
 
 pub use self::error::MigrateError;
-pub use self::image::change;
 use self::migration::Migration;
 pub use self::obstacle::Obstacle;
 pub use self::options::{MigrateOptions, Permissions, Scope};

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::room::shortage;
 use super::{Expander, status_patch};
 use crate::controllers::Shared;
-use crate::fault::hold_at;
+use crate::fault::{hold_at, settable};
 use crate::images::{Inspect, Resize, ResizeMode};
 use crate::kubernetes::api::{EventReason, Precondition, REPEAT_AFTER, Stored};
 use crate::kubernetes::expansion::{ExpansionFacts, ExpansionPlan, ExpansionRefusal, MANAGER_TIME};
@@ -172,7 +172,7 @@ impl<'a> Expansion<'a> {
         let resize = self.context.images.run(location.route.call(subject, None), job);
         let intent = Intent { subject, verb: Verb::Grow, bytes: Some(size.bytes()) };
         let mut resize = std::pin::pin!(self.context.change_image(location, intent, resize));
-        let resized = match timeout(QUICK, &mut resize).await {
+        let resized = match timeout(settable("quick", QUICK), &mut resize).await {
             Ok(resized) => resized,
             Err(_) => {
                 self.announce(location, size).await;

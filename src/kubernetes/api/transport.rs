@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tower::BoxError;
 
 use super::rate_limit::RateLimit;
+use crate::fault::settable;
 
 /// Each takes a TLS connection.
 pub const CONCURRENT_REQUESTS: usize = 16;
@@ -107,9 +108,10 @@ impl<C: Connect> Transport<C> {
             };
             Ok(Response::from_parts(head, body))
         };
-        timeout(REQUEST_TIME, exchange).await.unwrap_or_else(|_| {
+        let limit = settable("request", REQUEST_TIME);
+        timeout(limit, exchange).await.unwrap_or_else(|_| {
             self.connection.abandon(&client);
-            Err(format!("no complete answer within {REQUEST_TIME:?}").into())
+            Err(format!("no complete answer within {limit:?}").into())
         })
     }
 

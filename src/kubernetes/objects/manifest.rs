@@ -268,7 +268,7 @@ mod tests {
                 "status": {"phase": "Bound", "lastPhaseTransitionTime": "9999-12-31T23:59:59Z"},
             });
             let manifest = fake::stored::<VolumeManifest>("v", whole.clone());
-            assert_eq!(json!(manifest.to_create()), as_manifest(&whole));
+            assert_eq!(json!(manifest.to_create()), as_manifest(&fake::with_identity("v", 1, whole.clone())));
             assert_eq!(json!(manifest.record)["status"], whole["status"]);
             assert_eq!(DriverSource::deserialize(&source).unwrap().driver(), driver);
             assert_eq!(json!(manifest.source()), source);

@@ -61,7 +61,7 @@ mod tests {
 
     use super::*;
     use crate::kubernetes::api::fake::{self, Reply};
-    use crate::kubernetes::api::{Object, Reader, Update};
+    use crate::kubernetes::api::{Content, Object, Reader, Update};
 
     fn volume(name: &str, version: u64) -> Value {
         let spec = json!({"rbd": {"monitors": ["m"], "image": "x"}});

@@ -22,7 +22,8 @@ fn create_with_both(desk: &Desk, sidecar: &Sidecar, conf: &str, options: &str) -
 
 #[test]
 fn in_ceph_conf_and_on_the_command_line() {
-    let (desk, sidecar) = (Desk::new(Ceph::shared()), Sidecar::launch(""));
+    let desk = Desk::new(Ceph::shared());
+    let sidecar = Sidecar::launch("");
     let base = include_str!("cases/rbd-defaults.conf");
     assert_eq!(create_with_both(&desk, &sidecar, base, ""), json!([["layering", "data-pool"], 23, "data"]));
     for (setting, options) in [
@@ -46,7 +47,8 @@ fn at_the_monitors_and_in_the_pool() {
     for setting in ["features 5", "order 21", "data_pool data"] {
         ceph.run(format!("ceph config set client rbd_default_{setting}"));
     }
-    let (desk, sidecar) = (Desk::new(&ceph), Sidecar::launch(""));
+    let desk = Desk::new(&ceph);
+    let sidecar = Sidecar::launch("");
     let in_file = format!("{LOGIN}rbd default features = 1\nrbd default order = 23\nrbd default data pool =");
     let create = |conf| create_with_both(&desk, &sidecar, conf, "");
     assert_eq!(create(LOGIN), json!([["layering", "exclusive-lock", "data-pool"], 21, "data"]));

@@ -47,7 +47,8 @@ const ENDS: &[&str] = &["", "", "  ", " # x", ";y \\", "\n", "\n# comment = 1", 
 fn generate(rng: &mut Rng) -> String {
     let mut text = String::from("[global]\nmon host = @V1@\nkeyring = @DIR@/ceph.client.kube.keyring\n");
     for _ in 0..rng.u8(1..5) {
-        let (has_heading, length) = (rng.bool(), rng.usize(..4));
+        let has_heading = rng.bool();
+        let length = rng.usize(..4);
         let mut pick = |options: &[&'static str]| *rng.choice(options).unwrap();
         if has_heading {
             text += &format!("{}\n", pick(SECTIONS));
@@ -63,13 +64,16 @@ fn generate(rng: &mut Rng) -> String {
 /// None of the pools exists, so each program names the one that it looked for.
 #[test]
 fn the_default_pool_is_the_one_that_ceph_reads() {
-    let (desk, without_cluster) = (Desk::new(Ceph::shared()), Sidecar::launch(""));
+    let desk = Desk::new(Ceph::shared());
+    let without_cluster = Sidecar::launch("");
     let nowhere = Desk::new(Ceph::shared());
     std::fs::remove_file(nowhere.folder.path().join("ceph.client.kube.keyring")).unwrap();
     desk.write("ceph.conf", "");
     // It reads the file again for each connection, and makes one for this question.
     let server = desk.server("--ceph-conf @DIR@/ceph.conf");
-    let (mut rng, mut compared, mut misread) = (Rng::with_seed(15), 0, Vec::new());
+    let mut rng = Rng::with_seed(15);
+    let mut compared = 0;
+    let mut misread = Vec::new();
     for round in 0..120 {
         let text = generate(&mut rng);
         desk.write("ceph.conf", &text);

@@ -85,11 +85,14 @@ fn found(run: &Run) -> Option<Value> {
 
 #[test]
 fn every_form_of_ceph_conf_gives_its_cluster() {
-    let (ceph, without_cluster) = (Ceph::shared(), Sidecar::launch(""));
+    let ceph = Ceph::shared();
+    let without_cluster = Sidecar::launch("");
     let image = ceph.image("layering");
     let expected = Some(ceph.info(&image)["id"].clone());
     let cases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/system/ceph_conf/cases");
-    let (desk, mut tried, mut misread) = (Desk::new(ceph), 0, Vec::new());
+    let desk = Desk::new(ceph);
+    let mut tried = 0;
+    let mut misread = Vec::new();
     for name in cases.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()) {
         let Some(case) = name.strip_suffix(".conf") else { continue };
         // The file's name decides what $cluster means.

@@ -5,8 +5,10 @@ use crate::harness::*;
 
 #[test]
 fn it_never_falls_back_on_the_cluster_of_the_sidecar() {
-    let (own, other) = (Ceph::shared(), Ceph::private(""));
-    let (sidecar, image) = (Sidecar::start(own, ""), own.image("layering"));
+    let own = Ceph::shared();
+    let other = Ceph::private("");
+    let sidecar = Sidecar::start(own, "");
+    let image = own.image("layering");
     other.run(format!("rbd create {image} -s 1"));
     let expected = Some(other.info(&image)["id"].clone());
     let keyring = other.run("ceph auth get client.admin");
@@ -54,7 +56,8 @@ fn it_never_falls_back_on_the_cluster_of_the_sidecar() {
 #[test]
 fn part_of_another_cluster_is_refused() {
     let ceph = Ceph::shared();
-    let (sidecar, image) = (Sidecar::start(ceph, ""), ceph.image("layering"));
+    let sidecar = Sidecar::start(ceph, "");
+    let image = ceph.image("layering");
     for (file, text, line, cause) in [
         ("ceph.conf", "[global]\nfsid = @FSID@\n", "", "ceph.conf, line 2"),
         ("ceph.conf", "[global]\nmon dns srv name = other\n", "", "ceph.conf, line 2"),
@@ -87,14 +90,16 @@ fn part_of_another_cluster_is_refused() {
 
 #[test]
 fn it_acts_in_the_pool_and_namespace_that_rbd_would_or_refuses() {
-    let (ceph, sidecar) = (Ceph::private(""), Sidecar::launch(""));
+    let ceph = Ceph::private("");
+    let sidecar = Sidecar::launch("");
     ceph.run("ceph osd pool create rbd 4");
     ceph.run("rbd namespace create kube/team");
     for pool in ["rbd", "kube", "kube/team", "data"] {
         ceph.run(format!("rbd create {pool}/a -s 1"));
         ceph.run(format!("rbd create {pool}/{} -s 1", unique()));
     }
-    let (desk, base) = (Desk::new(&ceph), std::fs::read_to_string(&ceph.conf).unwrap());
+    let desk = Desk::new(&ceph);
+    let base = std::fs::read_to_string(&ceph.conf).unwrap();
     let mut misread = Vec::new();
     for (settings, line, is_refused) in [
         ("", "info kube/a --namespace team", false),
@@ -118,7 +123,8 @@ fn it_acts_in_the_pool_and_namespace_that_rbd_would_or_refuses() {
     ] {
         desk.write("ceph.conf", &format!("{base}{settings}\n"));
         let line = format!("CEPH_CONF=ceph.conf {line} --format json");
-        let (real, ours) = (found(&desk.rbd(&line)), desk.shim(&sidecar, &line));
+        let real = found(&desk.rbd(&line));
+        let ours = desk.shim(&sidecar, &line);
         let is_right =
             if is_refused { [1, 22].contains(&ours.code) } else { real.is_some() && found(&ours) == real };
         if !is_right {

@@ -120,8 +120,8 @@ impl Ceph {
 
     /// Writes the record that ceph-csi has of an image in the pool `kube`, and returns its object.
     pub fn add_to_journal(&self, image: &str, volume: &str) -> String {
-        let (object, id) =
-            (format!("csi.volume.{}", &image[image.len() - 36..]), self.info(image)["id"].clone());
+        let object = format!("csi.volume.{}", &image[image.len() - 36..]);
+        let id = self.info(image)["id"].clone();
         for (key, value) in
             [("volname", volume), ("imagename", &image["kube/".len()..]), ("imageid", id.as_str().unwrap())]
         {
@@ -184,7 +184,8 @@ impl Ceph {
 
     /// A new image of random data; returns its name and its data.
     pub fn import(&self, pool: &str, mib: i64, features: &str) -> (String, Vec<u8>) {
-        let (image, file) = (format!("{pool}/{}", unique()), tempfile::NamedTempFile::new().unwrap());
+        let image = format!("{pool}/{}", unique());
+        let file = tempfile::NamedTempFile::new().unwrap();
         let mut data = vec![0; usize::try_from(mib * super::MIB).unwrap()];
         fastrand::fill(&mut data);
         std::fs::write(&file, &data).unwrap();

@@ -14,7 +14,8 @@ pub struct Distance {
 
 impl Distance {
     pub fn carry(&self, from: SocketAddr, to: SocketAddr) {
-        let (listener, distance) = (TcpListener::bind(from).unwrap(), self.clone());
+        let listener = TcpListener::bind(from).unwrap();
+        let distance = self.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(server) = TcpStream::connect(to) else { continue };
@@ -29,7 +30,8 @@ impl Distance {
     }
 
     fn delay(&self, mut from: TcpStream, mut to: TcpStream) {
-        let ((send, receive), one_way) = (mpsc::channel::<(Instant, Vec<u8>)>(), self.one_way.clone());
+        let (send, receive) = mpsc::channel::<(Instant, Vec<u8>)>();
+        let one_way = self.one_way.clone();
         to.set_nodelay(true).unwrap();
         thread::spawn(move || {
             let mut buffer = [0; 16 << 10];

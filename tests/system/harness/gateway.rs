@@ -43,18 +43,17 @@ impl Gateway {
     pub fn to(kube: &Kube, treat: impl Fn(&Uri) -> Treatment + Send + Sync + 'static) -> Self {
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap();
-        let (config, contents) = (
-            format!("{}-{}", kube.config, address.port()),
-            json!({
-                "current-context": "a",
-                "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
-                "clusters": [{"name": "a", "cluster": {"server": format!("http://{address}")}}],
-                "users": [{"name": "a", "user": {}}],
-            }),
-        );
+        let config = format!("{}-{}", kube.config, address.port());
+        let contents = json!({
+            "current-context": "a",
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "clusters": [{"name": "a", "cluster": {"server": format!("http://{address}")}}],
+            "users": [{"name": "a", "user": {}}],
+        });
         std::fs::write(&config, contents.to_string()).unwrap();
 
-        let (client, treat) = (kube.client.clone(), Arc::new(treat));
+        let client = kube.client.clone();
+        let treat = Arc::new(treat);
         let service = service_fn(move |request: Request<Incoming>| {
             let answer = answer(client.clone(), treat(request.uri()), request);
             let frame = |chunk| Ok::<_, Infallible>(Frame::data(chunk));

@@ -64,7 +64,8 @@ impl Kube {
 
     /// Gives `user` these rules of a ClusterRole.
     pub fn grant(&self, user: &str, rules: Value) {
-        let (api, role) = ("/apis/rbac.authorization.k8s.io/v1", unique());
+        let api = "/apis/rbac.authorization.k8s.io/v1";
+        let role = unique();
         self.create(&format!("{api}/clusterroles"), json!({"metadata": {"name": role}, "rules": rules}));
         let binding = json!({"metadata": {"name": role}, "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": user}]});
         self.create(&format!("{api}/clusterrolebindings"), binding);

@@ -60,7 +60,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         }
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(
-            (started.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(250)),
+            (started.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(250)),
         );
     }
 }
@@ -72,6 +72,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: impl AsRef<str>) {
-    let (text, part) = (text.as_ref(), part.as_ref());
+    let text = text.as_ref();
+    let part = part.as_ref();
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }

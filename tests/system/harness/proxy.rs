@@ -28,10 +28,10 @@ struct Link {
 impl Proxy {
     pub fn to(kube: &Kube) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (ours, server) =
-            (listener.local_addr().unwrap(), SocketAddr::from(([127, 0, 0, 1], kube.lab.port + 8)));
-        let (config, direct) =
-            (format!("{}-{}", kube.config, ours.port()), std::fs::read_to_string(&kube.config).unwrap());
+        let ours = listener.local_addr().unwrap();
+        let server = SocketAddr::from(([127, 0, 0, 1], kube.lab.port + 8));
+        let config = format!("{}-{}", kube.config, ours.port());
+        let direct = std::fs::read_to_string(&kube.config).unwrap();
         super::assert_has(&direct, server.to_string());
         std::fs::write(&config, direct.replace(&server.to_string(), &ours.to_string())).unwrap();
 

@@ -238,7 +238,8 @@ impl Sidecar {
     /// One series, without the prefix `rbd_sidecar_`.
     #[track_caller]
     pub fn metric(&self, series: &str) -> f64 {
-        let (metrics, prefix) = (self.http("/metrics").1, format!("rbd_sidecar_{series} "));
+        let metrics = self.http("/metrics").1;
+        let prefix = format!("rbd_sidecar_{series} ");
         metrics
             .lines()
             .find_map(|line| line.strip_prefix(&prefix))
@@ -258,7 +259,8 @@ impl Sidecar {
     /// Code is left out of the bound, since a debug build has much more of it than a release build.
     #[track_caller]
     pub fn assert_peak_data_below(&self, mib: u64, load: &str) {
-        let (peak, code) = (self.usage("VmHWM") >> 10, self.usage("RssFile") >> 10);
+        let peak = self.usage("VmHWM") >> 10;
+        let code = self.usage("RssFile") >> 10;
         println!("{load}: {peak} MiB resident at the peak, {} of it data", peak - code);
         assert!(peak - code < mib, "{load}: {} MiB of data", peak - code);
     }

@@ -11,7 +11,8 @@ use crate::harness::*;
 
 #[test]
 fn a_list_that_stalls_in_mid_body_is_repeated_within_a_minute() {
-    let (scene, is_first) = (Scene::new(Kube::shared()), AtomicBool::new(true));
+    let scene = Scene::new(Kube::shared());
+    let is_first = AtomicBool::new(true);
     let gateway = Gateway::to(scene.kube, move |uri| {
         let stalls = uri.path() == "/api/v1/persistentvolumes" && is_first.swap(false, Ordering::SeqCst);
         if stalls { Treatment::StallAfter(200) } else { Treatment::Pass }
@@ -19,7 +20,8 @@ fn a_list_that_stalls_in_mid_body_is_repeated_within_a_minute() {
     let name = scene.volume();
     scene.request(&name, "2Gi");
 
-    let (sidecar, started) = (scene.watcher(&format!("--kubeconfig {}", gateway.config)), Instant::now());
+    let sidecar = scene.watcher(&format!("--kubeconfig {}", gateway.config));
+    let started = Instant::now();
     assert_eq!(sidecar.http("/readyz").0, 503);
     sidecar.await_ready();
     println!("ready after {:?}", started.elapsed());
@@ -30,7 +32,8 @@ fn a_list_that_stalls_in_mid_body_is_repeated_within_a_minute() {
 
 #[test]
 fn the_audit_waits_as_long_as_the_api_server_tells_it_to() {
-    let (scene, asked) = (Scene::new(control_plane()), Arc::new(Mutex::new(Vec::new())));
+    let scene = Scene::new(control_plane());
+    let asked = Arc::new(Mutex::new(Vec::new()));
     let gateway = Gateway::to(scene.kube, {
         let asked = asked.clone();
         move |uri| {

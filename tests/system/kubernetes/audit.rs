@@ -10,7 +10,8 @@ use crate::harness::*;
 
 #[test]
 fn every_kind_of_trouble_is_found_and_nothing_is_changed() {
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off"));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off");
     let scene = Scene::with(&kube, &ceph, |_| {});
     let line =
         format!("audit --ceph-timeout 2s --kubeconfig {}", kube.config_as("auditor", "system:masters"));
@@ -120,10 +121,12 @@ fn findings_of(kube: &Kube) -> Vec<(String, Value)> {
 
 #[test]
 fn findings_give_the_real_cause_and_name_their_claim() {
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, ""));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "");
     let scene = Scene::with(&kube, &ceph, |_| {});
     let healthy = Scene::with(&kube, &ceph, |_| {});
-    let (_expander, unmounted) = (healthy.watcher(""), healthy.volume());
+    let _expander = healthy.watcher("");
+    let unmounted = healthy.volume();
     healthy.request(&unmounted, "2Gi");
     healthy.await_event(&unmounted, "FileSystemResizeRequired", "");
 
@@ -155,8 +158,8 @@ fn findings_give_the_real_cause_and_name_their_claim() {
     // The reason for `unmountable`.
     assert_ne!(ceph.attempt(format!("rbd ls kube --id client.kube --key={}", ceph.key)).code, 0);
 
-    let (mut found, forbidden) =
-        (findings_of(&kube), format!("reading Secret {0}/{0} is forbidden", scene.id));
+    let mut found = findings_of(&kube);
+    let forbidden = format!("reading Secret {0}/{0} is forbidden", scene.id);
     found.sort_by(|a, b| a.0.cmp(&b.0));
     let expected = [
         ["expansion-stuck", &forbidden],
@@ -183,11 +186,14 @@ fn findings_give_the_real_cause_and_name_their_claim() {
 
 #[test]
 fn a_volume_that_is_provisioned_during_the_audit_is_no_orphan() {
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, ""));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "");
     let scene = Scene::with(&kube, &ceph, |_| {});
-    let (is_reached, is_held) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(true)));
+    let is_reached = Arc::new(AtomicBool::new(false));
+    let is_held = Arc::new(AtomicBool::new(true));
     let gateway = Gateway::to(&kube, {
-        let (is_reached, is_held) = (is_reached.clone(), is_held.clone());
+        let is_reached = is_reached.clone();
+        let is_held = is_held.clone();
         move |uri| {
             // The audit lists pods after the PVs, and before the images.
             if uri.path().ends_with("/pods") {

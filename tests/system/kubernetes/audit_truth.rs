@@ -46,8 +46,10 @@ fn image_named(ceph: &Ceph, pool: &str, prefix: &str) -> (String, String) {
 
 #[test]
 fn no_live_image_is_called_an_orphan() {
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off"));
-    let (scene, csi) = (Scene::with(&kube, &ceph, |_| {}), Csi::with(&kube, &ceph));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off");
+    let scene = Scene::with(&kube, &ceph, |_| {});
+    let csi = Csi::with(&kube, &ceph);
     let (_, flex) = image_named(&ceph, "kube", "pvc-");
     let options = json!({"pool": "kube", "image": flex, "clusterNamespace": "rook-ceph"});
     let source = json!({"driver": "ceph.rook.io/rook-ceph", "options": options});
@@ -79,7 +81,8 @@ fn no_live_image_is_called_an_orphan() {
     ceph.run(format!("rbd rm --no-progress kube/{flex}"));
 
     // Kubernetes has been restored to before `migrate --rename`.
-    let (volume, renamed) = (scene.volume(), format!("kube/csi-vol-{}", uuid::Uuid::new_v4()));
+    let volume = scene.volume();
+    let renamed = format!("kube/csi-vol-{}", uuid::Uuid::new_v4());
     ceph.run(format!("rbd rename kube/{volume} {renamed}"));
     ceph.add_to_journal(&renamed, &volume);
     assert_report(
@@ -98,12 +101,14 @@ fn no_live_image_is_called_an_orphan() {
 
 #[test]
 fn the_exit_code_says_whether_something_is_wrong_or_was_not_looked_at() {
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off"));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off");
     let empty = Run::of(&mut Sidecar::command(&format!("audit --kubeconfig {}", kube.config)));
     assert!(empty.code == 9 && empty.stdout.contains("no pool was searched"), "{empty:?}");
 
     let scene = Scene::with(&kube, &ceph, |_| {});
-    let (watcher, grown) = (scene.watcher(""), scene.volume());
+    let watcher = scene.watcher("");
+    let grown = scene.volume();
     scene.request(&grown, "2Gi");
     scene.await_grown(&grown, "2Gi", 2 * GIB);
     drop(watcher);

@@ -26,7 +26,8 @@ fn a_claim_is_snapshotted_and_rolled_back_with_no_sidecar() {
     for name in
         [scene.volume_with(|volume, _| volume["spec"]["rbd"]["secretRef"] = secret), csi.volume(|_, _| {})]
     {
-        let (image, claim) = (scene.image_of(&name), format!("{}/{name}", scene.id));
+        let image = scene.image_of(&name);
+        let claim = format!("{}/{name}", scene.id);
         let run = |command: &str| alone(scene, &format!("{} {}", command.replace('#', &claim), csi.flag()));
         let data = scene.ceph.fill(&image);
         assert_eq!(
@@ -98,7 +99,9 @@ fn every_command_takes_a_claim_as_kubectl_names_it() {
 #[test]
 fn a_claim_keeps_the_servers_policy_and_leads_only_to_its_own_idle_volume() {
     let scene = Scene::new(Kube::without_expander());
-    let (id, name, sidecar) = (&scene.id, scene.volume(), Sidecar::launch("--read-only"));
+    let id = &scene.id;
+    let name = scene.volume();
+    let sidecar = Sidecar::launch("--read-only");
     sidecar.cli(line(&scene, &format!("info --claim {id}/{name}"))).ok();
     sidecar.cli(line(&scene, &format!("snapshot create --claim {id}/{name} s"))).fails(6, "READ_ONLY");
 
@@ -122,7 +125,7 @@ fn a_claim_keeps_the_servers_policy_and_leads_only_to_its_own_idle_volume() {
     );
     alone(&scene, &format!("info --claim {id}/{name}")).fails(5, "no Secret is named");
     alone(&scene, &own).ok();
-    sidecar.cli(line(&scene, &own)).fails(5, "leave out --endpoint");
+    sidecar.cli(line(&scene, &own)).fails(5, "add --direct");
     assert_eq!(scene.ceph.snapshots(&scene.image_of(&name)), [""; 0]);
 }
 
@@ -144,7 +147,8 @@ fn a_rollback_waits_for_the_pods_of_every_claim_that_has_the_image() {
     namesake_in("data");
     snapshot("rollback").ok();
 
-    let (sharer, data) = (namesake_in("kube"), scene.ceph.fill(&scene.image_of(&name)));
+    let sharer = namesake_in("kube");
+    let data = scene.ceph.fill(&scene.image_of(&name));
     snapshot("rollback").fails(5, &format!("in use by pod db-0 of claim {sharer};"));
     scene.ceph.assert_holds(&scene.image_of(&name), &data);
 }
@@ -153,7 +157,8 @@ fn a_rollback_waits_for_the_pods_of_every_claim_that_has_the_image() {
 fn a_claim_of_ceph_csi_leads_to_the_pool_with_the_id_in_its_handle() {
     let ceph = Ceph::private("");
     let csi = Csi::with(Kube::without_expander(), &ceph);
-    let (scene, name) = (&csi.0, csi.managed_volume("kube"));
+    let scene = &csi.0;
+    let name = csi.managed_volume("kube");
     let create = |snapshot| format!("snapshot create --claim {}/{name} {snapshot} {}", scene.id, csi.flag());
     alone(scene, &create("before")).ok();
 
@@ -172,7 +177,9 @@ fn a_claim_of_ceph_csi_leads_to_the_pool_with_the_id_in_its_handle() {
 #[test]
 fn a_claim_of_ceph_csi_is_rolled_back_only_if_the_journal_has_it_for_that_volume() {
     let csi = Csi::new(Kube::without_expander());
-    let (scene, name, sidecar) = (&csi.0, csi.managed_volume("kube"), Sidecar::launch(""));
+    let scene = &csi.0;
+    let name = csi.managed_volume("kube");
+    let sidecar = Sidecar::launch("");
     let image = format!("kube/{name}");
     scene.ceph.run(format!("rbd snap create {image}@s"));
     let rollback = format!("snapshot rollback --claim {}/{name} s {}", scene.id, csi.flag());
@@ -185,8 +192,10 @@ fn a_claim_of_ceph_csi_is_rolled_back_only_if_the_journal_has_it_for_that_volume
 #[test]
 fn an_image_that_takes_the_place_of_the_checked_one_is_not_rolled_back() {
     let csi = Csi::new(Kube::without_expander());
-    let (scene, name) = (&csi.0, csi.managed_volume("kube"));
-    let (image, other) = (format!("kube/{name}"), scene.ceph.image("layering"));
+    let scene = &csi.0;
+    let name = csi.managed_volume("kube");
+    let image = format!("kube/{name}");
+    let other = scene.ceph.image("layering");
     scene.ceph.run(format!("rbd snap create {other}@s"));
     let data = scene.ceph.fill(&other);
     // The pods are listed between the check of the pool and the rollback.

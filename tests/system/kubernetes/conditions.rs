@@ -43,7 +43,8 @@ fn await_no_watcher(site: &Site, image: &str) {
 #[test]
 fn a_rollback_that_was_cut_short_stays_visible_until_somebody_settles_it() {
     let site = Site::shared();
-    let (ceph, image) = (site.ceph, site.provision("data"));
+    let ceph = site.ceph;
+    let image = site.provision("data");
     ceph.run(format!("rbd snap create {image}@s"));
     let before = ceph.fill(&image);
     let mut command = Sidecar::until("rolling-back", &rollback(&site, "s"));
@@ -60,7 +61,8 @@ fn a_rollback_that_was_cut_short_stays_visible_until_somebody_settles_it() {
     assert_shown_everywhere(&site, &image, "rollback-unfinished", "unfinished-rollback");
 
     // Weeks pass, in which a pod uses the volume. The advice warns, and a repeat loses none of them.
-    let (sidecar, weeks) = (Sidecar::start(ceph, ""), ceph.fill(&image));
+    let sidecar = Sidecar::start(ceph, "");
+    let weeks = ceph.fill(&image);
     assert_has(sidecar.cli(format!("info {image}")).ok(), "a rollback overwrites all later writes");
     let first = ceph.snapshots(&image).remove(1);
     age(ceph, &image, &first);
@@ -86,7 +88,8 @@ fn a_rollback_that_was_cut_short_stays_visible_until_somebody_settles_it() {
 #[test]
 fn one_interruption_lets_a_rollback_end_or_keeps_it_from_beginning() {
     let site = Site::shared();
-    let (ceph, image) = (site.ceph, site.provision("data"));
+    let ceph = site.ceph;
+    let image = site.provision("data");
     let old = ceph.fill(&image);
     ceph.run(format!("rbd snap create {image}@s"));
     let new = ceph.fill(&image);
@@ -104,13 +107,13 @@ fn one_interruption_lets_a_rollback_end_or_keeps_it_from_beginning() {
 #[test]
 fn a_flatten_that_was_killed_is_shown() {
     let site = Site::shared();
-    let (ceph, image, parent) = (site.ceph, site.provision("data"), site.ceph.image("layering"));
+    let ceph = site.ceph;
+    let image = site.provision("data");
+    let parent = site.ceph.image("layering");
     ceph.run(format!("rbd rm --no-progress {image}"));
     ceph.run(format!("rbd snap create {parent}@s"));
-    let (mut doomed, flatten) = (
-        Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=flattening"),
-        format!("clone {parent}@s {image} --flatten"),
-    );
+    let mut doomed = Sidecar::start(ceph, "RBD_SIDECAR_TEST_FAULT=flattening");
+    let flatten = format!("clone {parent}@s {image} --flatten");
     let call = doomed.background(&flatten);
     doomed.await_hold();
     doomed.kill();
@@ -138,7 +141,8 @@ fn a_moved_volume_whose_journal_entry_is_gone_is_not_called_moved() {
 #[test]
 fn a_move_is_seen_whichever_namespace_has_its_record() {
     let site = Site::shared();
-    let (image, elsewhere) = (site.provision_by_hand("data"), Scene::new(site.kube));
+    let image = site.provision_by_hand("data");
+    let elsewhere = Scene::new(site.kube);
     let line = site.command_line(&format!("--apply --state-namespace {}", elsewhere.id));
     let kill_after = |step| {
         drop(Sidecar::until(step, &line));

@@ -41,7 +41,9 @@ fn then_the_volumes_secret_and_last_the_servers_key_for_its_own_cluster_only() {
 #[test]
 fn a_forbidden_missing_or_wrong_secret_is_named_and_mending_it_is_enough() {
     let scene = Scene::new(Kube::shared());
-    let (kube, id, name) = (scene.kube, &scene.id, scene.volume());
+    let kube = scene.kube;
+    let id = &scene.id;
+    let name = scene.volume();
     let resources = [
         "persistentvolumes",
         "persistentvolumeclaims",
@@ -98,7 +100,8 @@ fn retired_monitors_are_mapped_only_to_the_cluster_with_the_given_fsid() {
 #[test]
 fn a_key_in_the_place_of_a_users_name_reaches_no_log_or_event() {
     let csi = super::static_csi::Csi::new(Kube::shared());
-    let (scene, key) = (&csi.0, &csi.0.ceph.key);
+    let scene = &csi.0;
+    let key = &csi.0.ceph.key;
     scene.secret("csi", json!({"userID": format!("kube:{key}"), "userKey": key}));
     scene.class(|class| class["parameters"]["adminId"] = format!("kube:{key}").into());
     let sidecar = scene.watcher(&format!("{} --log-level trace", csi.flag()));

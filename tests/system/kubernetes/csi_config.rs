@@ -32,7 +32,9 @@ fn a_mapped_cluster_wins_over_the_one_that_the_volume_names() {
 #[test]
 fn rooks_mapping_is_read_from_its_own_config_map_and_never_guessed() {
     let csi = Csi::new(Kube::shared());
-    let (scene, kube, id) = (&csi.0, csi.0.kube, &csi.0.id);
+    let scene = &csi.0;
+    let kube = csi.0.kube;
+    let id = &csi.0.id;
     let clusters = kube.get(&scene.path("configmaps/csi"))["data"]["config.json"].take();
     let (config, mapping) = ("rook-ceph-csi-config", "rook-ceph-csi-mapping-config");
     for (name, data) in [
@@ -71,7 +73,8 @@ fn a_secret_in_the_in_tree_form_wins_over_ceph_csis_own_entries() {
         "csi",
         json!({"key": scene.ceph.key, "adminId": "kube", "userID": "nobody", "userKey": WRONG_KEY}),
     );
-    let (_sidecar, name) = (scene.watcher(&csi.flag()), csi.volume(|_, _| {}));
+    let _sidecar = scene.watcher(&csi.flag());
+    let name = csi.volume(|_, _| {});
     scene.request(&name, "2Gi");
     scene.await_grown(&name, "2Gi", 2 * GIB);
 }

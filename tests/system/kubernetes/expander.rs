@@ -15,7 +15,8 @@ fn finish_on_node(scene: &Scene, name: &str) {
 /// Also run on the other versions.
 pub fn grows_claims_beside_a_failing_controller_manager(kube: &Kube) {
     let scene = Scene::new(kube);
-    let (stuck, block) = (scene.volume(), scene.block_volume());
+    let stuck = scene.volume();
+    let block = scene.block_volume();
     scene.request(&stuck, "2Gi");
     wait_until("the stock failure", || {
         scene.events_from("volume_expand", &stuck).concat().contains("executable file not found")
@@ -41,7 +42,8 @@ fn stuck_claims_are_grown() {
 /// The size of an image whose claim asks for 2Gi but cannot be marked. Also run on 1.34.
 pub fn size_without_a_mark(kube: &Kube) -> i64 {
     let csi = Csi::new(kube);
-    let (scene, name) = (&csi.0, csi.volume(|_, _| {}));
+    let scene = &csi.0;
+    let name = csi.volume(|_, _| {});
     let gateway = Gateway::to(kube, |uri| {
         let refusal = http::Response::builder().status(403).body("no status writes".into()).unwrap();
         if uri.path().ends_with("/status") { Treatment::Answer(refusal) } else { Treatment::Pass }
@@ -62,7 +64,8 @@ fn neither_the_image_nor_the_pv_depends_on_the_mark() {
 #[test]
 fn a_claim_that_changes_under_the_expander_costs_no_second_resize() {
     let scene = Scene::new(Kube::without_expander());
-    let (mut watcher, name) = (scene.watcher("RBD_SIDECAR_TEST_FAULT=image-located"), scene.volume());
+    let mut watcher = scene.watcher("RBD_SIDECAR_TEST_FAULT=image-located");
+    let name = scene.volume();
     scene.request(&name, "2Gi");
     watcher.await_hold();
     scene.patch_status(&name, json!({"conditions": [{"type": "Resizing", "status": "True"}]}));
@@ -74,7 +77,8 @@ fn a_claim_that_changes_under_the_expander_costs_no_second_resize() {
 #[test]
 fn quick_edits_end_at_the_last() {
     let scene = Scene::new(Kube::shared());
-    let (_watcher, name) = (scene.watcher(""), scene.block_volume());
+    let _watcher = scene.watcher("");
+    let name = scene.block_volume();
     for size in ["2Gi", "3Gi", "4Gi", "5Gi"] {
         scene.request(&name, size);
     }
@@ -84,7 +88,8 @@ fn quick_edits_end_at_the_last() {
 #[test]
 fn quantities_are_exact_and_the_pv_gets_the_real_size() {
     let scene = Scene::new(Kube::shared());
-    let (_watcher, name) = (scene.watcher(""), scene.block_volume());
+    let _watcher = scene.watcher("");
+    let name = scene.block_volume();
     for (request, capacity, mib) in [
         ("1.1Gi", "1127Mi", 1127),
         ("1.5Gi", "1536Mi", 1536),
@@ -101,8 +106,17 @@ fn quantities_are_exact_and_the_pv_gets_the_real_size() {
 
 #[test]
 fn the_protocol_is_followed_and_then_nothing_is_written() {
+    let status = "patch persistentvolumeclaims/status ";
+    let volume = "patch persistentvolumes ";
+    // Only a growth that is not quick says on the claim that it is under way.
+    assert_eq!(writes_of_a_growth("quick=0s"), [status, volume, status, volume]);
+    assert_eq!(writes_of_a_growth("quick=1h"), [volume, status, volume]);
+}
+
+fn writes_of_a_growth(waits: &str) -> Vec<String> {
     let scene = Scene::new(Kube::without_expander());
-    let (mut watcher, name) = (scene.watcher(""), scene.volume());
+    let mut watcher = scene.watcher(&format!("RBD_SIDECAR_TEST_WAITS={waits}"));
+    let name = scene.volume();
     scene.patch_status(&name, json!({"conditions": [{"type": "Backup", "status": "True"}]}));
     scene.request(&name, "2Gi");
     scene.await_event(&name, "FileSystemResizeRequired", "");
@@ -126,7 +140,7 @@ fn the_protocol_is_followed_and_then_nothing_is_written() {
         .iter()
         .filter_map(|write| write.strip_suffix(&name).map(String::from))
         .collect();
-    assert_eq!(writes, ["patch persistentvolumeclaims/status ", "patch persistentvolumes "].repeat(2));
+
     let requests = scene.kube.requests_by(&scene.id);
     assert!(
         requests
@@ -134,6 +148,7 @@ fn the_protocol_is_followed_and_then_nothing_is_written() {
             .filter(|request| request.contains("secrets"))
             .all(|request| *request == format!("get secrets {}", scene.id))
     );
+    writes
 }
 
 #[test]
@@ -165,7 +180,8 @@ fn a_kill_between_any_two_steps_changes_nothing_in_the_end() {
 #[test]
 fn a_pv_that_shows_up_late_or_was_edited_by_hand_is_grown() {
     let scene = Scene::new(Kube::without_expander());
-    let (late, edited) = (scene.ceph.image("layering").replace("kube/", ""), scene.volume());
+    let late = scene.ceph.image("layering").replace("kube/", "");
+    let edited = scene.volume();
     scene.patch_pv(&edited, json!({"spec": {"capacity": {"storage": "2Gi"}}}));
     scene.request(&edited, "2Gi");
     let _watcher = scene.watcher("");
@@ -185,7 +201,8 @@ fn claims_on_a_dead_cluster_delay_no_other_and_show_in_the_metrics() {
     let scene = Scene::new(Kube::shared());
     // It takes connections and says nothing, so each attempt has to time out.
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (watcher, dead) = (scene.watcher(""), silent.local_addr().unwrap().to_string());
+    let watcher = scene.watcher("");
+    let dead = silent.local_addr().unwrap().to_string();
     let names: Vec<_> = (0..20)
         .map(|_| scene.volume_with(|volume, _| volume["spec"]["rbd"]["monitors"] = json!([dead])))
         .collect();
@@ -213,7 +230,8 @@ fn claims_on_a_dead_cluster_delay_no_other_and_show_in_the_metrics() {
 #[test]
 fn a_dry_run_says_what_it_would_do_and_writes_nothing() {
     let scene = Scene::new(Kube::without_expander());
-    let (name, huge) = (scene.volume(), scene.volume());
+    let name = scene.volume();
+    let huge = scene.volume();
     scene.request(&name, "2Gi");
     scene.request(&huge, "100Ti");
     scene.kube.create(&scene.path("persistentvolumeclaims"), claim_json("new", &scene.id, "1Gi"));
@@ -233,8 +251,10 @@ fn a_dry_run_says_what_it_would_do_and_writes_nothing() {
 #[test]
 fn the_api_server_is_waited_for_at_the_start_and_after_a_restart() {
     let kube = Kube::private(Kube::DEFAULT, "");
-    let (scene, folder) = (Scene::new(&kube), scratch());
-    let (name, config) = (scene.block_volume(), folder.path().join("kubeconfig"));
+    let scene = Scene::new(&kube);
+    let folder = scratch();
+    let name = scene.block_volume();
+    let config = folder.path().join("kubeconfig");
     kube.lab.run("kill kube-apiserver");
     let watcher = Sidecar::launch(&format!("--watch-claims --kubeconfig {}", config.display()));
     watcher.await_log("waiting for a Kubernetes configuration");
@@ -270,7 +290,8 @@ fn a_pv_raised_by_hand_is_checked_even_when_the_controller_manager_believed_it()
 #[test]
 fn a_block_claim_gets_the_real_size_even_when_the_controller_manager_finishes_first() {
     let scene = Scene::new(Kube::shared());
-    let (mut watcher, name) = (scene.watcher("RBD_SIDECAR_TEST_FAULT=volume-grown"), scene.block_volume());
+    let mut watcher = scene.watcher("RBD_SIDECAR_TEST_FAULT=volume-grown");
+    let name = scene.block_volume();
     scene.request(&name, "2G");
     watcher.await_hold();
     wait_until("the controller manager", || scene.claim(&name)["status"]["capacity"]["storage"] == "2G");

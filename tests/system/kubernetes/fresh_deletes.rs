@@ -10,7 +10,8 @@ use crate::harness::*;
 /// Starts a delete that has to be retried, since the image is open. Then, after `trouble`, makes a second
 /// volume for the image and closes it.
 fn assert_a_late_twin_keeps_the_image(scene: &Scene, trouble: impl FnOnce()) {
-    let (name, twin) = (inherited(scene, |_| {}), unique());
+    let name = inherited(scene, |_| {});
+    let twin = unique();
     let image = format!("kube/{name}");
     let mut writer = scene.ceph.open(&image);
     writer.write();
@@ -19,8 +20,8 @@ fn assert_a_late_twin_keeps_the_image(scene: &Scene, trouble: impl FnOnce()) {
 
     trouble();
     let (mut volume, _) = scene.objects(&name);
-    (volume["metadata"]["name"], volume["spec"]["persistentVolumeReclaimPolicy"]) =
-        (twin.clone().into(), "Retain".into());
+    volume["metadata"]["name"] = twin.clone().into();
+    volume["spec"]["persistentVolumeReclaimPolicy"] = "Retain".into();
     scene.kube.create("persistentvolumes", volume);
     let data = writer.close();
     wait_until("the provisioner to decide", || {
@@ -33,9 +34,10 @@ fn assert_a_late_twin_keeps_the_image(scene: &Scene, trouble: impl FnOnce()) {
 
 #[test]
 fn frozen_connections_lose_no_image_and_are_replaced_within_a_minute() {
-    let (scene, proxy) = (Scene::new(Kube::shared()), Proxy::to(Kube::shared()));
-    let (sidecar, growing) =
-        (scene.watcher(&format!("{FLAG} --kubeconfig {}", proxy.config)), scene.volume());
+    let scene = Scene::new(Kube::shared());
+    let proxy = Proxy::to(Kube::shared());
+    let sidecar = scene.watcher(&format!("{FLAG} --kubeconfig {}", proxy.config));
+    let growing = scene.volume();
     let mut frozen = Instant::now();
     assert_a_late_twin_keeps_the_image(&scene, || {
         proxy.freeze();
@@ -71,7 +73,8 @@ const DELETES: usize = 4;
 /// Deletes some volumes in turn. Returns how often the provisioner listed all volumes meanwhile.
 fn lists_with(verbs: &[&str]) -> usize {
     let scene = Scene::new(Kube::without_expander());
-    let (kube, id) = (scene.kube, &scene.id);
+    let kube = scene.kube;
+    let id = &scene.id;
     let others = ["persistentvolumeclaims", "storageclasses", "events", "endpoints", "secrets", "configmaps"];
     kube.grant(
         id,

@@ -73,6 +73,7 @@ impl<'a> Database<'a> {
         self.await_settled(replicas);
     }
 
+    #[track_caller]
     fn await_settled(&self, replicas: usize) {
         wait_until("the StatefulSet to settle", || {
             let set = self.set();
@@ -115,12 +116,24 @@ impl<'a> Database<'a> {
     }
 }
 
+impl Drop for Database<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the StatefulSet\n{}", self.set());
+            for kind in ["pods", "events"] {
+                eprintln!("--- its {kind}\n{}", self.kube.get(&self.path(kind)));
+            }
+        }
+    }
+}
+
 /// Also run on the other versions.
 pub fn grows_a_statefulset_and_restarts_nothing(kube: &Kube) {
     let db = Database::new(kube, |set| {
         set["metadata"]["annotations"] = json!({"meta.helm.sh/release-name": "shop"})
     });
-    let (uids, mut before) = (db.uids(), db.set());
+    let uids = db.uids();
+    let mut before = db.set();
     db.await_admission();
     let plan = db.command("grow statefulset/db --size 20Gi --dry-run").ok();
     for part in
@@ -157,7 +170,8 @@ fn a_statefulset_grows_with_all_its_claims() {
 #[test]
 fn a_run_that_is_killed_at_any_step_is_finished_and_adds_its_share_once() {
     let db = Database::new(shared(), |_| {});
-    let (uids, mut size) = (db.uids(), 1);
+    let uids = db.uids();
+    let mut size = 1;
     db.await_admission();
     // Only the first run is sure to find a claim that the set still owns.
     for step in [
@@ -244,7 +258,8 @@ fn what_others_do_to_the_set_meanwhile_stands() {
 #[test]
 fn a_run_that_another_has_overtaken_leaves_the_only_copy_alone() {
     let db = Database::new(shared(), |_| {});
-    let (uids, grow) = (db.uids(), "grow sts/db --size +1Gi");
+    let uids = db.uids();
+    let grow = "grow sts/db --size +1Gi";
     db.await_admission();
     let mut slow = db.start_until("keep-claims", grow);
     db.kill_at("delete", grow, || wait_until("the set to go", || db.set().is_null()));
@@ -327,7 +342,9 @@ fn of_an_operators_set_only_the_claims_grow() {
 #[test]
 fn waiting_tells_a_grown_claim_from_one_that_needs_a_mount_and_one_that_fails() {
     let scene = Scene::new(Kube::shared());
-    let (block, idle, broken) = (scene.block_volume(), scene.volume(), scene.volume());
+    let block = scene.block_volume();
+    let idle = scene.volume();
+    let broken = scene.volume();
     scene.request(&broken, "2Gi");
     let grow =
         |claim: &str, flags: &str| scene.command(&format!("grow pvc/{claim} --size +1Gi --wait {flags}"));
@@ -347,8 +364,8 @@ fn waiting_tells_a_grown_claim_from_one_that_needs_a_mount_and_one_that_fails() 
 fn roomy_claim(scene: &Scene, name: &str) {
     let (mut volume, mut claim) = scene.objects(&unique());
     volume["spec"]["capacity"]["storage"] = "100Gi".into();
-    (claim["metadata"]["name"], claim["spec"]["resources"]["requests"]["storage"]) =
-        (name.into(), "8Gi".into());
+    claim["metadata"]["name"] = name.into();
+    claim["spec"]["resources"]["requests"]["storage"] = "8Gi".into();
     scene.bind(volume, claim);
     wait_until("a dry run to pass", || {
         scene.command(&format!("grow pvc/{name} --size 200Gi --dry-run")).code == 0

@@ -73,7 +73,8 @@ fn kubectl(config: &str, variables: &str) -> Run {
 
 /// An HTTP proxy that leads only to the lab. Returns its address, and its count of tunnels.
 fn tunnel() -> (String, Arc<AtomicUsize>) {
-    let (listener, count) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let count = Arc::new(AtomicUsize::new(0));
     let made = (listener.local_addr().unwrap().to_string(), count.clone());
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
@@ -95,7 +96,8 @@ fn tunnel() -> (String, Arc<AtomicUsize>) {
 
 #[test]
 fn a_proxy_is_used_when_kubectl_uses_it() {
-    let (configs, (proxy, tunnels)) = (Configs::new(), tunnel());
+    let configs = Configs::new();
+    let (proxy, tunnels) = tunnel();
     for (host, own_proxy, variables, is_proxied) in [
         (REMOTE, "", "HTTPS_PROXY=http://@", true),
         (REMOTE, "", "HTTPS_PROXY=@ NO_PROXY=,.example.com,10.0.0.0/8,", true),
@@ -140,8 +142,10 @@ fn a_token_file_may_end_in_a_newline_and_outranks_a_token() {
 
 #[test]
 fn refused_credentials_are_fetched_again() {
-    let (configs, scene) = (Configs::new(), Scene::new(Kube::shared()));
-    let (name, config) = (scene.volume(), configs.write("127.0.0.1", "", configs.plugin()));
+    let configs = Configs::new();
+    let scene = Scene::new(Kube::shared());
+    let name = scene.volume();
+    let config = configs.write("127.0.0.1", "", configs.plugin());
     configs.issue("revoked");
     let watcher =
         Sidecar::launch(&format!("--watch-claims --storage-class {} --kubeconfig {config}", scene.id));

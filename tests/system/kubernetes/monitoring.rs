@@ -7,7 +7,8 @@ use crate::harness::*;
 fn what_is_stuck_is_counted_by_reason_and_named_until_it_is_gone() {
     let scene = Scene::new(Kube::shared());
     let sidecar = scene.watcher(&format!("{FLAG} --max-image-size 10Gi"));
-    let (large, busy) = (scene.volume(), inherited(&scene, |_| {}));
+    let large = scene.volume();
+    let busy = inherited(&scene, |_| {});
     scene.request(&large, "20Gi");
     let (shared, _) = order(&scene, |claim| claim["spec"]["accessModes"] = json!(["ReadWriteMany"]));
     let writer = scene.ceph.open(&format!("kube/{busy}"));

@@ -38,7 +38,8 @@ fn assert_claims_are_provisioned_and_grown(scene: &Scene) {
 #[test]
 fn a_time_in_the_year_9999_or_deep_nesting_stops_neither_controllers_nor_audit() {
     let scene = Scene::new(control_plane());
-    let (running, late) = (scene.watcher(FLAG), scene.volume());
+    let running = scene.watcher(FLAG);
+    let late = scene.volume();
     running.await_ready();
     let time = "9999-12-31T23:59:59Z";
     scene.patch_status(

@@ -13,7 +13,8 @@ fn serves_in_tree_volumes(version: &str) {
 
     // This fails if we have crashed the controller manager. Without it, the watcher finishes alone.
     let scene = Scene::new(&kube);
-    let (_watcher, name) = (scene.watcher(""), scene.volume());
+    let _watcher = scene.watcher("");
+    let name = scene.volume();
     kube.lab.run("signal kube-controller-manager STOP");
     scene.request(&name, "2Gi");
     scene.await_grown(&name, "2Gi", 2 * GIB);
@@ -40,7 +41,9 @@ fn kubernetes_1_34() {
 
     let csi = static_csi::Csi::new(&kube);
     let scene = &csi.0;
-    let (_watcher, mistyped, in_tree) = (scene.watcher(&csi.flag()), csi.volume(|_, _| {}), scene.volume());
+    let _watcher = scene.watcher(&csi.flag());
+    let mistyped = csi.volume(|_, _| {});
+    let in_tree = scene.volume();
     scene.await_event(&in_tree, "VolumeUnsupported", "1.34 can no longer mount");
     scene.request(&in_tree, "2Gi");
 
@@ -56,8 +59,8 @@ fn kubernetes_1_34() {
     scene.assert_untouched(&in_tree);
 
     let scene = Scene::new(&kube);
-    let (_provisioner, (claim, image)) =
-        (scene.sidecar(provisioner::FLAG), provisioner::order(&scene, |_| {}));
+    let _provisioner = scene.sidecar(provisioner::FLAG);
+    let (claim, image) = provisioner::order(&scene, |_| {});
     scene.await_event(&claim, "ProvisioningFailed", "1.34 could not mount");
     assert!(!scene.ceph.exists(&image) && !provisioner::has_our_finalizer(&scene, &claim));
 }
@@ -66,7 +69,8 @@ fn kubernetes_1_34() {
 fn a_running_watcher_notices_an_upgrade_past_in_tree_volumes() {
     let kube = Kube::private(Kube::DEFAULT, "");
     let scene = Scene::new(&kube);
-    let (_watcher, name) = (scene.watcher(""), scene.volume());
+    let _watcher = scene.watcher("");
+    let name = scene.volume();
     scene.let_watcher_catch_up();
 
     kube.lab.run("kube-upgrade 1.34.3");

@@ -12,8 +12,8 @@ fn protector(scene: &Scene, flags: &str) -> Sidecar {
 #[test]
 fn the_image_of_a_bound_volume_is_deleted_or_shrunk_only_on_request() {
     // The volumes are of a class that the sidecar's controllers do not serve.
-    let (sidecar, csi) =
-        (protector(&Scene::new(Kube::shared()), ""), super::static_csi::Csi::new(Kube::shared()));
+    let sidecar = protector(&Scene::new(Kube::shared()), "");
+    let csi = super::static_csi::Csi::new(Kube::shared());
     let scene = &csi.0;
     for name in [scene.volume(), csi.volume(|_, _| {})] {
         let image = scene.image_of(&name);
@@ -38,7 +38,9 @@ fn the_image_of_a_bound_volume_is_deleted_or_shrunk_only_on_request() {
 #[test]
 fn an_image_that_no_claim_holds_is_deleted() {
     let scene = Scene::new(Kube::shared());
-    let (sidecar, bound, released) = (protector(&scene, ""), scene.volume(), scene.volume());
+    let sidecar = protector(&scene, "");
+    let bound = scene.volume();
+    let released = scene.volume();
     scene.kube.delete(&scene.claim_path(&released));
     wait_until("the release", || scene.pv(&released)["status"]["phase"] == "Released");
     let namesake = format!("{}/{bound}", scene.ceph.namespace());
@@ -53,7 +55,8 @@ fn an_image_that_no_claim_holds_is_deleted() {
 
 #[test]
 fn nothing_is_destroyed_while_the_api_server_cannot_be_asked() {
-    let (scene, proxy) = (Scene::new(Kube::shared()), Proxy::to(Kube::shared()));
+    let scene = Scene::new(Kube::shared());
+    let proxy = Proxy::to(Kube::shared());
     let sidecar = protector(&scene, &format!("--kubeconfig {}", proxy.config));
     let [kept, overridden] = [(); 2].map(|()| scene.ceph.image("layering"));
     proxy.cut();

@@ -46,8 +46,10 @@ pub fn provisions_and_deletes_like_the_old_provisioner(kube: &Kube) {
     for (mode, file_system) in [("Filesystem", json!("xfs")), ("Block", Value::Null)] {
         let (claim, image) = order(&scene, |claim| claim["spec"]["volumeMode"] = mode.into());
         let name = scene.await_bound(&claim);
-        let (volume, info) = (scene.pv(&name), scene.ceph.info(&image));
-        let (spec, annotations) = (&volume["spec"], &volume["metadata"]["annotations"]);
+        let volume = scene.pv(&name);
+        let info = scene.ceph.info(&image);
+        let spec = &volume["spec"];
+        let annotations = &volume["metadata"]["annotations"];
         assert_eq!(name, format!("pvc-{}", scene.claim(&claim)["metadata"]["uid"].as_str().unwrap()));
         assert_eq!(
             json!([info["size"], info["features"], info["data_pool"]]),
@@ -116,12 +118,10 @@ fn a_claim_may_wait_for_its_consumer_and_its_volume_may_be_retained() {
 
 #[test]
 fn what_it_cannot_honour_is_refused_and_a_forged_annotation_is_ignored() {
-    let (scene, foreign) = (
-        Scene::new(Kube::shared()),
-        Scene::with(Kube::shared(), Ceph::shared(), |class| {
-            class["provisioner"] = "example.com/other".into()
-        }),
-    );
+    let scene = Scene::new(Kube::shared());
+    let foreign = Scene::with(Kube::shared(), Ceph::shared(), |class| {
+        class["provisioner"] = "example.com/other".into()
+    });
     let _sidecar = scene.sidecar(&format!("{FLAG} --storage-class {}", foreign.id));
     let (_, forged) = order(&foreign, |claim| {
         claim["metadata"]["annotations"] = json!({"volume.kubernetes.io/storage-provisioner": "ceph.com/rbd"})
@@ -201,7 +201,8 @@ fn an_image_is_kept_while_it_is_in_use_shared_unreachable_or_not_ours() {
     let foreign = inherited(scene, |volume| {
         volume["metadata"]["annotations"]["pv.kubernetes.io/provisioned-by"] = "example.com/other".into()
     });
-    let (writer, twin) = (scene.ceph.open(&format!("kube/{busy}")), unique());
+    let writer = scene.ceph.open(&format!("kube/{busy}"));
+    let twin = unique();
     // Without --csi-config-map its cluster is unknown, so it may be the same.
     csi.bind(&twin, |volume, _| volume["spec"]["csi"]["volumeHandle"] = shared.clone().into());
     scene.ceph.run(format!("rbd rm kube/{missing}"));
@@ -244,8 +245,8 @@ fn it_waits_while_the_old_provisioner_renews_its_lock() {
 #[test]
 fn retain_stops_a_delete_that_has_not_begun_to_write() {
     let scene = Scene::new(Kube::shared());
-    let (mut sidecar, name) =
-        (scene.sidecar(&format!("{FLAG} RBD_SIDECAR_TEST_FAULT=before-confirm")), inherited(&scene, |_| {}));
+    let mut sidecar = scene.sidecar(&format!("{FLAG} RBD_SIDECAR_TEST_FAULT=before-confirm"));
+    let name = inherited(&scene, |_| {});
     scene.kube.delete(&scene.claim_path(&name));
     sidecar.await_hold();
     scene.patch_pv(&name, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}}));
@@ -262,7 +263,8 @@ fn a_claim_whose_class_was_replaced_in_mid_provisioning_says_how_to_free_it() {
     let scene = Scene::with(Kube::shared(), Ceph::shared(), |class| {
         class["parameters"]["dataPool"] = "absent".into()
     });
-    let (_sidecar, (claim, _)) = (scene.sidecar(FLAG), order(&scene, |_| {}));
+    let _sidecar = scene.sidecar(FLAG);
+    let (claim, _) = order(&scene, |_| {});
     scene.await_event(&claim, "ProvisioningFailed", "POOL_NOT_FOUND");
     scene.class(|class| (class["provisioner"], class["parameters"]) = ("rbd.csi.ceph.com".into(), json!({})));
     scene.kube.delete(&scene.claim_path(&claim));

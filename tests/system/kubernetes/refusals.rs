@@ -4,8 +4,9 @@ use crate::harness::*;
 
 #[test]
 fn other_kinds_of_volume_and_other_classes_get_no_write() {
-    let (scene, other_class) = (Scene::new(Kube::without_expander()), Scene::new(Kube::without_expander()));
-    let _watcher = scene.watcher("");
+    let scene = Scene::new(Kube::without_expander());
+    let other_class = Scene::new(Kube::without_expander());
+    let _watcher = scene.watcher("RBD_SIDECAR_TEST_WAITS=quick=0s");
     let provisioned_by_csi = json!({"driver": "rbd.csi.ceph.com", "volumeHandle": "0001-x", "volumeAttributes": {"pool": "kube", "imageName": "a", "clusterID": "c"}});
     let cephfs = json!({"driver": "cephfs.csi.ceph.com", "volumeHandle": "a", "volumeAttributes": {"staticVolume": "true"}});
     let migrated = json!({"monitors": [""], "pool": "kube", "image": unique()});
@@ -75,7 +76,8 @@ fn a_claim_cannot_grow_a_volume_that_is_not_its_own() {
 #[test]
 fn an_image_with_two_bound_volumes_is_refused_however_the_monitors_are_spelled() {
     let scene = Scene::new(Kube::shared());
-    let (_watcher, name) = (scene.watcher(""), scene.volume());
+    let _watcher = scene.watcher("");
+    let name = scene.volume();
     let twin = scene.volume_with(|volume, _| {
         volume["spec"]["rbd"]["image"] = name.clone().into();
         volume["spec"]["rbd"]["monitors"] = json!([format!("localhost:{}", scene.ceph.lab.port + 1)]);
@@ -90,8 +92,10 @@ fn an_image_with_two_bound_volumes_is_refused_however_the_monitors_are_spelled()
 #[test]
 fn the_same_name_in_another_cluster_is_another_image() {
     let other = Ceph::private("");
-    let (scene, elsewhere) = (Scene::new(Kube::shared()), Scene::with(Kube::shared(), &other, |_| {}));
-    let (_watcher, name) = (scene.watcher(""), scene.volume());
+    let scene = Scene::new(Kube::shared());
+    let elsewhere = Scene::with(Kube::shared(), &other, |_| {});
+    let _watcher = scene.watcher("");
+    let name = scene.volume();
     other.run(format!("rbd create kube/{name} --size 1G"));
     let namesake = elsewhere.volume_with(|volume, _| volume["spec"]["rbd"]["image"] = name.clone().into());
     scene.request(&name, "2Gi");
@@ -102,7 +106,8 @@ fn the_same_name_in_another_cluster_is_another_image() {
 #[test]
 fn a_pool_that_is_not_allowed_is_not_grown() {
     let scene = Scene::new(Kube::shared());
-    let (_watcher, name) = (scene.watcher("--allow-pool data"), scene.volume());
+    let _watcher = scene.watcher("--allow-pool data");
+    let name = scene.volume();
     scene.request(&name, "2Gi");
     scene.await_event(&name, "VolumeResizeFailed", "POOL_NOT_ALLOWED");
     scene.assert_untouched(&name);

@@ -52,7 +52,8 @@ impl<'a> Csi<'a> {
 
     /// A volume with a handle of ceph-csi's own, which names the pool `kube` by its id.
     pub fn managed_volume(&self, pool_in_attributes: &str) -> String {
-        let (ceph, uuid) = (self.0.ceph, uuid::Uuid::new_v4());
+        let ceph = self.0.ceph;
+        let uuid = uuid::Uuid::new_v4();
         let name = format!("csi-vol-{uuid}");
         let pool_id = ceph.attempt("ceph osd pool get kube size -f json").json()["pool_id"].as_u64().unwrap();
         ceph.run(format!("rbd create kube/{name} --size 1G --image-feature layering"));
@@ -143,7 +144,9 @@ fn an_in_tree_twin_counts_only_in_the_same_rados_namespace() {
     let csi = Csi::new(Kube::shared());
     let scene = &csi.0;
     scene.class(|_| {});
-    let (_watcher, name, twin) = (scene.watcher(&csi.flag()), scene.volume(), unique());
+    let _watcher = scene.watcher(&csi.flag());
+    let name = scene.volume();
+    let twin = unique();
     csi.bind(&unique(), |volume, _| volume["spec"]["csi"]["volumeHandle"] = name.clone().into());
     scene.request(&name, "2Gi");
     scene.await_grown(&name, "2Gi", 2 * GIB);

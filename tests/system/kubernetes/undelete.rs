@@ -34,11 +34,13 @@ fn listed(scene: &Scene, flags: &str) -> Vec<Value> {
 /// Also run on the other versions.
 pub fn brings_a_claim_back(kube: &Kube) {
     let scene = Scene::with(kube, Ceph::shared(), |class| class["mountOptions"] = json!(["discard"]));
-    let (sidecar, name) = (provisioner(&scene, "7d"), format!("{}/data", scene.id));
+    let sidecar = provisioner(&scene, "7d");
+    let name = format!("{}/data", scene.id);
     let volume = provision(&scene, "data");
     scene.patch_pv(&volume, json!({"metadata": {"labels": {"zone": "a"}}}));
-    let (image, mut old_volume, old_claim) =
-        (scene.image_of(&volume), scene.pv(&volume), scene.claim("data"));
+    let image = scene.image_of(&volume);
+    let mut old_volume = scene.pv(&volume);
+    let old_claim = scene.claim("data");
     let data = scene.ceph.fill(&image);
     delete(&scene, "data");
 
@@ -56,7 +58,8 @@ pub fn brings_a_claim_back(kube: &Kube) {
 
     assert_has(scene.command("undelete pvc/data").ok(), format!("Claim {name} is back"));
     scene.ceph.assert_holds(&image, &data);
-    let (mut new_volume, claim) = (scene.pv(&volume), scene.claim("data"));
+    let mut new_volume = scene.pv(&volume);
+    let claim = scene.claim("data");
     assert_eq!(new_volume["spec"]["claimRef"].take()["uid"], claim["metadata"]["uid"]);
     old_volume["spec"]["claimRef"].take();
     assert_eq!(
@@ -88,7 +91,8 @@ fn a_deleted_claim_comes_back_with_its_data_and_settings() {
 fn a_run_that_is_killed_at_any_step_is_finished_by_the_next() {
     let kube = Kube::private(Kube::DEFAULT, "");
     let scene = Scene::new(&kube);
-    let (_sidecar, volume) = (provisioner(&scene, "7d"), provision(&scene, "data"));
+    let _sidecar = provisioner(&scene, "7d");
+    let volume = provision(&scene, "data");
     let image = scene.image_of(&volume);
     let data = scene.ceph.fill(&image);
     for step in ["begin", "restore-image", "create-claim", "create-volume", "restore-policy"] {
@@ -117,7 +121,8 @@ fn a_name_that_is_taken_ambiguous_or_purged_is_refused() {
     let _sidecar = provisioner(&scene, "7d");
     scene.command("undelete pvc/data").fails(3, "no record");
     let first = scene.image_of(&provision(&scene, "data"));
-    let (data, id) = (scene.ceph.fill(&first), scene.ceph.info(&first)["id"].as_str().unwrap().to_owned());
+    let data = scene.ceph.fill(&first);
+    let id = scene.ceph.info(&first)["id"].as_str().unwrap().to_owned();
     delete(&scene, "data");
     let second =
         scene.ceph.info(&scene.image_of(&provision(&scene, "data")))["id"].as_str().unwrap().to_owned();
@@ -165,7 +170,8 @@ fn a_claim_that_went_unseen_is_made_from_its_volume_and_its_record_expires() {
 #[test]
 fn a_claim_that_is_there_gets_its_image_back_from_the_trash() {
     let scene = Scene::new(Kube::shared());
-    let (_sidecar, volume) = (provisioner(&scene, "7d"), provision(&scene, "data"));
+    let _sidecar = provisioner(&scene, "7d");
+    let volume = provision(&scene, "data");
     let image = scene.image_of(&volume);
     let data = scene.ceph.fill(&image);
     delete(&scene, "data");
@@ -187,10 +193,8 @@ fn a_delete_needs_no_right_to_write_the_record() {
     ]);
     scene.kube.grant(&scene.id, rules);
     let config = scene.kube.config_as(&scene.id, "system:authenticated");
-    let (sidecar, name) = (
-        scene.sidecar(&format!("{FLAG} --trash-period 7d --kubeconfig {config}")),
-        inherited(&scene, |_| {}),
-    );
+    let sidecar = scene.sidecar(&format!("{FLAG} --trash-period 7d --kubeconfig {config}"));
+    let name = inherited(&scene, |_| {});
     delete(&scene, &name);
     assert_has(sidecar.await_log("cannot record the volume"), "forbidden");
     Sidecar::start(scene.ceph, "").cli(format!("restore kube/{name}")).ok();
@@ -199,8 +203,8 @@ fn a_delete_needs_no_right_to_write_the_record() {
 #[test]
 fn every_claim_of_a_burst_that_outruns_the_request_rate_is_recorded() {
     let scene = Scene::new(Kube::shared());
-    let (sidecar, names) =
-        (provisioner(&scene, "7d"), Vec::from_iter((0..60).map(|number| format!("data-{number}"))));
+    let sidecar = provisioner(&scene, "7d");
+    let names = Vec::from_iter((0..60).map(|number| format!("data-{number}")));
     for name in &names {
         scene.kube.create(&scene.path("persistentvolumeclaims"), claim_json(name, &scene.id, "1Mi"));
     }

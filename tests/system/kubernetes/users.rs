@@ -18,7 +18,9 @@ fn in_trash(ceph: &Ceph, name: &str) -> bool {
 #[test]
 fn a_server_with_a_controller_protects_bound_volumes_and_uses_the_trash() {
     let scene = Scene::new(Kube::shared());
-    let (ceph, sidecar, bound) = (scene.ceph, server(&scene, ""), scene.volume());
+    let ceph = scene.ceph;
+    let sidecar = server(&scene, "");
+    let bound = scene.volume();
     sidecar.cli(format!("delete kube/{bound}")).fails(5, "IMAGE_BOUND");
 
     let [trashed, removed] = [(); 2].map(|()| ceph.image("layering"));
@@ -48,10 +50,12 @@ fn a_server_with_a_controller_protects_bound_volumes_and_uses_the_trash() {
 
 #[test]
 fn a_server_purges_the_pools_of_its_classes_but_keeps_the_image_of_a_volume_that_has_come_back() {
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off"));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off");
     let scene = Scene::with(&kube, &ceph, |_| {});
     let [back, gone] = [(); 2].map(|()| inherited(&scene, |_| {}));
-    let (image, backup) = (format!("kube/{back}"), scene.backup(&back));
+    let image = format!("kube/{back}");
+    let backup = scene.backup(&back);
     let data = ceph.fill(&image);
     let provisioner = scene.sidecar(&format!("{FLAG} --trash-period 5s"));
     for name in [&back, &gone] {
@@ -85,7 +89,8 @@ fn a_server_purges_the_pools_of_its_classes_but_keeps_the_image_of_a_volume_that
 #[test]
 fn an_entry_whose_name_has_passed_to_a_volumes_new_image_is_purged() {
     let scene = Scene::new(Kube::shared());
-    let (sidecar, name) = (server(&scene, ""), scene.volume());
+    let sidecar = server(&scene, "");
+    let name = scene.volume();
     let id = scene.ceph.info(&format!("kube/{name}"))["id"].as_str().unwrap().to_owned();
     sidecar.cli(format!("delete kube/{name} --allow-bound")).ok();
     sidecar.cli(format!("purge kube --id {id}")).fails(5, "IMAGE_BOUND");
@@ -97,11 +102,12 @@ fn an_entry_whose_name_has_passed_to_a_volumes_new_image_is_purged() {
 #[test]
 fn ceph_csis_journal_keeps_an_image_from_another_cluster() {
     let scene = Scene::new(Kube::shared());
-    let (ceph, name) = (scene.ceph, format!("kubernetes-dynamic-pvc-{}", uuid::Uuid::new_v4()));
+    let ceph = scene.ceph;
+    let name = format!("kubernetes-dynamic-pvc-{}", uuid::Uuid::new_v4());
     let image = format!("kube/{name}");
     ceph.run(format!("rbd create {image} --size 1G --image-feature layering"));
-    let (data, volume) =
-        (ceph.fill(&image), inherited(&scene, |volume| volume["spec"]["rbd"]["image"] = name.clone().into()));
+    let data = ceph.fill(&image);
+    let volume = inherited(&scene, |volume| volume["spec"]["rbd"]["image"] = name.clone().into());
     // The new cluster began as a copy of ours, so its PV has the same name.
     let entry = ceph.add_to_journal(&image, &volume);
     ceph.run(format!("rbd snap create {image}@old"));
@@ -124,7 +130,8 @@ fn ceph_csis_journal_keeps_an_image_from_another_cluster() {
     }
     ceph.assert_holds(&image, &data);
 
-    let (sidecar, id) = (Sidecar::start(ceph, ""), ceph.info(&image)["id"].as_str().unwrap().to_owned());
+    let sidecar = Sidecar::start(ceph, "");
+    let id = ceph.info(&image)["id"].as_str().unwrap().to_owned();
     sidecar.cli(format!("delete {image} --allow-bound --trash-period 1h")).ok();
     sidecar.cli(format!("purge kube --id {id}")).fails(5, "journal");
     sidecar.cli(format!("purge kube --id {id} --allow-bound")).ok();
@@ -136,9 +143,11 @@ fn ceph_csis_journal_keeps_an_image_from_another_cluster() {
 
 #[test]
 fn a_volume_that_is_trashed_by_hand_keeps_its_safety_snapshot() {
-    let (ceph, kube) = (Ceph::private(""), Kube::shared());
+    let ceph = Ceph::private("");
+    let kube = Kube::shared();
     let csi = Csi::with(kube, &ceph);
-    let (sidecar, image) = (server(&csi.0, &csi.flag()), format!("kube/{}", csi.managed_volume("kube")));
+    let sidecar = server(&csi.0, &csi.flag());
+    let image = format!("kube/{}", csi.managed_volume("kube"));
     for verb in ["create", "rollback", "delete"] {
         sidecar.cli(format!("snapshot {verb} {image}@s")).ok();
     }
@@ -152,7 +161,8 @@ fn a_volume_that_is_trashed_by_hand_keeps_its_safety_snapshot() {
 #[test]
 fn a_rollback_waits_for_pods_and_nodes_by_claim_and_by_name() {
     let scene = Scene::new(Kube::without_expander());
-    let (sidecar, name) = (server(&scene, ""), scene.volume());
+    let sidecar = server(&scene, "");
+    let name = scene.volume();
     let (kube, image) = (scene.kube, format!("kube/{name}"));
     sidecar.cli(format!("snapshot create {image}@s")).ok();
     let data = scene.ceph.fill(&image);
@@ -191,13 +201,16 @@ fn a_rollback_waits_for_pods_and_nodes_by_claim_and_by_name() {
 #[test]
 fn what_may_not_be_read_stops_the_call_and_is_named() {
     let scene = Scene::new(Kube::without_expander());
-    let (kube, user, name) = (scene.kube, unique(), scene.volume());
+    let kube = scene.kube;
+    let user = unique();
+    let name = scene.volume();
     let grant = |resources: Value| {
         kube.grant(&user, json!([{"apiGroups": ["", "storage.k8s.io"], "resources": resources, "verbs": ["get", "list", "watch"]}]));
     };
     grant(json!(["persistentvolumes", "persistentvolumeclaims", "storageclasses", "secrets"]));
     let config = kube.config_as(&user, "system:authenticated");
-    let (sidecar, loose) = (server(&scene, &format!("--kubeconfig {config}")), scene.ceph.image("layering"));
+    let sidecar = server(&scene, &format!("--kubeconfig {config}"));
+    let loose = scene.ceph.image("layering");
     sidecar.cli(format!("snapshot create kube/{name}@s")).ok();
     let by_claim = format!("snapshot rollback --claim {}/{name} s --kubeconfig {config}", scene.id);
 
@@ -222,7 +235,8 @@ fn what_may_not_be_read_stops_the_call_and_is_named() {
 
 #[test]
 fn a_missing_right_and_a_broken_kubeconfig_are_not_worth_trying_again() {
-    let (kube, folder) = (Kube::shared(), scratch());
+    let kube = Kube::shared();
+    let folder = scratch();
     let broken = folder.path().join("broken").display().to_string();
     std::fs::write(&broken, "clusters: [").unwrap();
     let stranger = folder.path().join("stranger").display().to_string();

@@ -6,8 +6,10 @@ use crate::harness::*;
 #[test]
 fn every_kind_of_volume_is_listed_by_its_claim() {
     let csi = Csi::new(Kube::without_expander());
-    let (scene, id) = (&csi.0, &csi.0.id);
-    let (apps, secret) = (format!("/apis/apps/v1/{}", scene.path("")), json!({"name": id, "namespace": id}));
+    let scene = &csi.0;
+    let id = &csi.0.id;
+    let apps = format!("/apis/apps/v1/{}", scene.path(""));
+    let secret = json!({"name": id, "namespace": id});
     let in_tree = |claim_name: &str| {
         scene.volume_with(|volume, claim| {
             volume["spec"]["rbd"]["secretRef"] = secret.clone();

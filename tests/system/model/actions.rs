@@ -138,7 +138,8 @@ fn unshared_action(rng: &mut Rng, name: &str, records: &Records, promises: &Prom
         entry.is_settled && !entry.is_removal && !records.listed.contains_key(*id) && promises.is_whole(id)
     };
     let restorable = rng.choice(Vec::from_iter(records.trash.iter().filter(is_restorable)));
-    let (open, name) = (promises.open_ids(), name.to_owned());
+    let open = promises.open_ids();
+    let name = name.to_owned();
     let listed = records.listed.iter().find(|(_, listed)| **listed == name).map(|(id, _)| id);
     match (rng.u8(..40), listed, restorable) {
         (_, _, Some((id, _))) if records.trash.len() > MAX_ENTRIES => Some(Action::Purge { id: id.clone() }),

@@ -29,7 +29,8 @@ fn steps_and_seed() -> (u64, u64) {
 #[test]
 fn no_acknowledged_image_is_lost_in_races_and_kills() {
     let (steps, seed) = steps_and_seed();
-    let (ceph, started) = (Ceph::private(""), Instant::now());
+    let ceph = Ceph::private("");
+    let started = Instant::now();
     let mut world = World::new(&ceph, seed);
     let mut done = 0;
     while done < steps {
@@ -77,7 +78,8 @@ fn the_last_clearing_finishes_an_early_purge_that_was_killed() {
 /// A round can be planned on records from just before an open image came back from the trash.
 #[test]
 fn one_close_ends_the_outsiders_watch_however_often_it_has_opened_the_image() {
-    let (ceph, pool) = (Ceph::shared(), Ceph::shared().namespace());
+    let ceph = Ceph::shared();
+    let pool = Ceph::shared().namespace();
     let mut outsider = Outsider::start(ceph, &pool);
     outsider.run("create a 1");
     let id = outsider.run("open a").remove(0);
@@ -101,7 +103,8 @@ struct World<'a> {
 
 impl<'a> World<'a> {
     fn new(ceph: &'a Ceph, seed: u64) -> Self {
-        let (pool, mut rng) = (ceph.namespace(), Rng::with_seed(seed));
+        let pool = ceph.namespace();
+        let mut rng = Rng::with_seed(seed);
         Self {
             replicas: [(); 2].map(|()| Replica::start(ceph, &pool, IMAGE_STEPS, &mut rng)),
             outsider: Outsider::start(ceph, &pool),
@@ -117,14 +120,17 @@ impl<'a> World<'a> {
 
     /// Runs the actions at once, and checks the outcome.
     fn play(&mut self, plan: Vec<(Actor, Action)>) {
-        let (started, (answer, answers)) = (jiff::Timestamp::now(), mpsc::channel());
-        let (count, mut steps) = (plan.len(), Vec::new());
+        let started = jiff::Timestamp::now();
+        let (answer, answers) = mpsc::channel();
+        let count = plan.len();
+        let mut steps = Vec::new();
         for (actor, action) in plan {
             // Across the time that one call takes, so that every step of one meets every step of another.
             let delay = Duration::from_micros(if count > 1 { self.rng.u64(..16_000) } else { 0 });
             if let Actor::Replica(index) = actor {
-                let (client, pool, answer) =
-                    (self.replicas[index].client(), self.pool.clone(), answer.clone());
+                let client = self.replicas[index].client();
+                let pool = self.pool.clone();
+                let answer = answer.clone();
                 std::thread::spawn(move || {
                     std::thread::sleep(delay);
                     answer.send(Step { answer: block_on(action.call(client, &pool)), actor, action })

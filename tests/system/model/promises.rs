@@ -144,7 +144,8 @@ impl Promises {
 impl Promise {
     /// Says whether there is still something to follow.
     fn check(&mut self, id: &str, round: &Round, outsider: &mut Outsider) -> bool {
-        let (name, entry) = (round.after.listed.get(id), round.after.trash.get(id));
+        let name = round.after.listed.get(id);
+        let entry = round.after.trash.get(id);
         let is_unmoved = name.is_none() && entry.is_some() && entry == round.before.trash.get(id);
         // An untouched entry is read again when it moves, which saves most of a round's time.
         if is_unmoved && !self.is_open && self.may_go.is_some() {

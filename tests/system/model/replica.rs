@@ -48,7 +48,8 @@ impl Replica {
     pub fn start(ceph: &Ceph, pool: &str, steps: Steps, rng: &mut Rng) -> Self {
         let &(step, most) = rng.choice(steps).unwrap();
         let flags = format!("--purge-pool {pool} --purge-interval 1s RBD_SIDECAR_TEST_FAULT={step}");
-        let (mut sidecar, passes) = (Sidecar::start(ceph, &flags), rng.usize(..=most));
+        let mut sidecar = Sidecar::start(ceph, &flags);
+        let passes = rng.usize(..=most);
         sidecar.pass_holds(passes);
         Self { client: sidecar.client(), sidecar, step, passes, calls_left: rng.usize(50..200) }
     }
@@ -61,7 +62,8 @@ impl Replica {
     /// Lets it live from now on.
     pub fn spare(&mut self) {
         self.sidecar.release_hold();
-        (self.passes, self.calls_left) = (usize::MAX, usize::MAX);
+        self.passes = usize::MAX;
+        self.calls_left = usize::MAX;
     }
 
     /// Says where it was killed.
@@ -84,7 +86,8 @@ impl Replica {
 
     /// librbd's own steps have no names, so this waits for its first write, and a moment longer.
     fn run_into_librbd(&mut self, outsider: &mut Outsider, rng: &mut Rng) {
-        let (before, started) = (outsider.records(), Instant::now());
+        let before = outsider.records();
+        let started = Instant::now();
         self.sidecar.release_hold();
         // These write neither to the directory nor to the trash.
         let is_unseen = ["rolling-back", "removing-snapshot", "flattening"].contains(&self.step);

@@ -98,7 +98,8 @@ struct World<'a> {
 #[test]
 fn no_restore_wrong_clock_or_killed_rollback_loses_an_image_or_passes_the_audit() {
     let (steps, seed) = super::steps_and_seed();
-    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off"));
+    let ceph = Ceph::private("");
+    let kube = Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off");
     let scene = Scene::with(&kube, &ceph, |_| {});
     let mut world = World {
         server: server(&scene, ""),
@@ -106,7 +107,8 @@ fn no_restore_wrong_clock_or_killed_rollback_loses_an_image_or_passes_the_audit(
         volumes: Vec::new(),
         scene,
     };
-    let (mut rng, mut tally) = (Rng::with_seed(seed), BTreeMap::new());
+    let mut rng = Rng::with_seed(seed);
+    let mut tally = BTreeMap::new();
     for step in 0..steps / 50 {
         world.volumes.retain(|volume| (volume.objects, volume.image) != (Objects::Deleted, Image::Gone));
         while world.volumes.len() < 2 {
@@ -161,7 +163,8 @@ impl World<'_> {
     fn play(&mut self, index: usize, action: Action) {
         let Self { scene, volumes, outsider, server: own } = self;
         let Volume { name, objects, image, backup, .. } = &mut volumes[index];
-        let (ceph, path) = (scene.ceph, format!("kube/{name}"));
+        let ceph = scene.ceph;
+        let path = format!("kube/{name}");
         match action {
             Action::DeleteClaim | Action::DeleteClaimWithShortPeriod => {
                 let is_short = action == Action::DeleteClaimWithShortPeriod;
@@ -234,7 +237,8 @@ impl World<'_> {
     }
 
     fn check(&mut self) {
-        let (ceph, trash) = (self.scene.ceph, self.scene.ceph.trash("kube"));
+        let ceph = self.scene.ceph;
+        let trash = self.scene.ceph.trash("kube");
         for volume in &mut self.volumes {
             let is_in_trash = trash.contains(&volume.name);
             match volume.image {

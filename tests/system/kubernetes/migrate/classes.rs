@@ -16,12 +16,15 @@ fn content(mut class: Value) -> Value {
 #[test]
 fn a_class_is_replaced_once_nothing_needs_the_old_one() {
     let site = Site::shared();
-    let (id, first) = (&site.id, format!("{FLAGS} pvc/first"));
+    let id = &site.id;
+    let first = format!("{FLAGS} pvc/first");
     site.class(|class| {
         class["metadata"]["annotations"] = json!({"storageclass.kubernetes.io/is-default-class": "true"});
-        (class["reclaimPolicy"], class["mountOptions"]) = ("Retain".into(), json!(["discard"]));
+        class["reclaimPolicy"] = "Retain".into();
+        class["mountOptions"] = json!(["discard"]);
         class["allowedTopologies"] = json!([{"matchLabelExpressions": [{"key": "zone", "values": ["a"]}]}]);
-        (class["parameters"]["dataPool"], class["parameters"]["fsType"]) = ("cold".into(), "xfs".into());
+        class["parameters"]["dataPool"] = "cold".into();
+        class["parameters"]["fsType"] = "xfs".into();
     });
     let old = site.kube.get(&site.class_path());
     for name in ["first", "second"] {
@@ -67,10 +70,12 @@ fn a_class_is_replaced_once_nothing_needs_the_old_one() {
 
 #[test]
 fn helm_upgrades_an_unchanged_chart_after_the_move() {
-    let (site, chart) = (Site::shared(), scratch());
+    let site = Site::shared();
+    let chart = scratch();
     let id = &site.id;
     let mut claim = claim_json("web", id, "1Gi");
-    (claim["apiVersion"], claim["kind"]) = ("v1".into(), "PersistentVolumeClaim".into());
+    claim["apiVersion"] = "v1".into();
+    claim["kind"] = "PersistentVolumeClaim".into();
     let workload = |kind, name, claims| {
         let spec =
             json!({"selector": {"matchLabels": {"app": name}}, "template": site.pod_template(name, claims)});

@@ -18,7 +18,8 @@ fn assert_left(site: &Site, flags: &str, verdicts: &[&str]) -> super::site::Outc
 #[test]
 fn a_volume_in_doubt_is_left() {
     let site = Site::shared();
-    let (ceph, healthy) = (site.ceph, site.provision("healthy"));
+    let ceph = site.ceph;
+    let healthy = site.provision("healthy");
     ceph.run(format!("rbd rm {}", site.provision("missing")));
     ceph.run(format!("rbd resize {} --size 1M --allow-shrink", site.provision("small")));
     let original = site.provision("original").replace("kube/", "");
@@ -91,8 +92,11 @@ fn a_volume_in_doubt_is_left() {
 
 #[test]
 fn nothing_moves_to_a_ceph_csi_that_could_not_mount_it() {
-    let (site, other) = (Site::shared(), Ceph::private(""));
-    let (id, kube, image) = (&site.id, site.kube, site.provision("data"));
+    let site = Site::shared();
+    let other = Ceph::private("");
+    let id = &site.id;
+    let kube = site.kube;
+    let image = site.provision("data");
     let is_left = |flags: &str, reason: &str, part: &str| {
         let outcome = assert_left(&site, flags, &[&format!("data left {reason}")]);
         assert_has(outcome.entries()["data"]["obstacles"].to_string(), part);
@@ -152,14 +156,15 @@ fn place(site: &Site, app: &str, count: usize, node: &str) {
 #[test]
 fn a_pod_that_might_not_come_back_is_not_evicted() {
     let site = Site::shared();
-    let (id, [dead, bare_node]) = (&site.id, ["dead", "bare"].map(|name| format!("{}-{name}", site.id)));
+    let id = &site.id;
+    let [dead, bare_node] = ["dead", "bare"].map(|name| format!("{}-{name}", site.id));
     for name in ["bare", "job", "pinned", "rolling", "scratch", "several", "guarded", "cut-off", "roaming"] {
         site.provision(name);
     }
     for name in ["writable", "reader"] {
         site.provision_with(name, |volume, claim| {
-            (volume["spec"]["accessModes"], claim["spec"]["accessModes"]) =
-                (json!(["ReadOnlyMany"]), json!(["ReadOnlyMany"]));
+            volume["spec"]["accessModes"] = json!(["ReadOnlyMany"]);
+            claim["spec"]["accessModes"] = json!(["ReadOnlyMany"]);
             volume["spec"]["rbd"]["readOnly"] = (name == "writable").into();
         });
     }
@@ -177,7 +182,8 @@ fn a_pod_that_might_not_come_back_is_not_evicted() {
     let job = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": uuid::Uuid::nil(), "controller": true}]);
     for (name, owners) in [("bare", Value::Null), ("job", job)] {
         let mut pod = site.pod_template(name, &[name]);
-        (pod["metadata"]["name"], pod["metadata"]["ownerReferences"]) = (name.into(), owners);
+        pod["metadata"]["name"] = name.into();
+        pod["metadata"]["ownerReferences"] = owners;
         site.kube.create(&site.path("pods"), pod);
     }
     let deployment = |name, field: &str, value: Value| {
@@ -232,7 +238,8 @@ fn a_volume_that_ceph_csi_would_fail_to_mount_is_left() {
     site.provision("plain");
     site.provision_with("shared", |volume, claim| {
         for spec in [&mut volume["spec"], &mut claim["spec"]] {
-            (spec["volumeMode"], spec["accessModes"]) = ("Block".into(), json!(["ReadWriteMany"]));
+            spec["volumeMode"] = "Block".into();
+            spec["accessModes"] = json!(["ReadWriteMany"]);
         }
     });
     site.csi_class(|parameters| {

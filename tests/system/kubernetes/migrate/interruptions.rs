@@ -89,9 +89,10 @@ fn two_runs_exclude_each_other_and_a_dead_one_does_not() {
         site.workload("statefulsets", "db", |_| {});
         site.await_ready_pods(1);
         node.is_slow_to_stop.store(true, SeqCst);
-        let mut first = site.start("--apply --restart-pods");
+        let short_lease = "RBD_SIDECAR_TEST_WAITS=lease=8s";
+        let mut first = site.start(&format!("{short_lease} --apply --restart-pods"));
         first.await_log("OldPods");
-        site.run("--apply --undo").fails(7, "another run");
+        site.run(&format!("{short_lease} --apply --undo")).fails(7, "another run");
 
         drop(first);
         node.is_slow_to_stop.store(false, SeqCst);
@@ -103,7 +104,8 @@ fn two_runs_exclude_each_other_and_a_dead_one_does_not() {
 #[test]
 fn another_volume_that_takes_the_name_is_not_touched() {
     let site = Site::shared();
-    let (image, name) = (site.provision("data"), site.volume_name("data"));
+    let image = site.provision("data");
+    let name = site.volume_name("data");
     let run = site.start_until("remove-finalizers", "--apply");
     let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/a"}, "claimRef": {"namespace": "other", "name": "a"}});
     let other = site.kube.create("persistentvolumes", json!({"metadata": {"name": name}, "spec": spec}));
@@ -155,7 +157,8 @@ fn a_second_volume_that_is_made_for_the_image_meanwhile_keeps_it() {
 #[test]
 fn a_volume_that_is_released_between_two_runs_keeps_its_image() {
     let site = Site::shared();
-    let ((mut volume, mut claim), name) = (site.provisioned_objects("data"), site.volume_name("data"));
+    let (mut volume, mut claim) = site.provisioned_objects("data");
+    let name = site.volume_name("data");
     volume["spec"]["claimRef"] = json!({"namespace": site.id, "name": "data"});
     site.kube.create("persistentvolumes", volume);
     wait_until("the PV to be Available", || site.pv(&name)["status"]["phase"] == "Available");
@@ -204,8 +207,8 @@ fn an_image_that_a_workload_names_itself_is_not_renamed() {
     let inline =
         json!({"monitors": [site.ceph.monitor], "pool": "kube", "image": image.replace("kube/", "")});
     site.workload("deployments", "backup", |spec| {
-        (spec["replicas"], spec["template"]["spec"]["volumes"]) =
-            (0.into(), json!([{"name": "backup", "rbd": inline}]));
+        spec["replicas"] = 0.into();
+        spec["template"]["spec"]["volumes"] = json!([{"name": "backup", "rbd": inline}]);
     });
     site.migrate("--apply --rename").is(5, &["data left IMAGE_SHARED"]);
     site.assert_in_tree("data", &image);

@@ -19,7 +19,8 @@ fn delete(site: &Site, claim: &str) {
 #[test]
 fn no_volume_is_made_for_the_image_of_a_claim_that_was_deleted_just_before() {
     let site = Site::shared();
-    let (_provisioner, image) = (provisioner(&site), site.provision("data"));
+    let _provisioner = provisioner(&site);
+    let image = site.provision("data");
     let run = site.start_until("surveyed", "--apply");
     delete(&site, "data");
     run.finish().is(5, &["data left IMAGE_MISSING"]);
@@ -31,7 +32,8 @@ fn no_volume_is_made_for_the_image_of_a_claim_that_was_deleted_just_before() {
 #[test]
 fn a_volume_waits_for_its_undelete_to_finish() {
     let site = Site::shared();
-    let (_provisioner, image) = (provisioner(&site), site.provision("data"));
+    let _provisioner = provisioner(&site);
+    let image = site.provision("data");
     delete(&site, "data");
     site.kill_at("create-volume", "undelete pvc/data", || {});
     site.await_bound("data");
@@ -45,12 +47,14 @@ fn a_volume_waits_for_its_undelete_to_finish() {
 
 #[test]
 fn a_copy_of_the_cluster_leaves_the_journal_that_the_first_needs() {
-    let (site, other) = (Site::shared(), control_plane(Kube::DEFAULT));
-    let (image, copy) = (site.provision("data"), Site::new(&other));
+    let site = Site::shared();
+    let other = control_plane(Kube::DEFAULT);
+    let image = site.provision("data");
+    let copy = Site::new(&other);
     let name = site.volume_name("data");
     copy.provision_with("data", |volume, _| {
-        (volume["metadata"]["name"], volume["spec"]["rbd"]["image"]) =
-            (name.clone().into(), image["kube/".len()..].into());
+        volume["metadata"]["name"] = name.clone().into();
+        volume["spec"]["rbd"]["image"] = image["kube/".len()..].into();
     });
     site.migrate("--apply").is(0, &["data moved"]);
     copy.migrate("--apply").is(0, &["data moved"]);
@@ -78,7 +82,8 @@ fn an_image_is_not_renamed_for_a_volume_from_a_backup() {
     site.migrate("--apply --rename pvc/full").is(0, &["full moved"]);
     site.migrate("--apply pvc/static").is(0, &["static moved"]);
     for claim in ["full", "static"] {
-        let (mut volume, name) = (site.pv_of(claim), site.volume_name(claim));
+        let mut volume = site.pv_of(claim);
+        let name = site.volume_name(claim);
         site.kube.delete(&format!("persistentvolumes/{name}"));
         site.patch_pv(&name, json!({"metadata": {"finalizers": null}}));
         volume["metadata"] = json!({"name": name, "annotations": volume["metadata"]["annotations"]});
@@ -100,13 +105,14 @@ fn an_image_is_not_renamed_for_a_volume_from_a_backup() {
 #[test]
 fn a_volume_that_an_attacher_holds_moves_back() {
     let site = Site::shared();
-    let (image, name) = (site.provision("db"), site.volume_name("db"));
+    let image = site.provision("db");
+    let name = site.volume_name("db");
     site.migrate("--apply").is(0, &["db moved"]);
     Node::run(&site, |node| {
         site.workload("statefulsets", "db", |_| {});
         site.await_ready_pods(1);
-        let (finalizer, path) =
-            ("external-attacher/rbd-csi-ceph-com", format!("{STORAGE}/volumeattachments"));
+        let finalizer = "external-attacher/rbd-csi-ceph-com";
+        let path = format!("{STORAGE}/volumeattachments");
         site.patch_pv(&name, json!({"metadata": {"finalizers": ["kubernetes.io/pv-protection", finalizer]}}));
         let spec =
             json!({"attacher": site.driver, "nodeName": site.id, "source": {"persistentVolumeName": name}});

@@ -52,7 +52,8 @@ impl Node {
     }
 
     fn serve(&self, site: &Site) {
-        let (mut running, mut written) = (BTreeMap::<String, Vec<Mount>>::new(), BTreeMap::new());
+        let mut running = BTreeMap::<String, Vec<Mount>>::new();
+        let mut written = BTreeMap::new();
         while !self.is_done.load(SeqCst) {
             let pause = self.pause.lock();
             for pod in site.pods() {
@@ -98,7 +99,8 @@ impl Node {
         let line =
             format!("start {}{}", pod["metadata"]["name"].as_str().unwrap(), String::from_iter(drivers));
         let mount = |volume: &Value| {
-            let (claim, image) = (volume["spec"]["claimRef"]["name"].as_str().unwrap(), site.resolve(volume));
+            let claim = volume["spec"]["claimRef"]["name"].as_str().unwrap();
+            let image = site.resolve(volume);
             assert!(
                 !site.ceph.run(format!("rbd status {image}")).contains("watcher="),
                 "{image} is mounted twice"
@@ -175,7 +177,8 @@ impl Site<'_> {
     /// Its claims must exist already, since nothing provisions.
     pub fn stateful_set(&self, name: &str, replicas: usize, templates: &[&str]) {
         self.workload("statefulsets", name, |spec| {
-            (spec["replicas"], spec["template"]) = (replicas.into(), self.pod_template(name, &[]));
+            spec["replicas"] = replicas.into();
+            spec["template"] = self.pod_template(name, &[]);
             spec["volumeClaimTemplates"] =
                 templates.iter().map(|name| claim_json(name, &self.id, "1Gi")).collect();
         });

@@ -25,7 +25,8 @@ fn empty(site: &Site, namespace: &str) {
 #[test]
 fn a_run_whose_namespace_is_deleted_writes_its_record_again_or_puts_the_volume_back() {
     let site = Site::shared();
-    let (image, state) = (site.provision("data"), format!("{}-state", site.id));
+    let image = site.provision("data");
+    let state = format!("{}-state", site.id);
     let (run, client) = waiting_run(&site, &image, &format!("--state-namespace {state}"));
     let record = format!("namespaces/{state}/configmaps/moved-volume-{}", site.volume_name("data"));
     let has_record = || !site.kube.get(&record).is_null();
@@ -44,7 +45,8 @@ fn a_run_whose_namespace_is_deleted_writes_its_record_again_or_puts_the_volume_b
 fn a_claim_that_has_lost_its_volume_and_its_record_is_named() {
     let site = Site::shared();
     let image = site.provision_with("data", |volume, claim| {
-        (volume["spec"]["storageClassName"], claim["spec"]["storageClassName"]) = ("".into(), "".into());
+        volume["spec"]["storageClassName"] = "".into();
+        claim["spec"]["storageClassName"] = "".into();
     });
     let other = site.provision("other");
     site.kill_after("remove-finalizers", "--apply pvc/data");
@@ -62,9 +64,8 @@ fn a_run_outlasts_a_pause_of_the_api_server_and_hands_over_if_that_lasts() {
     let kube = control_plane(Kube::DEFAULT);
     let site = Site::new(&kube);
     let image = site.provision("data");
-    let (mut run, client) = waiting_run(&site, &image, "");
+    let (mut run, client) = waiting_run(&site, &image, "RBD_SIDECAR_TEST_WAITS=request=5s,lease=10s");
     kube.lab.run("signal kube-apiserver STOP");
-    // Each request waits for 20 s.
     run.await_log_lines("cannot renew the Lease", 2);
     kube.lab.run("signal kube-apiserver CONT");
     client.close();

@@ -72,7 +72,8 @@ fn after_a_pod_fails_to_come_back_no_other_is_evicted() {
 fn until_the_new_volume_exists_every_failure_puts_the_old_one_back() {
     const FLAGS: &str = "--apply --restart-pods";
     let site = Site::shared();
-    let (claims, mut images) = (["data-db-0", "logs-db-0"], Vec::new());
+    let claims = ["data-db-0", "logs-db-0"];
+    let mut images = Vec::new();
     images.extend(claims.map(|claim| site.provision(claim)));
     let is_back = |outcome: super::site::Outcome, reason: &str| {
         assert_eq!(outcome.code, 5, "{}", outcome.log);

@@ -29,7 +29,8 @@ fn a_moved_volume_has_retain_unless_the_operator_keeps_delete() {
 fn a_retain_that_someone_may_have_set_between_two_runs_stays() {
     let site = Site::shared();
     for step in ["save", "retain", "delete", "create", "restore-policy"] {
-        let (image, flags) = (site.provision(step), format!("--apply --keep-delete-policy pvc/{step}"));
+        let image = site.provision(step);
+        let flags = format!("--apply --keep-delete-policy pvc/{step}");
         site.kill_after(step, &flags);
         site.set_policy(step, "Retain");
         let outcome = site.migrate(&flags).is(0, &[&format!("{step} moved")]);

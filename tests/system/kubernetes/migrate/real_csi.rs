@@ -5,7 +5,8 @@ use super::site::{STORAGE, control_plane};
 use crate::harness::*;
 
 fn with_ceph_csi(test: impl FnOnce(&Site)) {
-    let (ceph, kube) = (Ceph::private(""), control_plane(Kube::DEFAULT));
+    let ceph = Ceph::private("");
+    let kube = control_plane(Kube::DEFAULT);
     ceph.lab.run("manager-up");
     let site = Site::of(Scene::with(&kube, &ceph, |_| {}));
     let mut csi = CephCsi::start(&ceph, &site.driver, &site.id);

@@ -44,7 +44,8 @@ impl<'a> Site<'a> {
     }
 
     pub fn of(scene: Scene<'a>) -> Self {
-        let (kube, id) = (scene.kube, scene.id.clone());
+        let kube = scene.kube;
+        let id = scene.id.clone();
         let site = Self { driver: format!("{id}.rbd.csi.ceph.com"), scene };
         kube.create(&site.path("configmaps"), json!({"metadata": {"name": id}}));
         site.configure(json!({"monitors": [site.ceph.monitor]}));
@@ -59,10 +60,8 @@ impl<'a> Site<'a> {
 
     /// Creates or replaces the class that `--csi-class` names. `edit` gets its parameters.
     pub fn csi_class(&self, edit: impl FnOnce(&mut serde_json::Map<String, Value>)) {
-        let (name, mut parameters) = (
-            format!("{}-csi", self.id),
-            json!({"clusterID": self.id, "pool": "other", "imageFeatures": "layering"}),
-        );
+        let name = format!("{}-csi", self.id);
+        let mut parameters = json!({"clusterID": self.id, "pool": "other", "imageFeatures": "layering"});
         for role in ["provisioner", "controller-expand", "node-stage"] {
             parameters[format!("csi.storage.k8s.io/{role}-secret-name")] = "csi".into();
             parameters[format!("csi.storage.k8s.io/{role}-secret-namespace")] = self.id.clone().into();
@@ -82,7 +81,8 @@ impl<'a> Site<'a> {
     }
 
     fn replace(&self, kind: &str, object: Value) {
-        let (path, name) = (format!("{STORAGE}/{kind}"), object["metadata"]["name"].as_str().unwrap());
+        let path = format!("{STORAGE}/{kind}");
+        let name = object["metadata"]["name"].as_str().unwrap();
         let _ = self.kube.request("DELETE", &format!("{path}/{name}"), &Value::Null);
         self.kube.create(&path, object.clone());
     }
@@ -173,7 +173,8 @@ impl<'a> Site<'a> {
 
     /// The flags that `migrate` and `audit` share. Requests are made as the user `id`.
     pub fn cluster_flags(&self) -> String {
-        let (id, config) = (&self.id, self.kube.config_as(&self.id, "system:masters"));
+        let id = &self.id;
+        let config = self.kube.config_as(&self.id, "system:masters");
         format!("RBD_SIDECAR_KUBECONFIG={config} --csi-config-map {id}/{id} RBD_SIDECAR_STATE_NAMESPACE={id}")
     }
 
@@ -222,7 +223,8 @@ impl<'a> Site<'a> {
     /// `POOL/IMAGE`, found as the PV's driver would find it.
     #[track_caller]
     pub fn resolve(&self, volume: &Value) -> String {
-        let (csi, text) = (&volume["spec"]["csi"], |value: &Value| value.as_str().unwrap().to_owned());
+        let csi = &volume["spec"]["csi"];
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
         if csi.is_null() {
             return format!("kube/{}", text(&volume["spec"]["rbd"]["image"]));
         }
@@ -244,7 +246,8 @@ impl<'a> Site<'a> {
     /// That the claim is Bound to a volume of ceph-csi's own with this image and Retain.
     #[track_caller]
     pub fn assert_moved(&self, claim_name: &str, image: &str) {
-        let (volume, name) = (self.pv_of(claim_name), self.volume_name(claim_name));
+        let volume = self.pv_of(claim_name);
+        let name = self.volume_name(claim_name);
         assert_eq!(volume["spec"]["csi"]["driver"], self.driver, "{volume}");
         assert_eq!(self.resolve(&volume), image);
         let uuid = self.journal("csi.volumes.default", &format!("csi.volume.{name}"));
@@ -260,7 +263,8 @@ impl<'a> Site<'a> {
 
     #[track_caller]
     pub fn assert_in_tree_with(&self, claim_name: &str, image: &str, policy: &str) {
-        let (volume, name) = (self.pv_of(claim_name), self.volume_name(claim_name));
+        let volume = self.pv_of(claim_name);
+        let name = self.volume_name(claim_name);
         assert!(volume["spec"]["csi"].is_null(), "{volume}");
         assert_eq!(self.resolve(&volume), image);
         assert_eq!(self.journal("csi.volumes.default", &format!("csi.volume.{name}")), None);
@@ -353,8 +357,8 @@ impl Outcome {
             let words = [&entry["state"]].into_iter().chain(reasons).map(|word| word.as_str().unwrap());
             format!("{name} {}", Vec::from_iter(words).join(" "))
         };
-        let (found, mut expected) =
-            (Vec::from_iter(self.entries().into_iter().map(describe)), verdicts.to_vec());
+        let found = Vec::from_iter(self.entries().into_iter().map(describe));
+        let mut expected = verdicts.to_vec();
         expected.sort_unstable();
         let details: String =
             self.entries().values().map(|entry| entry["obstacles"].to_string() + "\n").collect();

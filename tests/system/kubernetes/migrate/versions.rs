@@ -18,7 +18,8 @@ fn kubernetes_1_20() {
 
 /// Upgrades the control plane under a pod whose volume its attach/detach controller has attached.
 fn rescue_a_running_pod(site: &Site, node: &Node) {
-    let (path, image) = (format!("nodes/{}", site.id), site.provision("db"));
+    let path = format!("nodes/{}", site.id);
+    let image = site.provision("db");
     let managed = json!({"volumes.kubernetes.io/controller-managed-attach-detach": "true"});
     site.kube.patch(&path, json!({"metadata": {"annotations": managed}}));
     site.workload("statefulsets", "db", |_| {});

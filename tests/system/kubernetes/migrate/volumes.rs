@@ -7,7 +7,8 @@ use crate::harness::*;
 
 /// What people and tools have set, without what the API server adds.
 fn content(object: &Value) -> Value {
-    let (metadata, mut spec) = (&object["metadata"], object["spec"].clone());
+    let metadata = &object["metadata"];
+    let mut spec = object["spec"].clone();
     spec["claimRef"]["resourceVersion"] = Value::Null;
     json!([metadata["labels"], metadata["annotations"], spec])
 }
@@ -17,8 +18,8 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
     let site = Site::shared();
     let zone = json!([{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}]);
     let image = site.provision_with("data", |volume, claim| {
-        (volume["metadata"]["labels"], claim["metadata"]["labels"]) =
-            (json!({"tier": "gold"}), json!({"app": "db"}));
+        volume["metadata"]["labels"] = json!({"tier": "gold"});
+        claim["metadata"]["labels"] = json!({"app": "db"});
         volume["metadata"]["annotations"]["example.com/backup"] = "nightly".into();
         volume["spec"]["accessModes"] = json!(["ReadOnlyMany", "ReadWriteOnce"]);
         volume["spec"]["mountOptions"] = json!(["discard"]);
@@ -43,10 +44,12 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
     assert_has(Run::of(script.env("TERM", "xterm").env("CEPH_CONF", "/dev/null")).ok(), "Moving volumes");
     site.assert_moved("data", &image);
 
-    let (id, uuid) = (&site.id, &image[image.len() - 36..]);
+    let id = &site.id;
+    let uuid = &image[image.len() - 36..];
     let pool_id =
         site.ceph.attempt("ceph osd map kube any --format json").json()["pool_id"].as_u64().unwrap();
-    let (mut expected, secret) = (old.clone(), json!({"name": "csi", "namespace": id}));
+    let mut expected = old.clone();
+    let secret = json!({"name": "csi", "namespace": id});
     expected["metadata"]["annotations"] = json!({
         "example.com/backup": "nightly", "pv.kubernetes.io/provisioned-by": site.driver,
         "volume.kubernetes.io/provisioner-deletion-secret-name": "csi",
@@ -100,16 +103,18 @@ fn the_plan_changes_nothing_and_the_new_volume_is_a_faithful_copy() {
 fn every_kind_of_volume_moves_and_comes_back() {
     let site = Site::shared();
     site.provision_with("block", |volume, claim| {
-        (volume["spec"]["volumeMode"], claim["spec"]["volumeMode"]) = ("Block".into(), "Block".into());
+        volume["spec"]["volumeMode"] = "Block".into();
+        claim["spec"]["volumeMode"] = "Block".into();
     });
     site.provision_with("read-only", |volume, _| volume["spec"]["rbd"]["readOnly"] = true.into());
     site.provision_with("classless", |volume, claim| {
-        (volume["spec"]["storageClassName"], claim["spec"]["storageClassName"]) = ("".into(), "".into());
+        volume["spec"]["storageClassName"] = "".into();
+        claim["spec"]["storageClassName"] = "".into();
     });
     site.provision_with("keyring", |volume, claim| {
         volume["spec"]["rbd"]["secretRef"].take();
-        (volume["spec"]["storageClassName"], claim["spec"]["storageClassName"]) =
-            ("gone".into(), "gone".into());
+        volume["spec"]["storageClassName"] = "gone".into();
+        claim["spec"]["storageClassName"] = "gone".into();
     });
     site.provision_with("under-migration", |volume, _| {
         volume["metadata"]["annotations"] = json!({
@@ -148,7 +153,8 @@ fn every_kind_of_volume_moves_and_comes_back() {
     let all_moved = all_moved.each_ref().map(String::as_str);
     let outcome = site.migrate(&format!("--apply --keep-delete-policy {targets}")).is(0, &all_moved);
     for ((name, becomes, note), old) in kinds.into_iter().zip(&before) {
-        let (entry, new) = (outcome.entries()[name], site.pv_of(name));
+        let entry = outcome.entries()[name];
+        let new = site.pv_of(name);
         let policy = &new["spec"]["persistentVolumeReclaimPolicy"];
         assert_eq!(format!("{} {policy}", entry["becomes"]["kind"]).replace('"', ""), becomes, "{name}");
         assert_has(entry["notes"].to_string(), note);

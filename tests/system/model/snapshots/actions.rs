@@ -26,7 +26,8 @@ pub const LOST: &str = "no answer";
 
 impl Action {
     pub fn choose(rng: &mut Rng, size: i64) -> Self {
-        let (snapshot, clone) = (rng.choice(SNAPSHOTS).unwrap(), rng.choice(CLONES).unwrap());
+        let snapshot = rng.choice(SNAPSHOTS).unwrap();
+        let clone = rng.choice(CLONES).unwrap();
         match rng.u8(..20) {
             0..2 => Self::Grow { size: size + MIB },
             2..7 => Self::Take { snapshot },
@@ -64,8 +65,8 @@ impl Action {
     }
 
     async fn request(self, mut client: Client, image: &str) -> tonic::Result<()> {
-        let (of_image, copy) =
-            (|name| snapshot_reference(image, name), |name| reference(&format!("{image}-{name}")));
+        let of_image = |name| snapshot_reference(image, name);
+        let copy = |name| reference(&format!("{image}-{name}"));
         match self {
             Self::Grow { size } => {
                 let request = v1::ResizeImageRequest {
@@ -90,7 +91,8 @@ impl Action {
                 client.rollback_image(request).await.map(drop)
             }
             Self::Clone { snapshot, clone, flatten } => {
-                let (snapshot, image) = (of_image(snapshot), copy(clone));
+                let snapshot = of_image(snapshot);
+                let image = copy(clone);
                 client
                     .clone_image(v1::CloneImageRequest { snapshot, image, flatten, ..Default::default() })
                     .await

@@ -72,7 +72,9 @@ impl Family {
 
         let clones = self.check_clones(round, outsider, data_of);
         self.check_snapshots(round, outsider, data);
-        (self.size, self.data, self.clones) = (size, data, clones);
+        self.size = size;
+        self.data = data;
+        self.clones = clones;
     }
 
     fn check_snapshots(&mut self, round: &Round, outsider: &mut Outsider, data_now: Data) {

@@ -18,8 +18,11 @@ use crate::harness::*;
 
 #[test]
 fn no_snapshot_or_clone_is_lost_and_every_rollback_can_be_finished() {
-    let ((steps, seed), ceph, started) = (super::steps_and_seed(), Ceph::private(""), Instant::now());
-    let (pool, mut rng) = (ceph.namespace(), Rng::with_seed(seed));
+    let (steps, seed) = super::steps_and_seed();
+    let ceph = Ceph::private("");
+    let started = Instant::now();
+    let pool = ceph.namespace();
+    let mut rng = Rng::with_seed(seed);
     let mut families = [("plain", "layering"), ("mapped", WITH_OBJECT_MAP)].map(|(name, features)| {
         ceph.run(format!("rbd create {pool}/{name} --size 8 --image-feature {features}"));
         Family::new(name, 8 * MIB)
@@ -104,8 +107,8 @@ impl World<'_> {
     fn play(&mut self, family: &Family, plan: &[Action]) -> Vec<(Action, String)> {
         let first = self.rng.usize(..2);
         let calls = Vec::from_iter(plan.iter().zip(first..).map(|(&action, index)| {
-            let (client, image) =
-                (self.replicas[index % 2].client(), format!("{}/{}", self.pool, family.name));
+            let client = self.replicas[index % 2].client();
+            let image = format!("{}/{}", self.pool, family.name);
             let delay = Duration::from_micros(if plan.len() > 1 { self.rng.u64(..30_000) } else { 0 });
             std::thread::spawn(move || {
                 std::thread::sleep(delay);
