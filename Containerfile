@@ -1,4 +1,4 @@
-# docs/image.md describes the image. RUNTIME_IMAGE decides which librbd it holds.
+# docs/install.md describes the image. RUNTIME_IMAGE decides which librbd it holds.
 ARG BUILD_IMAGE=docker.io/library/rust:1.95-slim-trixie
 ARG RUNTIME_IMAGE=docker.io/library/debian:trixie-slim
 

@@ -38,7 +38,7 @@ fn names(page: &str, heading: &str) -> Vec<String> {
 
 #[test]
 fn every_error_reason_is_listed_with_its_code() {
-    let listed: Vec<_> = table("errors.md", "Reason").into_iter().map(|row| row[..2].join(" ")).collect();
+    let listed: Vec<_> = table("api.md", "Reason").into_iter().map(|row| row[..2].join(" ")).collect();
     assert_eq!(
         listed,
         Reason::iter().map(|reason| format!("{reason} {:?}", grpc::code(reason))).collect::<Vec<_>>()
@@ -47,7 +47,7 @@ fn every_error_reason_is_listed_with_its_code() {
 
 #[test]
 fn every_event_finding_and_obstacle_is_listed() {
-    assert_eq!(names("events.md", "Reason"), EventReason::iter().map(<&str>::from).collect::<Vec<_>>());
+    assert_eq!(names("monitoring.md", "Event"), EventReason::iter().map(<&str>::from).collect::<Vec<_>>());
     assert_eq!(names("audit.md", "Finding"), Kind::iter().map(|kind| kind.to_string()).collect::<Vec<_>>());
     assert_eq!(
         names("migrate.md", "Obstacle"),
@@ -63,10 +63,10 @@ fn every_metric_is_listed() {
         0,
     );
     let rendered = metrics.render();
-    assert_eq!(names("metrics.md", "Reason"), Vec::from_iter(Cause::iter().map(<&str>::from)));
+    assert_eq!(names("monitoring.md", "Reason"), Vec::from_iter(Cause::iter().map(<&str>::from)));
     let served = rendered.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let ours: BTreeSet<_> = served.filter(|name| !name.starts_with("process_")).map(String::from).collect();
-    assert_eq!(BTreeSet::from_iter(names("metrics.md", "Metric")), ours);
+    assert_eq!(BTreeSet::from_iter(names("monitoring.md", "Metric")), ours);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-# Publishes what `./dev dist` makes, under this repository's own name. docs/image.md describes it.
+# Publishes what `./dev dist` makes, under this repository's own name. docs/development.md describes it.
 name: Release
 
 on:

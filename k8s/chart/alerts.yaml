@@ -1,4 +1,4 @@
-# A Prometheus rule file; the chart's PrometheusRule holds the same. docs/alerts.md has the remedies.
+# A Prometheus rule file; the chart's PrometheusRule holds the same. docs/monitoring.md has the remedies.
 groups:
   - name: rbd-sidecar
     rules:

@@ -1,9 +1,10 @@
 # The image that you built and pushed, with its tag or digest. Required unless replicas is 0.
 image: ""
 imagePullPolicy: IfNotPresent
+# For a private registry, such as [{name: NAME}].
 imagePullSecrets: []
 
-# 0 installs the ServiceAccount and its rights alone, for an expander that runs elsewhere.
+# One leads. 0 installs the ServiceAccount and its rights alone, for an expander that runs elsewhere.
 replicas: 2
 
 # The Secrets that may be read, each as NAMESPACE/NAME. No other can be.
@@ -11,7 +12,7 @@ secrets: []
 
 # Grow the volumes of claims that ask for more.
 watchClaims: true
-# Log what would be done, and write nothing.
+# Let the controllers log what they would do, and write nothing. It does not cover gRPC calls.
 dryRun: false
 # Serve only these classes. Empty means all.
 storageClasses: []
@@ -38,7 +39,7 @@ ceph:
   # A Secret in the release's namespace with the user's key under `key`.
   keySecret: ""
 
-# A Service for the gRPC API, with mutual TLS.
+# A Service for the gRPC API on port 9927, with mutual TLS.
 grpc:
   enabled: false
   # A Secret in the release's namespace with tls.crt, tls.key, and the clients' CA as ca.crt.
@@ -56,7 +57,8 @@ prometheusRule:
   enabled: false
   labels: {}
 
-# A CronJob that runs `rbd-sidecar audit`, with a ServiceAccount of its own. A run with findings fails.
+# A CronJob that runs `rbd-sidecar audit`, with a ServiceAccount of its own. A run with findings fails,
+# and its log is the report. Name the volumes' own Secrets in `secrets` too, or those are unchecked.
 audit:
   enabled: false
   schedule: 17 5 * * *
@@ -68,7 +70,8 @@ audit:
 # Let a drain evict only one replica at a time.
 disruptionBudget: false
 
-# Reach Ceph through the node's network. Its ports 9928 and, with grpc.enabled, 9927 must be free.
+# Reach Ceph through the node's network. Its ports 9928 and, with grpc.enabled, 9927 must be free,
+# so each replica needs a node of its own. The namespace needs the Pod Security level `privileged`.
 hostNetwork: false
 # Listen on IPv6 as well. Needed where pods have no IPv4 address; fails on a kernel without IPv6.
 ipv6: false
@@ -83,6 +86,7 @@ priorityClassName: ""
 affinity: {}
 # One without a labelSelector spreads the server's pods.
 topologySpreadConstraints: []
+# The rest also applies to the audit's pods.
 podLabels: {}
 # Such as k8s.v1.cni.cncf.io/networks, for Multus.
 podAnnotations: {}

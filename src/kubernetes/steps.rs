@@ -67,6 +67,7 @@ pub struct Patience {
 impl Patience {
     pub async fn run<S: Steps>(&self, steps: &mut S) -> Result<(), Halt<S::Step, S::Error>> {
         let mut last_step = None;
+        let mut last_taken = None;
         let mut since = Instant::now();
         loop {
             let observed = steps.observe().await;
@@ -87,7 +88,11 @@ impl Patience {
             };
             let cause = match taken {
                 Ok(Flow::Done) => return Ok(()),
-                Ok(Flow::Continue) => None,
+                Ok(Flow::Continue) => {
+                    // A step that succeeds at last is progress, however late: a delete must be followed by its create.
+                    is_new |= std::mem::replace(&mut last_taken, last_step) != last_step;
+                    None
+                }
                 Err(error) if steps.is_passing(&error) => Some(error),
                 Err(error) => return Err(Halt::Failed(error)),
             };
@@ -179,6 +184,7 @@ mod tests {
         for (steps, interruption, expected, due) in [
             (vec![("save", 0), ("delete", 0), ("create", 0)], NEVER, Ok(()), 0),
             (vec![("wait", 50), ("create", 100)], NEVER, Ok(()), 100),
+            (vec![("delete", 60), ("create", 0)], NEVER, Ok(()), 60),
             (vec![("wait", NEVER)], NEVER, timed_out(Some("wait"), None), 60),
             (vec![("save", NEVER)], NEVER, timed_out(Some("save"), Some("save")), 60),
             (vec![("unseen", 0)], NEVER, timed_out(None, Some("silence")), 60),

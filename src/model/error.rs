@@ -3,7 +3,7 @@ use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed. The names are a promise to users: they appear in ErrorInfo, metric
-/// labels and events, and docs/errors.md explains each.
+/// labels and events, and docs/api.md explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Display, EnumIter, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Reason {

@@ -14,7 +14,7 @@ pub enum Work {
     Delete,
 }
 
-/// The label `reason`. docs/metrics.md explains each.
+/// The label `reason`. docs/monitoring.md explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {

@@ -22,9 +22,7 @@ kube_up() { # VERSION [CONTROLLER-MANAGER FLAG...]
     '- {level: None, users: [system:apiserver]}' '- {level: Metadata}' >"$dir/audit-policy.yaml"
   [[ ! ${LAB_AUDIT:-} ]] || server_flags+=(--audit-policy-file "$dir/audit-policy.yaml" --audit-log-path "$dir/audit.log")
 
-  # Collecting garbage less often spares much of the CPU time that a start takes.
-  local -x GOGC=400
-  launch etcd "$LAB_TOOLS/etcd/usr/bin/etcd" --data-dir "$dir/etcd" --unsafe-no-fsync --listen-client-urls "$etcd" \
+  launch etcd "$LAB_TOOLS/etcd/usr/bin/etcd" --data-dir "$dir/etcd" --listen-client-urls "$etcd" \
     --advertise-client-urls "$etcd" --listen-peer-urls "http://127.0.0.1:$((LAB_PORT + 7))"
   launch kube-apiserver "$bin/kube-apiserver" --etcd-servers "$etcd" \
     --bind-address "$LAB_ADDR" --advertise-address "$LAB_ADDR" --endpoint-reconciler-type none \

@@ -40,7 +40,7 @@ fn every_image_command_works_alone_and_says_what_it_has_not_checked() {
     }
     ceph.assert_holds(&format!("{pool}/b"), &data);
 
-    let deleted = run("delete #/b -o json").json();
+    let deleted = run("RBD_SIDECAR_TRASH_PERIOD=0s delete #/b -o json").json();
     assert_eq!([&deleted["outcome"], &deleted["kubernetes_checked"]], [&json!("trashed"), &json!(false)]);
     let time = |field: &str| {
         deleted["trash_entry"][field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
@@ -90,6 +90,9 @@ fn it_takes_its_cluster_from_ceph_conf_or_the_flags_and_is_never_a_fallback() {
         ("--ceph-user kube", 2, "both --monitors and --key-file"),
     ] {
         run(format!("CEPH_CONF={} delete {image} {flags}", ceph.conf)).fails(code, part);
+    }
+    for variable in ["RBD_SIDECAR_MONITORS", "RBD_SIDECAR_CLIENT_MONITORS"] {
+        direct(ceph, &format!("{variable}={} delete {image}", ceph.monitor)).fails(2, variable);
     }
     assert!(ceph.exists(&image));
 }

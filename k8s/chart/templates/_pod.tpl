@@ -44,7 +44,7 @@ dnsPolicy: ClusterFirstWithHostNet
 {{- define "rbd-sidecar.container" -}}
 {{- $values := .root.Values -}}
 name: rbd-sidecar
-image: {{ required "set image to one that you have built and pushed; see docs/image.md" $values.image | quote }}
+image: {{ required "set image to one that you have built and pushed; see docs/install.md" $values.image | quote }}
 imagePullPolicy: {{ $values.imagePullPolicy }}
 env:
   {{- range $name, $value := .settings }}

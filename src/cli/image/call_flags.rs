@@ -14,6 +14,7 @@ use crate::v1;
 
 pub const UNREACHABLE: &str = "SIDECAR_UNREACHABLE";
 const ENDPOINT_VARIABLE: &str = "RBD_SIDECAR_ENDPOINT";
+const MONITOR_VARIABLES: [&str; 2] = ["RBD_SIDECAR_MONITORS", "RBD_SIDECAR_CLIENT_MONITORS"];
 const TLS_FLAGS: [&str; 3] = ["tls_ca", "tls_cert", "tls_key"];
 const CLUSTER: &str = "Ceph (in place of the sidecar's own cluster, or of ceph.conf with --direct)";
 
@@ -24,7 +25,8 @@ pub struct CallFlags {
     /// The sidecar: unix://PATH or HOST:PORT [default: unix:///run/rbd-sidecar/rbd.sock]
     #[arg(long, env = ENDPOINT_VARIABLE, value_name = "ADDRESS")]
     endpoint: Option<String>,
-    /// Do the work in this process, with no sidecar. Deletes go to the trash for 7d, and Kubernetes is not checked
+    /// Do the work in this process, with no sidecar. Deletes go to the trash for 7d, Kubernetes is not checked, and no
+    /// server's flags apply
     #[arg(long)]
     pub direct: bool,
     /// How long to wait for the answer [default: 60s; 24h for a rollback, a flatten, a purge and usage]
@@ -92,8 +94,14 @@ impl CallFlags {
         }
     }
 
-    /// In a sidecar's pod, the server's variables give its cluster and its limits.
+    /// In a sidecar's pod, the server's variables give its cluster and its limits, but never shorten the trash period.
     pub fn engine(&self) -> Result<Engine, CommandError> {
+        if self.ceph_conf.is_some()
+            && let Some(variable) = MONITOR_VARIABLES.iter().find(|name| std::env::var_os(name).is_some())
+        {
+            let message = format!("--ceph-conf and {variable} may name different clusters; leave one out");
+            return Err(Exit::BadInput.because(message));
+        }
         let ceph = from_variables::<CephFlags>()?;
         let mut own = ceph.own_cluster();
         // Monitors with a key are a whole login, as in a request to a sidecar.
@@ -103,7 +111,9 @@ impl CallFlags {
         own.conf = self.ceph_conf.clone().or(own.conf);
         own.monitors = self.monitors.clone().or(own.monitors);
         own.key = self.key_file.as_ref().map(|path| read_key(path, &own.user)).transpose()?;
-        Engine::new(own, ceph.ceph_timeout, from_variables::<SafetyFlags>()?.policy(true))?.check()
+        let mut safety = from_variables::<SafetyFlags>()?;
+        safety.trash_period = None;
+        Engine::new(own, ceph.ceph_timeout, safety.policy(true))?.check()
     }
 
     pub async fn connect(&self) -> Result<Client, CommandError> {

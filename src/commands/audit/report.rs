@@ -50,7 +50,7 @@ impl Kind {
                 "Restore the image if it is in the trash. Otherwise look for it under another name or in a renamed pool; only if it is gone for good, delete the PV."
             }
             Self::JournalMissing => {
-                "ceph-csi cannot mount it. If `migrate` moved it, run that again with --apply. Otherwise set the PV to Retain, and use the image as a static volume (docs/static-csi.md)."
+                "ceph-csi cannot mount it. If `migrate` moved it, run that again with --apply. Otherwise set the PV to Retain, and use the image as a static volume (docs/expansion.md)."
             }
             Self::ClaimLost => {
                 "Finish any `migrate` or `undelete` of it. Otherwise create its PV again from a backup, with Retain and no uid in its claimRef; its image may still be in Ceph."
@@ -96,7 +96,7 @@ impl Kind {
                 "A new replica would get the old size. Run `rbd-sidecar grow statefulset/NAME` with the size of the largest claim."
             }
             Self::ExpansionForbidden => {
-                "Set allowVolumeExpansion: true on the class. A volume with no class has to be re-created under one (docs/static-csi.md)."
+                "Set allowVolumeExpansion: true on the class. A volume with no class has to be re-created under one (docs/expansion.md)."
             }
             Self::OrphanImage => {
                 "Another Kubernetes cluster may own it. Check that, and `rbd status`, before you delete it yourself."

@@ -44,7 +44,7 @@ pub fn claim_refusal(claim: &Claim, class: &ClassLookup, to: u64, max_size: Size
         }
         _ if !claim.is_bound => "it is not Bound; let it bind, or delete it".into(),
         _ if claim.class.is_empty() => {
-            "it has no StorageClass; give its volume one (docs/static-csi.md)".into()
+            "it has no StorageClass; give its volume one (docs/expansion.md)".into()
         }
         ClassLookup::Missing => format!("its StorageClass {} does not exist; create it", claim.class),
         ClassLookup::Found(class) if !class.allow_volume_expansion => {

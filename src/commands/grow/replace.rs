@@ -13,10 +13,14 @@ use super::plan::{Facts, FoundSet, Step, next_step};
 use super::record::GrowthRecord;
 use super::statefulset::{has_surplus_pods, rehearse_set};
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{ApiError, Precondition, Selection, Stored, Whole, as_manifest, record_of};
+use crate::kubernetes::api::{
+    ApiError, ApiErrorKind, Precondition, Selection, Stored, Whole, as_manifest, record_of,
+};
 use crate::kubernetes::objects::{WorkloadOf, split_ordinal};
 use crate::kubernetes::records::{Growth, GrowthStage, RETENTION, TemplateGrowth, deletes_claims};
 use crate::kubernetes::steps::{Flow, Halt, Patience, Steps};
+
+const ATTEMPTS_TO_PUT_BACK: usize = 10;
 
 pub struct SetReplacement<'a, 'r> {
     pub context: &'a Context,
@@ -164,16 +168,25 @@ impl SetReplacement<'_, '_> {
 
     /// After a failure with the old set still in place. If this fails too, the next run has the record.
     async fn put_policy_back(&mut self) {
-        let Ok(Observation { facts, set: Some(set), .. }) = self.observe().await else { return };
+        // Its controller answers the change of policy with writes of its own, which conflict with ours.
+        for _ in 0..ATTEMPTS_TO_PUT_BACK {
+            match self.try_to_put_policy_back().await {
+                Err(GrowError::Api(error)) if error.kind == ApiErrorKind::Conflict => {}
+                _ => return,
+            }
+        }
+    }
+
+    async fn try_to_put_policy_back(&mut self) -> Result<(), GrowError> {
+        let Observation { facts, set: Some(set), .. } = self.observe().await? else { return Ok(()) };
         if !matches!(facts.set, FoundSet::Original { .. }) || facts.stage == GrowthStage::Claims {
-            return;
+            return Ok(());
         }
-        if !self.template.deletes_claims
-            || self.context.writer.patch(&set, Precondition::Unchanged, when_deleted("Delete")).await.is_ok()
-        {
-            self.growth.stage = GrowthStage::Claims;
-            let _ = self.record.save(self.growth).await;
+        if self.template.deletes_claims {
+            self.context.writer.patch(&set, Precondition::Unchanged, when_deleted("Delete")).await?;
         }
+        self.growth.stage = GrowthStage::Claims;
+        self.record.save(self.growth).await
     }
 
     async fn note_late_claims(&mut self) -> Result<(), ApiError> {

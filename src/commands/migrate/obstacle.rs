@@ -115,7 +115,7 @@ impl ObstacleReason {
                 "Change the image with `rbd feature`, or name a --csi-class with other mapOptions or `mounter: rbd-nbd`. Copy the files of any other file system to a new claim."
             }
             Self::FlexVolume => {
-                "Set the PV to Retain, and re-create it as a static volume of ceph-csi's (docs/static-csi.md)."
+                "Set the PV to Retain, and re-create it as a static volume of ceph-csi's (docs/expansion.md)."
             }
             Self::ClaimLost => {
                 "Run this with the --state-namespace that has its record. If there is none, create the PV again from a backup, with Retain."

@@ -19,7 +19,7 @@ use super::name::{NamespacedName, split_key};
 pub const REPEAT_AFTER: Duration = Duration::from_secs(600);
 const MAX_MESSAGE_BYTES: usize = 1024;
 
-/// docs/events.md explains each.
+/// docs/monitoring.md explains each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, EnumIter, IntoStaticStr)]
 pub enum EventReason {
     Resizing,

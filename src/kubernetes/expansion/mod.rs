@@ -57,7 +57,7 @@ pub enum ExpansionRefusal {
     )]
     ForeignVolume,
     #[error(
-        "the volume names no StorageClass; re-create it under one that allows expansion (docs/static-csi.md)"
+        "the volume names no StorageClass; re-create it under one that allows expansion (docs/expansion.md)"
     )]
     NoClass,
     #[error("the volume's StorageClass {0:?} does not exist; create it with allowVolumeExpansion: true")]

@@ -26,7 +26,7 @@ every_alert_passes_its_tests_and_has_a_remedy() {
   names=$(alerts .alert)
   for name in $names; do
     mentions "alertname: $name" cat k8s/monitoring/alerts.test.yaml
-    mentions "\`$name\`" cat docs/alerts.md
+    mentions "\`$name\`" cat docs/monitoring.md
   done
 }
 

@@ -103,11 +103,11 @@ the_recipe_gives_a_volume_a_class() {
   local before
   before=$(field .spec.rbd pv/ours)
   quietly kubectl create -f - <<<'{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "growing"}, "provisioner": "a"}'
-  fails_with 'is not Retain' paste_from_docs static-csi recreate-volume
+  fails_with 'is not Retain' paste_from_docs expansion recreate-volume
   keep_the_volume_and_stop_the_pods
-  class=mistyped fails_with 'not found' paste_from_docs static-csi recreate-volume
+  class=mistyped fails_with 'not found' paste_from_docs expansion recreate-volume
   stops_at_any_failure static-csi recreate-volume namespace claim class
-  quietly paste_from_docs static-csi recreate-volume
+  quietly paste_from_docs expansion recreate-volume
   nothing_is_lost
   prints growing field .spec.storageClassName -n staging pvc/cache-db-0
   prints "growing Retain $before" field '.spec.storageClassName} {.spec.persistentVolumeReclaimPolicy} {.spec.rbd' pv/ours

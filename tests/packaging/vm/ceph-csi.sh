@@ -8,7 +8,7 @@ SNAPSHOT_CRDS=(snapshot.storage.k8s.io_volumesnapshot{s,classes,contents}.yaml)
 
 need_csi_folder() {
   [[ ${CSI_BIN:-} ]] ||
-    die "set CSI_BIN to a folder with these files (see docs/node-test.md):"$'\n'"$(lines "${CSI_PROGRAMS[@]}" "${SNAPSHOT_CRDS[@]}")"
+    die "set CSI_BIN to a folder with these files (see docs/development.md):"$'\n'"$(lines "${CSI_PROGRAMS[@]}" "${SNAPSHOT_CRDS[@]}")"
   local name missing=()
   for name in "${CSI_PROGRAMS[@]}"; do [[ -f $CSI_BIN/$name && -x $CSI_BIN/$name ]] || missing+=("$name"); done
   for name in "${SNAPSHOT_CRDS[@]}"; do [[ -f $CSI_BIN/$name ]] || missing+=("$name"); done

@@ -116,7 +116,7 @@ fn static_volumes_are_grown() {
     grows_static_volumes_and_outlasts_the_csi_resizer(Kube::shared(), false);
 }
 
-/// The procedure in docs/static-csi.md.
+/// The procedure in docs/expansion.md.
 #[test]
 fn a_volume_with_no_class_is_re_created_under_one() {
     let csi = Csi::new(Kube::shared());

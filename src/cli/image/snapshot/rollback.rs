@@ -127,6 +127,7 @@ impl RollbackReport {
             format!("{content} is in the snapshot {}. {life}.", safety.name),
             format!("  To go back:   rbd-sidecar snapshot rollback {target}"),
             format!("  To remove it: rbd-sidecar snapshot delete {target}"),
+            "  Add any flags with which you named the sidecar or the cluster.".into(),
         ];
         lines.map(line).concat()
     }
