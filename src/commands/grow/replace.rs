@@ -1,10 +1,12 @@
 //! Takes the steps that replace a StatefulSet by one with a larger template.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::amount::Amount;
 use super::claims::list_claims;
@@ -20,6 +22,9 @@ use crate::kubernetes::objects::{WorkloadOf, split_ordinal};
 use crate::kubernetes::records::{Growth, GrowthStage, RETENTION, TemplateGrowth, deletes_claims};
 use crate::kubernetes::steps::{Flow, Halt, Patience, Steps};
 
+/// The controller repeats a refused write of a set's status for a moment, and by name. A successor that came too soon
+/// would get the old set's `observedGeneration`, which is never lowered.
+const STATUS_RETRY_TIME: Duration = Duration::from_millis(200);
 const ATTEMPTS_TO_PUT_BACK: usize = 10;
 
 pub struct SetReplacement<'a, 'r> {
@@ -91,6 +96,7 @@ impl Steps for SetReplacement<'_, '_> {
             }
             (Step::Delete, Some(set)) => writer.delete_alone(set).await?,
             (Step::Create, _) => {
+                sleep(STATUS_RETRY_TIME).await;
                 writer.create::<StatefulSet>(&self.template.set, &self.template.manifest()).await?
             }
             (Step::Abandon(how), _) => {

@@ -80,7 +80,8 @@ impl<'a> Database<'a> {
             let pods = self.kube.get(&self.path("pods"))["items"].as_array().unwrap().clone();
             let is_owned =
                 |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"] == set["metadata"]["uid"];
-            set["status"]["observedGeneration"] == set["metadata"]["generation"]
+            // A stalled controller can still give a successor the higher one of the old set.
+            set["status"]["observedGeneration"].as_i64() >= set["metadata"]["generation"].as_i64()
                 && [&set["status"]["replicas"], &set["status"]["updatedReplicas"]] == [replicas; 2]
                 && pods.len() == replicas
                 && pods.iter().all(is_owned)
