@@ -106,7 +106,7 @@ the_recipe_gives_a_volume_a_class() {
   fails_with 'is not Retain' paste_from_docs expansion recreate-volume
   keep_the_volume_and_stop_the_pods
   class=mistyped fails_with 'not found' paste_from_docs expansion recreate-volume
-  stops_at_any_failure static-csi recreate-volume namespace claim class
+  stops_at_any_failure expansion recreate-volume namespace claim class
   quietly paste_from_docs expansion recreate-volume
   nothing_is_lost
   prints growing field .spec.storageClassName -n staging pvc/cache-db-0
