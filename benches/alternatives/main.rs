@@ -19,6 +19,7 @@ mod scale;
 #[path = "../../tests/system/kubernetes/migrate/site.rs"]
 mod site;
 mod snapshots;
+mod usage;
 mod volumes;
 
 use std::path::PathBuf;
@@ -46,6 +47,7 @@ enum Part {
     Operations,
     Deferred,
     Snapshots,
+    Usage,
     Claims,
     Scale,
     Migration,
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
             Part::Operations => operations::measure(&ceph, &mut report),
             Part::Deferred => deferred::measure(&ceph, &mut report),
             Part::Snapshots => snapshots::measure(&ceph, &mut report),
+            Part::Usage => usage::measure(&ceph, &mut report),
             Part::Claims => claims::measure(&ceph, &mut report),
             Part::Migration => migration::measure(&ceph, &mut report),
             Part::Scale => scale::measure(&ceph, &mut report),

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr;
 
-use super::ffi::{Result, c_string, check};
+use super::ffi::{Result, c_string, check, fill_buffer, text_in};
 use super::{Image, sys};
 use crate::model::Features;
 
@@ -16,6 +16,15 @@ impl Image<'_> {
         check(unsafe { sys::rbd_get_flags(self.raw, &mut flags) })?;
         let is_invalid = flags & u64::from(sys::RBD_FLAG_FAST_DIFF_INVALID.unsigned_abs()) != 0;
         Ok(!is_invalid && self.layout()?.features.contains(Features::FAST_DIFF))
+    }
+
+    /// What the names of its data objects have before the dot and their number.
+    pub fn object_prefix(&self) -> Result<String> {
+        // SAFETY: the image is open and the size is the buffer's.
+        let prefix = fill_buffer(64, |prefix: *mut u8, size| unsafe {
+            sys::rbd_get_block_name_prefix(self.raw, prefix.cast(), *size)
+        })?;
+        Ok(text_in(&prefix))
     }
 
     /// The number of objects over which consecutive data is spread.

@@ -130,6 +130,19 @@ impl Rados {
         Ok(report.pools.into_iter().find(|pool| pool.id == pool_id).map(|pool| pool.stats))
     }
 
+    /// Whether a cache pool stands before this one, and may hold objects that it lacks.
+    pub fn has_cache_tier(&self, pool: &str) -> Result<bool> {
+        #[derive(serde::Deserialize)]
+        struct Pool {
+            pool_name: String,
+            tiers: Vec<i64>,
+        }
+
+        let pools: Vec<Pool> =
+            self.ask_monitor(cr#"{"prefix": "osd pool ls", "detail": "detail", "format": "json"}"#)?;
+        Ok(pools.iter().any(|listed| listed.pool_name == pool && !listed.tiers.is_empty()))
+    }
+
     fn ask_monitor<T: DeserializeOwned>(&self, command: &CStr) -> Result<T> {
         let mut command = [command.as_ptr()];
         let mut reply = ptr::null_mut();

@@ -19,6 +19,7 @@ pub use ::ceph::rados::{
 };
 use libc::{size_t, ssize_t, timespec};
 
+pub type rados_object_list_cursor = *mut c_void;
 pub type rbd_image_t = *mut c_void;
 pub type rbd_image_options_t = *mut c_void;
 pub type rbd_snap_namespace_type_t = c_int;
@@ -71,6 +72,10 @@ declare! {
     const RBD_SNAP_NAMESPACE_TYPE_USER = 0;
     const RBD_SNAP_NAMESPACE_TYPE_TRASH = 2;
 
+    struct rados_object_list_item {
+        oid_length: size_t, oid: *mut c_char, nspace_length: size_t, nspace: *mut c_char, locator_length: size_t,
+        locator: *mut c_char
+    }
     struct rbd_image_info_t {
         size: u64, obj_size: u64, num_objs: u64, order: c_int, block_name_prefix: [c_char; 24],
         parent_pool: i64, parent_name: [[c_char; 32]; 3]
@@ -83,6 +88,19 @@ declare! {
     struct rbd_snap_info_t { id: u64, size: u64, name: *const c_char }
     struct rbd_image_watcher_t { addr: *mut c_char, id: i64, cookie: u64 }
 
+    fn rados_object_list_begin(io: rados_ioctx_t) -> rados_object_list_cursor;
+    fn rados_object_list_end(io: rados_ioctx_t) -> rados_object_list_cursor;
+    fn rados_object_list_cursor_free(io: rados_ioctx_t, cursor: rados_object_list_cursor);
+    fn rados_object_list_cursor_cmp(io: rados_ioctx_t, left: rados_object_list_cursor, right: rados_object_list_cursor) -> c_int;
+    fn rados_object_list_slice(
+        io: rados_ioctx_t, start: rados_object_list_cursor, end: rados_object_list_cursor, index: size_t, count: size_t,
+        slice_start: *mut rados_object_list_cursor, slice_end: *mut rados_object_list_cursor
+    );
+    fn rados_object_list(
+        io: rados_ioctx_t, start: rados_object_list_cursor, end: rados_object_list_cursor, count: size_t,
+        filter: *const c_char, filter_length: size_t, items: *mut rados_object_list_item, next: *mut rados_object_list_cursor
+    ) -> c_int;
+    fn rados_object_list_free(count: size_t, items: *mut rados_object_list_item);
     fn rados_set_pool_full_try(io: rados_ioctx_t);
     fn rados_write_op_cmpext(
         op: rados_write_op_t, bytes: *const c_char, length: size_t, offset: u64, result: *mut c_int
@@ -128,6 +146,7 @@ declare! {
     fn rbd_metadata_set(image: rbd_image_t, key: *const c_char, value: *const c_char) -> c_int;
     fn rbd_metadata_remove(image: rbd_image_t, key: *const c_char) -> c_int;
     fn rbd_get_flags(image: rbd_image_t, flags: *mut u64) -> c_int;
+    fn rbd_get_block_name_prefix(image: rbd_image_t, prefix: *mut c_char, size: size_t) -> c_int;
     fn rbd_get_stripe_count(image: rbd_image_t, count: *mut u64) -> c_int;
     fn rbd_stat(image: rbd_image_t, info: *mut rbd_image_info_t, size: size_t) -> c_int;
     fn rbd_get_old_format(image: rbd_image_t, old: *mut u8) -> c_int;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::cluster::{audit, grow, migrate, undelete, volumes};
+use super::cluster::{audit, chart_values, grow, migrate, undelete, volumes};
 use super::frame::Framed;
 use super::image::{self, snapshot};
 use super::serve::ServeFlags;
@@ -15,7 +15,7 @@ const GROUPS: [(&str, &[&str]); 5] = [
     ("Images and pools", &["list", "info", "usage", "create", "resize", "delete"]),
     ("Snapshots", &["snapshot", "clone"]),
     ("The trash", &["restore", "purge"]),
-    ("The program itself", &["serve", "completions", "help"]),
+    ("The program itself", &["serve", "chart-values", "completions", "help"]),
 ];
 
 const SIZES_AND_EXIT_CODES: &str = "\
@@ -82,6 +82,8 @@ pub enum Action {
     Purge(Framed<image::purge::Flags>),
     /// Serve the gRPC API and, if asked, grow and provision Kubernetes volumes
     Serve(Box<ServeFlags>),
+    /// Print the values with which the Helm chart serves this cluster
+    ChartValues(Framed<chart_values::Flags>),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -111,7 +113,7 @@ pub fn command_line() -> clap::Command {
         for name in names {
             let about = command.find_subcommand(name).and_then(clap::Command::get_about);
             let about = about.map_or("Print this, or the help of a command".into(), ToString::to_string);
-            let _ = writeln!(template, "  {literal}{name:11}{literal:#}  {about}");
+            let _ = writeln!(template, "  {literal}{name:12}{literal:#}  {about}");
         }
     }
     let _ = write!(template, "\n{heading}Options:{heading:#}\n{{options}}{{after-help}}");

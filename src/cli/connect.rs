@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::error::{CommandError, Exit};
-use super::flags::{ApiFlags, CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
+use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
 use crate::images::{ImageSettings, Images, OwnCluster, Policy};
 use crate::kubernetes::api::{Reader, Selection};
 use crate::kubernetes::{Context, ContextOptions};
@@ -57,10 +57,6 @@ impl SelectionFlags {
 }
 
 impl ClusterFlags {
-    pub fn has_csi_config_map(&self) -> bool {
-        self.kubernetes.csi_config_map.is_some()
-    }
-
     /// With the store filled.
     pub async fn connect(
         self,
@@ -80,14 +76,14 @@ impl ClusterFlags {
 
 /// For a command that needs only Kubernetes. The store stays empty, and nothing is read of Ceph's files.
 pub async fn connect_without_ceph(
-    api: &ApiFlags,
+    options: impl FnOnce(Option<String>, bool) -> ContextOptions,
     context: ContextFlag,
     access: Access,
 ) -> Result<Context, CommandError> {
     let user = "admin".parse()?;
     let nothing = OwnCluster { conf: None, monitors: None, user, key_file: None, key: None };
     let engine = Engine::new(nothing, Duration::ZERO, policy(Access::Read, None)?)?;
-    engine.context(api.options(context.context, access == Access::Read)).await
+    engine.context(options(context.context, access == Access::Read)).await
 }
 
 /// With `Read`, neither Ceph nor Kubernetes can be changed through the context.

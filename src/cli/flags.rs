@@ -79,7 +79,7 @@ impl ApiFlags {
 pub struct KubernetesFlags {
     #[command(flatten)]
     api: ApiFlags,
-    /// ceph-csi's ConfigMap of clusters, for static ceph-csi volumes and for `migrate`
+    /// ceph-csi's ConfigMap of clusters [default: none for `serve`; a command finds it through the classes]
     #[arg(long, env = "RBD_SIDECAR_CSI_CONFIG_MAP", value_name = "NAMESPACE/NAME")]
     pub csi_config_map: Option<NamespacedName>,
     /// Reach volumes that name one of the OLD monitors at the NEW ones, if those have this fsid
@@ -91,7 +91,7 @@ impl KubernetesFlags {
     pub fn options(self, context: Option<String>, dry_run: bool) -> ContextOptions {
         let Self { api, csi_config_map, monitor_map } = self;
         ContextOptions {
-            locator: LocatorOptions { csi_config_map, monitor_map },
+            locator: LocatorOptions { csi_config_map, monitor_map, ..LocatorOptions::default() },
             ..api.options(context, dry_run)
         }
     }

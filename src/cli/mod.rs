@@ -63,6 +63,7 @@ async fn execute(action: Action) -> Exit {
         Action::Clone(command) => command.execute(),
         Action::Restore(command) => command.execute(),
         Action::Purge(command) => command.execute(),
+        Action::ChartValues(command) => command.execute(),
         Action::Serve(flags) => return plainly(serve::run(*flags).await),
         Action::Completions { shell } => return plainly(print_completions(shell)),
     };

@@ -3,6 +3,7 @@
 
 pub mod audit;
 pub mod by_cause;
+pub mod chart_values;
 pub mod grow;
 pub mod migrate;
 pub mod undelete;

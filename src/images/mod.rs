@@ -25,12 +25,12 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-pub use self::checks::{ReadJournal, RehearseDelete};
+pub use self::checks::{FindCsiSnapshot, ReadJournal, RehearseDelete};
 pub use self::csi::{Examine, Examined, KnownImage, MarkMove, Rename, SetJournal};
 pub use self::guard::{Destruction, Guard, Harm, ImageIdentity, ImageToTrash, PoolIdentity, TrashObserver};
 pub use self::image::{
     Create, Depth, FreeSpace, Identify, ImageUsage, Inspect, List, ListTrash, Page, PoolUsage, Resize,
-    ResizeMode, Survey, Surveyed, Usage,
+    ResizeMode, Survey, Surveyed, Usage, UsageOfImages,
 };
 pub use self::job::{Job, Operation};
 pub use self::marks::{JournalEntry, JournalState, JournalUser, uuid_in};

@@ -39,8 +39,9 @@ impl Context {
         Self::new(connection, options, images, false)
     }
 
-    /// Each Secret is read once. The store is empty until `refresh`.
-    pub async fn for_command(options: ContextOptions, images: Arc<Images>) -> Result<Self, ConfigError> {
+    /// Each Secret is read once, and ceph-csi's ConfigMap is searched for. The store is empty until `refresh`.
+    pub async fn for_command(mut options: ContextOptions, images: Arc<Images>) -> Result<Self, ConfigError> {
+        options.locator.searches = true;
         Ok(Self::new(&ApiConnection::open(&options.client).await?, options, images, true))
     }
 

@@ -71,8 +71,8 @@ fn mistakes_have_their_own_exit_codes() {
 #[test]
 fn the_help_groups_the_commands() {
     let help = Run::of(&mut Sidecar::command("--help")).ok();
-    assert_has(&help, "Claims and volumes:\n  volumes      List Kubernetes' RBD volumes");
-    assert_has(&help, "The trash:\n  restore      Bring an image back");
+    assert_has(&help, "Claims and volumes:\n  volumes       List Kubernetes' RBD volumes");
+    assert_has(&help, "The trash:\n  restore       Bring an image back");
     assert_has(&help, "Options:\n  -h, --help");
 }
 

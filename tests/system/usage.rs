@@ -57,6 +57,64 @@ fn the_usage_of_images_and_of_their_pool_is_that_of_rbd_du() {
     }
 }
 
+fn used_by_rbd_du(ceph: &Ceph, pool: &str) -> Value {
+    let command = format!("rbd du --pool kube --namespace {} --format json", pool.replace("kube/", ""));
+    ceph.attempt(command).json()["total_used_size"].clone()
+}
+
+#[test]
+fn a_listing_gives_the_figures_of_rbd_du_on_bluestore() {
+    let ceph = Ceph::private("LAB_STORE=bluestore");
+    let pool = ceph.namespace();
+    let run =
+        |commands: &str| commands.split("; ").for_each(|command| drop(ceph.run(command.replace('#', &pool))));
+    let create = "rbd create --image-feature layering --object-size 64K --size 70";
+    let write = "rbd bench --io-type write --io-size 4K --io-total 400K --io-pattern rand";
+    let sidecars =
+        ["1h", "0s"].map(|time| Sidecar::start(&ceph, &format!("RBD_SIDECAR_TEST_WAITS=listing={time}")));
+    // Objects of another namespace must not count.
+    run(&format!("{create} kube/outside; {write} kube/outside"));
+    for commands in [
+        format!("{create} #/plain; {write} #/plain"),
+        "rbd create #/short-end --image-feature layering --size 5; rbd bench --io-type write --io-size 1M --io-total 5M #/short-end".into(),
+        format!("{create} #/apart --data-pool data; {write} #/apart"),
+        format!("{create} #/striped --stripe-unit 4K --stripe-count 3; {write} #/striped"),
+        format!("rbd snap create #/plain@a; {write} #/plain; rbd snap create #/striped@a; {write} #/striped"),
+        // The objects past the new end are gone, but for the snapshot.
+        "rbd resize --no-progress --allow-shrink --size 10 #/plain; rbd snap create #/plain@b".into(),
+        "rbd resize --no-progress --size 90 #/plain".into(),
+        format!("rbd clone --rbd-default-clone-format 2 #/plain@a #/clone; {write} #/clone"),
+        "rbd snap rm #/plain@a; rbd snap rm #/plain@b".into(),
+    ] {
+        run(&commands);
+        let expected = used_by_rbd_du(&ceph, &pool);
+        for sidecar in &sidecars {
+            assert_eq!(sidecar.cli(format!("usage {pool}/ -o json")).json()["used_bytes"], expected, "{commands}");
+        }
+    }
+}
+
+/// Asking for each of their objects would take hours.
+#[test]
+fn huge_images_are_measured_from_a_listing() {
+    let scene = Scene::with(Kube::without_expander(), Ceph::shared(), |_| {});
+    let ceph = scene.ceph;
+    let volumes = [(); 2].map(|()| scene.volume());
+    let images = volumes.each_ref().map(|name| scene.image_of(name));
+    images.iter().for_each(|image| drop(ceph.fill(image)));
+    ceph.run(format!("rbd snap create {}@s", images[1]));
+    ceph.fill(&images[1]);
+    let mut expected = images.each_ref().map(|image| ceph.allocated(image));
+    for image in &images {
+        ceph.run(format!("rbd resize --no-progress --size 60T {image}"));
+    }
+    let listed = scene.command("volumes --usage -o json").json();
+    let mut found = [0, 1].map(|index| listed["volumes"][index]["allocated_bytes"].as_i64().unwrap());
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(found, expected);
+}
+
 #[test]
 fn a_grow_past_the_free_space_succeeds_with_a_warning() {
     let ceph = Ceph::private("");

@@ -67,7 +67,9 @@ impl Command for Flags {
             return Err(Exit::BadInput.because("--template and --claims-only need statefulset/NAME"));
         }
         let access = if self.dry_run { Access::Read } else { Access::Write };
-        let context = connect_without_ceph(&self.api, self.context, access).await?;
+        let context =
+            connect_without_ceph(|context, dry_run| self.api.options(context, dry_run), self.context, access)
+                .await?;
         let options = GrowOptions {
             target: self.target,
             selection: self.selection.selection(&context.reader),

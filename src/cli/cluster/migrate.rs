@@ -7,7 +7,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::migrate_report::{MigrateOutput, exit_of};
 use crate::cli::connect::{Access, ClusterFlags, SelectionFlags};
-use crate::cli::error::{CommandError, Exit};
+use crate::cli::error::CommandError;
 use crate::cli::flags::at_least_a_second;
 use crate::cli::frame::{Command, Format};
 use crate::cli::output::progress_bar;
@@ -27,8 +27,8 @@ pub struct Flags {
     /// Only volumes of this class
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     storage_class: Option<String>,
-    /// A class of ceph-csi's, which gives the driver, the clusterID and the Secrets
-    #[arg(long, value_name = "NAME", required_unless_present = "undo")]
+    /// A class of ceph-csi's, which gives the driver, the clusterID and the Secrets [default: the only one that fits]
+    #[arg(long, value_name = "NAME")]
     csi_class: Option<String>,
     /// ceph-csi's --instanceid
     #[arg(long, value_name = "ID", default_value = "default", value_parser = NonEmptyStringValueParser::new())]
@@ -77,11 +77,6 @@ impl Command for Flags {
     type Report = MigrateOutput;
 
     async fn run(self, _: Format) -> Result<Self::Report, CommandError> {
-        if !self.cluster.has_csi_config_map() {
-            return Err(
-                Exit::BadInput.because("name ceph-csi's ConfigMap with --csi-config-map NAMESPACE/NAME")
-            );
-        }
         let context =
             self.cluster.connect(if self.apply { Access::Write } else { Access::Read }, None).await?;
         let Selection { namespace, labels, .. } = self.selection.selection(&context.reader);

@@ -71,7 +71,9 @@ pub fn exit_of(error: &MigrateError) -> Exit {
         MigrateError::NotFound(..) | MigrateError::NoSuch(..) | MigrateError::NothingToMove(_) => {
             Exit::NotFound
         }
-        MigrateError::CsiClassMissing(_) | MigrateError::CsiClass(_) => Exit::BadInput,
+        MigrateError::CsiClassMissing(_) | MigrateError::CsiClassNotChosen(_) | MigrateError::CsiClass(_) => {
+            Exit::BadInput
+        }
         MigrateError::Api(error) => Exit::of_api(error),
         MigrateError::AnotherRun(_) | MigrateError::Stopped => Exit::Unavailable,
     }

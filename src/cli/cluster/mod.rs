@@ -1,6 +1,7 @@
 //! The flags and the reports of the commands in `crate::commands`, which run in a process of their own.
 
 pub mod audit;
+pub mod chart_values;
 pub mod grow;
 pub mod migrate;
 mod migrate_report;

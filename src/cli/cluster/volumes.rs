@@ -18,7 +18,7 @@ use crate::model::size::{human, rounded};
 pub struct Flags {
     #[command(flatten)]
     selection: SelectionFlags,
-    /// Also show how much of each image is allocated; slow for large images without fast-diff
+    /// Also show how much of each image is allocated
     #[arg(long)]
     usage: bool,
     #[command(flatten)]

@@ -23,6 +23,8 @@ pub struct Observations {
     pub delete_refusal: Option<String>,
     /// The volume is ceph-csi's own, and its journal does not lead to the image.
     pub lacks_journal: bool,
+    /// For a volume that waits for ceph-csi to delete it: why that has not happened, if it should have.
+    pub csi_delay: Option<String>,
     pub max_size: Size,
     /// The last warning about its claim's expansion. The expander may lack rights that we have.
     pub warning: Option<String>,
@@ -31,7 +33,17 @@ pub struct Observations {
 pub fn volume(store: &Store, volume: &Volume, observed: &Observations, report: &mut AuditReport) {
     let object = format!("pv/{}", volume.name);
     let image = &observed.image;
-    check_image(volume, observed, &object, report);
+    // ceph-csi takes the image away first, and the PV last.
+    if !(volume.awaits_csi() && observed.size.as_ref().is_err_and(VolumeError::is_missing_image)) {
+        check_image(volume, observed, &object, report);
+    }
+    if let Some(delay) = &observed.csi_delay {
+        let detail = format!(
+            "{} with policy Delete, and ceph-csi has not deleted image {image}: {delay}",
+            volume.phase
+        );
+        report.add(Kind::DeletionBlocked, &object, detail);
+    }
     if observed.lacks_journal {
         report.add(
             Kind::JournalMissing,
@@ -205,6 +217,7 @@ mod tests {
                     trash_id: None,
                     delete_refusal: None,
                     lacks_journal: false,
+                    csi_delay: None,
                     max_size: "1Ti".parse().unwrap(),
                     warning: None,
                 },

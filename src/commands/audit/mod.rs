@@ -5,7 +5,9 @@ mod claims;
 mod orphans;
 mod records;
 mod report;
+mod snapshots;
 mod volume;
+mod waiting_pods;
 mod workloads;
 
 use std::collections::HashMap;
@@ -29,7 +31,7 @@ type Pools = HashMap<(Target, Pool), Route>;
 /// `depth` is what each finding is to say of its image. `progress` is told the number of volumes checked, and the total.
 pub async fn run(context: &Context, depth: Depth, progress: impl Fn(usize, usize)) -> AuditReport {
     let Context { reader, store, state_namespace, .. } = context;
-    let mut report = AuditReport::default();
+    let mut report = AuditReport { secrets: Login::all_secrets(store), ..AuditReport::default() };
     for unreadable in store.unreadable() {
         report.unchecked(
             format!("{}/{}", unreadable.kind.to_lowercase(), unreadable.key),
@@ -50,6 +52,8 @@ pub async fn run(context: &Context, depth: Depth, progress: impl Fn(usize, usize
     let mut pools = Pools::new();
     check_volumes(context, describer, depth, progress, &mut pools, &mut report).await;
     check_classes(context, &mut pools, &mut report).await;
+    snapshots::check_all(context, &mut report).await;
+    waiting_pods::check_all(context, describer, &mut report).await;
     orphans::check_all(context, pools, &workloads, unfinished, &mut report).await;
     report.sort();
     report
@@ -63,20 +67,7 @@ async fn check_volumes(
     pools: &mut Pools,
     report: &mut AuditReport,
 ) {
-    // One line says it for a whole cluster of ceph-csi's volumes.
-    let (volumes, out_of_reach): (Vec<_>, Vec<_>) = context
-        .store
-        .volumes
-        .all()
-        .into_iter()
-        .partition(|volume| !volume.belongs_to_csi() || context.locator.has_csi_config());
-    if !out_of_reach.is_empty() {
-        let why = format!("{} not looked at: {}", out_of_reach.len(), VolumeError::CsiConfigNotNamed);
-        report.unchecked("persistentvolumes".into(), why);
-    }
-    for volume in out_of_reach.iter().filter(|volume| volume.has_rbd_source()) {
-        volume::blocks_upgrade(volume, describer.unread(volume), report);
-    }
+    let volumes = context.store.volumes.all();
     let mut checked = stream::iter(&volumes)
         .map(|volume| volume::check(context, describer, volume, depth))
         .buffer_unordered(CONCURRENCY);
@@ -104,11 +95,6 @@ async fn check_classes(
                 format!("{} makes in-tree volumes", class.provisioner),
                 about,
             );
-            report.secrets.extend(Login::of_class(&class).map(|login| login.secret));
-        } else if locator.has_csi_config() {
-            report
-                .secrets
-                .extend(Login::of_csi_class(&class).filter(|_| class.is_csi_rbd()).map(|login| login.secret));
         }
         let reach = async {
             let Some((route, pool)) = locator.locate_class(&class).await? else { return Ok(()) };

@@ -13,6 +13,7 @@ pub enum Kind {
     ImageRenamed,
     ImageMissing,
     JournalMissing,
+    SnapshotMissing,
     ClaimLost,
     UnfinishedRollback,
     UnfinishedMove,
@@ -20,6 +21,7 @@ pub enum Kind {
     UnfinishedGrow,
     UnfinishedFlatten,
     Unmountable,
+    MappedElsewhere,
     SharedImage,
     SharedFileSystem,
     PendingDeletion,
@@ -51,6 +53,12 @@ impl Kind {
             }
             Self::JournalMissing => {
                 "ceph-csi cannot mount it. If `migrate` moved it, run that again with --apply. Otherwise set the PV to Retain, and use the image as a static volume (docs/expansion.md)."
+            }
+            Self::SnapshotMissing => {
+                "No claim can be restored from it. If its image is in the trash, restore that; otherwise take a new VolumeSnapshot."
+            }
+            Self::MappedElsewhere => {
+                "Stop the pod that has it there, or unmap it. Fence a node that is cut off before you force anything, since it may still write."
             }
             Self::ClaimLost => {
                 "Finish any `migrate` or `undelete` of it. Otherwise create its PV again from a backup, with Retain and no uid in its claimRef; its image may still be in Ceph."
@@ -169,7 +177,6 @@ impl AuditReport {
     pub(super) fn absorb(&mut self, other: Self) {
         self.findings.extend(other.findings);
         self.unchecked.extend(other.unchecked);
-        self.secrets.extend(other.secrets);
     }
 
     pub(super) fn sort(&mut self) {

@@ -1,17 +1,22 @@
 //! Reads all that the checks need to know of one volume.
 
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::PersistentVolume;
+
 use super::CALLER;
 use super::checks::{self, Observations};
 use super::report::{AuditReport, Kind};
 use crate::images::{Depth, FindInTrash, ReadJournal, RehearseDelete};
 use crate::kubernetes::Context;
-use crate::kubernetes::api::last_warning;
+use crate::kubernetes::api::{ApiError, Whole, last_warning};
 use crate::kubernetes::expansion::EVENT_WORDS;
 use crate::kubernetes::locate::{Location, Login, VolumeError, kubelet_objection};
 use crate::kubernetes::objects::{Source, Volume};
-use crate::kubernetes::summary::{Describer, VolumeSummary};
+use crate::kubernetes::summary::Describer;
 use crate::kubernetes::users::{self, Users};
 use crate::model::Reason;
+
+const TIME_TO_DELETE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Also returns where the volume's image is, or would be.
 pub async fn check(
@@ -23,7 +28,6 @@ pub async fn check(
     let Context { store, locator, .. } = context;
     let mut report = AuditReport::default();
     let login = Login::choose(volume, store.class(&volume.class).as_ref());
-    report.secrets.extend(login.iter().map(|login| login.secret.clone()));
 
     let location = locator.reach(volume, login.clone()).await;
     let image = locator.survey(volume, location.as_ref(), CALLER, depth).await;
@@ -48,6 +52,10 @@ pub async fn check(
         trash_id: None,
         delete_refusal: None,
         lacks_journal: false,
+        csi_delay: csi_delay(context, volume).await.unwrap_or_else(|error| {
+            report.unchecked_for(Kind::DeletionBlocked, format!("pv/{}", volume.name), error);
+            None
+        }),
         max_size: context.images.policy().max_image_size,
         warning: expansion_warning(context, volume).await,
     };
@@ -59,7 +67,8 @@ pub async fn check(
     checks::volume(store, volume, &observed, &mut report);
     report.findings.iter_mut().for_each(|finding| finding.about = about.clone());
     if volume.has_rbd_source() {
-        blocks_upgrade(volume, about, &mut report);
+        let detail = format!("spec.rbd, image {}", volume.image_path());
+        report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about);
     }
     (report, location)
 }
@@ -91,6 +100,25 @@ async fn look_closer(
     Ok(())
 }
 
+async fn csi_delay(Context { reader, .. }: &Context, volume: &Volume) -> Result<Option<String>, ApiError> {
+    if !volume.awaits_csi() {
+        return Ok(None);
+    }
+    let Some(whole) = reader.get::<Whole<PersistentVolume>>(&volume.name).await? else { return Ok(None) };
+    if let Some(warning) = last_warning(reader, &volume.subject(), &["VolumeFailedDelete"]).await? {
+        return Ok(Some(warning.message));
+    }
+    // Kubernetes before 1.29 does not say since when.
+    let released = whole.json["status"]["lastPhaseTransitionTime"]
+        .as_str()
+        .and_then(|time| time.parse::<Timestamp>().ok());
+    let is_overdue = released.is_none_or(|time| Timestamp::now().duration_since(time) > TIME_TO_DELETE);
+    Ok(is_overdue.then(|| match &*volume.provisioned_by {
+        "" => "the PV names no provisioner".into(),
+        provisioner => format!("nothing has reported a failure; see that the provisioner {provisioner} runs"),
+    }))
+}
+
 async fn expansion_warning(Context { reader, store, .. }: &Context, volume: &Volume) -> Option<String> {
     let claim =
         store.claim_of(volume).filter(|claim| volume.is_ours() && claim.request > claim.resize.capacity)?;
@@ -109,9 +137,4 @@ async fn check_as_kubelet(context: &Context, volume: &Volume, report: &mut Audit
     if let Some(objection) = kubelet_objection(user, secret.as_ref().zip(entries.as_deref())) {
         report.add(Kind::Unmountable, &format!("pv/{}", volume.name), objection);
     }
-}
-
-pub fn blocks_upgrade(volume: &Volume, about: VolumeSummary, report: &mut AuditReport) {
-    let detail = format!("spec.rbd, image {}", volume.image_path());
-    report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about);
 }

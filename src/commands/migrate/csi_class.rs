@@ -91,6 +91,45 @@ impl CsiClass {
         Ok(csi)
     }
 
+    /// Classes count as one if they would give the same volumes and classes, so those that an earlier run has replaced
+    /// leave the choice as it was. The error says what there is to choose from.
+    pub fn only_one<'a>(classes: impl Iterator<Item = &'a Class>) -> Result<Self, String> {
+        let mut fitting = BTreeMap::new();
+        let mut faults = BTreeSet::new();
+        for class in classes.filter(|class| class.is_csi_rbd()) {
+            match Self::new(class) {
+                Ok(csi) => drop(fitting.insert(&*class.name, csi)),
+                Err(error) => drop(faults.insert(format!("{}: {error}", class.name))),
+            }
+        }
+        let names = Vec::from_iter(fitting.keys().copied()).join(", ");
+        match fitting.pop_first() {
+            None if faults.is_empty() => Err("the cluster has none".into()),
+            None => Err(Vec::from_iter(faults).join("; ")),
+            Some((_, first))
+                if fitting
+                    .values()
+                    .all(|other| other.driver == first.driver && other.passed_on() == first.passed_on()) =>
+            {
+                Ok(first)
+            }
+            Some(_) => Err(format!("choose among {names}")),
+        }
+    }
+
+    /// The parameters that a replaced class takes over.
+    fn passed_on(&self) -> BTreeMap<String, String> {
+        let mut parameters = self.parameters.clone();
+        parameters.retain(|name, _| {
+            // The provisioner refuses a class that names the file system in both ways.
+            let is_of_the_old_class = ["pool", "dataPool", "journalPool", "topologyConstrainedPools"]
+                .contains(&name.as_str())
+                || name.trim_start_matches(PREFIX).eq_ignore_ascii_case("fstype");
+            !is_of_the_old_class && !name.starts_with("encrypt")
+        });
+        parameters
+    }
+
     /// The parameter that gives this part of a Secret's name, and its value.
     fn template(&self, role: &str, part: &str) -> Option<(&String, &String)> {
         let names = [format!("{PREFIX}{role}-secret-{part}"), format!("{PREFIX}secret-{part}")];
@@ -137,18 +176,11 @@ impl CsiClass {
 
     /// The class that makes with ceph-csi what `old` made in-tree, and notes on where it has to differ.
     pub fn replacement(&self, old: &Class, old_object: &Value, has_topology: bool) -> (Value, Vec<String>) {
-        let mut parameters = self.parameters.clone();
+        let mut parameters = self.passed_on();
         let mut notes = Vec::from_iter(self.expand_note);
-        if parameters.get("encrypted").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+        if self.parameters.get("encrypted").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
             notes.push("it does not encrypt, unlike --csi-class, since ceph-csi could not then clone the moved volumes");
         }
-        parameters.retain(|name, _| {
-            // The provisioner refuses a class that names the file system in both ways.
-            let is_of_the_old_class = ["dataPool", "journalPool", "topologyConstrainedPools"]
-                .contains(&name.as_str())
-                || name.eq_ignore_ascii_case("fstype");
-            !is_of_the_old_class && !name.starts_with("encrypt")
-        });
         parameters.insert("pool".into(), old.parameter("pool").unwrap_or("rbd").into());
         parameters.insert(format!("{PREFIX}fstype"), old.parameter("fsType").unwrap_or("ext4").into());
         parameters.extend(old.parameter("dataPool").map(|pool| ("dataPool".into(), pool.into())));

@@ -15,6 +15,8 @@ pub enum MigrateError {
     NothingToMove(NamedObject),
     #[error("--csi-class: StorageClass {0:?} does not exist")]
     CsiClassMissing(String),
+    #[error("name a class of ceph-csi's with --csi-class: {0}")]
+    CsiClassNotChosen(String),
     #[error("--csi-class: {0}")]
     CsiClass(#[from] CsiClassError),
     #[error("another run of `migrate` holds the Lease {0}; wait for it to end")]

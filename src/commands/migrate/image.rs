@@ -124,7 +124,9 @@ fn explain_old(error: VolumeError) -> Obstacle {
 
 fn explain_csi(error: VolumeError) -> Obstacle {
     match error {
-        VolumeError::CsiConfigUnusable(..) => Reason::WrongCluster.because(error),
+        VolumeError::CsiConfigUnusable(..)
+        | VolumeError::CsiConfigNotFound { .. }
+        | VolumeError::CsiConfigAmbiguous { .. } => Reason::WrongCluster.because(error),
         _ if error.is_bad_secret() => Reason::CsiSecretUnusable.because(error),
         _ => explain_old(error),
     }

@@ -38,21 +38,26 @@ impl<'a> Migration<'a> {
         options: MigrateOptions,
         patience: Patience,
     ) -> Result<Self, MigrateError> {
-        let read_class = |name: &String| {
-            let class =
-                context.store.class(name).ok_or_else(|| MigrateError::CsiClassMissing(name.clone()))?;
-            CsiClass::new(&class).map_err(MigrateError::from)
+        let store = &context.store;
+        let csi = match (options.to, &options.csi_class) {
+            (Driver::InTree, _) => None,
+            (Driver::Csi, Some(name)) => {
+                let class = store.class(name).ok_or_else(|| MigrateError::CsiClassMissing(name.clone()))?;
+                Some(CsiClass::new(&class)?)
+            }
+            (Driver::Csi, None) => {
+                let classes = store.classes.all();
+                Some(
+                    CsiClass::only_one(classes.iter().map(|class| &class.record))
+                        .map_err(MigrateError::CsiClassNotChosen)?,
+                )
+            }
         };
         // A plan has nothing to finish, so it waits for nothing.
         let timeout = if options.apply { patience.timeout } else { Duration::ZERO };
         Ok(Self {
             context,
-            csi: options
-                .csi_class
-                .as_ref()
-                .filter(|_| options.to == Driver::Csi)
-                .map(read_class)
-                .transpose()?,
+            csi,
             options,
             patience: Patience { timeout, ..patience },
             lease: RunLease::new(context),

@@ -5,7 +5,7 @@ use crate::kubernetes::objects::{Driver, NamedObject};
 pub struct MigrateOptions {
     pub scope: Scope,
     pub to: Driver,
-    /// Needed for a move to ceph-csi.
+    /// `None` for the only one that fits.
     pub csi_class: Option<String>,
     pub csi_instance: String,
     pub apply: bool,

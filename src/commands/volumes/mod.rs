@@ -1,25 +1,42 @@
 //! Lists the RBD volumes of every kind, with what Ceph says of each.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
-use crate::images::{Depth, ImageUsage};
+use crate::images::{Depth, Usage, UsageOfImages};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Selection};
-use crate::kubernetes::locate::{Location, Login};
+use crate::kubernetes::locate::{Location, Login, Route, VolumeError};
 use crate::kubernetes::objects::{AllWorkloads, Claim, Volume, split_ordinal};
 use crate::kubernetes::summary::{Describer, VolumeSummary};
+use crate::model::{ImageName, Pool};
 
 const CONCURRENCY: usize = 16;
-/// Without `fast-diff` every object of an image is asked for, and other images may be ahead of it.
-const USAGE_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
+/// For all images of a pool, which at worst are asked for each of their objects.
+const USAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Inventory {
     pub entries: Vec<VolumeSummary>,
     /// A claim or another object, and why it could not be read.
     pub unchecked: Vec<(String, String)>,
+}
+
+impl Inventory {
+    /// A missing image is a state, and needs no more words.
+    fn note(&mut self, subject: String, error: &VolumeError) {
+        if !error.is_missing_image() {
+            self.unchecked.push((subject, error.to_string()));
+        }
+    }
+}
+
+struct ToMeasure {
+    /// Its index in the inventory.
+    entry: usize,
+    subject: String,
+    image: ImageName,
 }
 
 /// The selection is one of claims. `progress` is told the number of volumes read, and the total.
@@ -53,33 +70,56 @@ pub async fn run(
         let location =
             locator.reach(volume, Login::choose(volume, store.class(&volume.class).as_ref())).await;
         let found = locator.survey(volume, location.as_ref(), "volumes", depth).await;
-        let mut entry = describer.volume(volume, location.as_ref().ok(), found.as_ref());
-        let error = match found.and(location) {
-            Ok(Location { image, route }) if with_usage => {
-                let usage =
-                    context.images.run(route.call("volumes", Some(USAGE_TIMEOUT)), ImageUsage(image)).await;
-                entry.usage = usage.as_ref().ok().copied();
-                usage.err().map(|error| route.explain(error))
-            }
-            found => found.err(),
-        };
-        let error = error.filter(|error| !error.is_missing_image());
-        (entry, error.map(|error| (volume.subject().to_string(), error.to_string())))
+        let entry = describer.volume(volume, location.as_ref().ok(), found.as_ref());
+        (entry, volume.subject().to_string(), found.and(location))
     };
     let mut inventory = Inventory { entries: Vec::new(), unchecked: workloads.missed.clone() };
     inventory
         .unchecked
         .extend(store.unreadable().iter().map(|object| (object.key.to_string(), object.to_string())));
     let mut results = stream::iter(&volumes).map(|volume| read(volume)).buffer_unordered(CONCURRENCY);
-    while let Some((entry, unchecked)) = results.next().await {
+    let mut by_pool = HashMap::<_, (Route, Vec<_>)>::new();
+    while let Some((entry, subject, location)) = results.next().await {
+        match location {
+            Ok(Location { image, route }) if with_usage => {
+                let (_, images) =
+                    by_pool.entry((route.target.clone(), image.pool)).or_insert((route, Vec::new()));
+                images.push(ToMeasure { entry: inventory.entries.len(), subject, image: image.name });
+            }
+            Ok(_) => {}
+            Err(error) => inventory.note(subject, &error),
+        }
         inventory.entries.push(entry);
-        inventory.unchecked.extend(unchecked);
         progress(inventory.entries.len(), volumes.len());
+    }
+    let mut measured = stream::iter(by_pool)
+        .map(async |((_, pool), (route, images))| (measure(context, &route, pool, &images).await, images))
+        .buffer_unordered(CONCURRENCY);
+    while let Some((outcomes, images)) = measured.next().await {
+        for (outcome, ToMeasure { entry, subject, .. }) in outcomes.into_iter().zip(images) {
+            match outcome {
+                Ok(usage) => inventory.entries[entry].usage = Some(usage),
+                Err(error) => inventory.note(subject, &error),
+            }
+        }
     }
     inventory.entries.extend(lost.iter().map(|claim| describer.lost_claim(claim)));
     inventory.entries.sort_by(|a, b| order(a).cmp(&order(b)));
     inventory.unchecked.sort();
     Ok(inventory)
+}
+
+/// The images of one pool together, so that it is listed only once.
+async fn measure(
+    context: &Context,
+    route: &Route,
+    pool: Pool,
+    images: &[ToMeasure],
+) -> Vec<Result<Usage, VolumeError>> {
+    let job = UsageOfImages(pool, images.iter().map(|wanted| wanted.image.clone()).collect());
+    let outcomes = context.images.run(route.call("volumes", Some(USAGE_TIMEOUT)), job).await;
+    let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); images.len()]);
+    outcomes.into_iter().map(|outcome| outcome.map_err(|error| route.explain(error))).collect()
 }
 
 fn order(entry: &VolumeSummary) -> impl Ord {

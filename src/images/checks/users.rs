@@ -7,7 +7,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult};
 use crate::images::guard::Harm;
 use crate::images::job::{Job, JobKind, Operation};
-use crate::images::marks::{JournalUser, WantedBy, condition, journal_user};
+use crate::images::marks::{JournalUser, WantedBy, condition, image_of_snapshot, journal_user};
 use crate::model::{Error, ImageRef, Pool, Reason};
 
 /// Call under the lease on the image's name, which keeps a move from beginning or ending meanwhile.
@@ -106,6 +106,27 @@ impl Job for ReadJournal {
 
     fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
         journal_user(context, self.image.name.as_str(), &self.id)
+    }
+}
+
+/// The name of the image in which ceph-csi's journal has a VolumeSnapshot.
+pub struct FindCsiSnapshot {
+    pub pool: Pool,
+    pub uuid: String,
+}
+
+impl Job for FindCsiSnapshot {
+    type Output = Option<String>;
+    const OPERATION: Operation = Operation::Info;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.pool, None)
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
+        image_of_snapshot(context, &self.uuid)
     }
 }
 

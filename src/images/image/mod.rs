@@ -4,7 +4,7 @@ mod create;
 mod defaults;
 mod inspect;
 mod list;
-mod pool_usage;
+
 mod resize;
 mod survey;
 mod usage;
@@ -13,7 +13,7 @@ pub use self::create::{Create, advice};
 pub use self::defaults::choose_data_pool;
 pub use self::inspect::{Identify, Inspect, describe};
 pub use self::list::{List, ListTrash, Namespaces, Page};
-pub use self::pool_usage::{FreeSpace, PoolUsage};
+
 pub use self::resize::{Resize, ResizeMode};
 pub use self::survey::{Depth, Survey, Surveyed};
-pub use self::usage::{ImageUsage, Usage};
+pub use self::usage::{FreeSpace, ImageUsage, PoolUsage, Usage, UsageOfImages};

@@ -64,6 +64,12 @@ pub fn journal_user(context: &JobContext, name: &str, id: &str) -> JobResult<Opt
     Ok(None)
 }
 
+/// The name of the image that holds the snapshot with this UUID. `None` if the journal has no such snapshot.
+pub fn image_of_snapshot(context: &JobContext, uuid: &str) -> JobResult<Option<String>> {
+    let record = context.io.omap_get(&format!("csi.snap.{uuid}"), &[IMAGE_NAME])?;
+    Ok(record.map(|mut record| record.remove(IMAGE_NAME).unwrap_or_else(|| format!("csi-snap-{uuid}"))))
+}
+
 /// Part of a saved record, and so a stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JournalEntry {

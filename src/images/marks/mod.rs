@@ -5,7 +5,9 @@ mod csi_journal;
 mod header;
 pub(super) mod trash_mark;
 
-pub use self::csi_journal::{JournalEntry, JournalState, JournalUser, journal_user, uuid_in};
+pub use self::csi_journal::{
+    JournalEntry, JournalState, JournalUser, image_of_snapshot, journal_user, uuid_in,
+};
 pub use self::header::{
     Flattening, Mark, Origin, OurProtection, SafetyMark, UnfinishedMove, UnfinishedRollback, WantedBy,
     removable_safety_snapshots,

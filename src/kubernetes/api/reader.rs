@@ -157,6 +157,13 @@ impl Reader {
         Ok(config_map.map(|config_map| config_map.entries(String::into_bytes)))
     }
 
+    /// Whether the group of this kind is installed, in any version. Every user may ask that.
+    pub async fn has_group_of<T: Record>(&self) -> Result<bool, ApiError> {
+        let list =
+            self.0.list_api_groups().await.map_err(|error| ApiError::new("list API groups", &error))?;
+        Ok(list.groups.iter().any(|group| group.name == T::Kind::group(&())))
+    }
+
     /// The 30 of 1.30.
     pub async fn minor_version(&self) -> Result<u32, ApiError> {
         const ACTION: &str = "read the Kubernetes version";

@@ -1,9 +1,11 @@
 //! Decides whose key opens a volume, and reads it from a Secret's entries. No I/O.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use crate::kubernetes::api::{Entries, NamespacedName};
-use crate::kubernetes::objects::{Class, Source, Volume};
+use crate::kubernetes::api::{Entries, NamespacedName, Stored};
+use crate::kubernetes::objects::{Class, Source, Store, Volume};
 use crate::model::{Error, Key, Monitors, Result, User};
 
 /// A Secret, and the user whose key it holds.
@@ -18,6 +20,26 @@ impl Login {
     /// The class's administrator, else the volume's own user. `None`: the server's own credentials.
     pub fn choose(volume: &Volume, class: Option<&Class>) -> Option<Self> {
         class.filter(|_| volume.is_in_tree()).and_then(Self::of_class).or_else(|| Self::of_volume(volume))
+    }
+
+    /// Every Secret that leads to an RBD volume or to the pool of an RBD class.
+    pub fn all_secrets(store: &Store) -> BTreeSet<NamespacedName> {
+        let of_volume =
+            |volume: Arc<Stored<Volume>>| Self::choose(&volume, store.class(&volume.class).as_ref());
+        let of_class = |class: Arc<Stored<Class>>| {
+            if class.is_in_tree_rbd() {
+                Self::of_class(&class)
+            } else {
+                Self::of_csi_class(&class).filter(|_| class.is_csi_rbd())
+            }
+        };
+        let logins = store
+            .volumes
+            .all()
+            .into_iter()
+            .map(of_volume)
+            .chain(store.classes.all().into_iter().map(of_class));
+        logins.flatten().map(|login| login.secret).collect()
     }
 
     pub fn of_class(class: &Class) -> Option<Self> {

@@ -64,6 +64,17 @@ impl CsiConfig {
         self.mappings.iter().any(|mapping| !self.targets(mapping, cluster_id).is_empty())
     }
 
+    pub fn knows(&self, cluster_id: &str) -> bool {
+        self.find(cluster_id).is_some() || self.is_mapped(cluster_id)
+    }
+
+    /// Whether every kind of volume with this clusterID would be found in the same place.
+    pub fn agrees_with(&self, other: &Self, cluster_id: &str) -> bool {
+        let places =
+            |config: &Self| [config.cluster(cluster_id).ok(), config.for_static_volume(cluster_id).ok()];
+        places(self) == places(other)
+    }
+
     pub fn cluster(&self, cluster_id: &str) -> Result<CsiCluster> {
         let cluster = self.find(cluster_id);
         let cluster = cluster.ok_or_else(|| Error::invalid(format!("it has no clusterID {cluster_id:?}")))?;

@@ -25,6 +25,13 @@ pub enum VolumeError {
     NoCredentials(Monitors),
     #[error("ceph-csi's volumes need --csi-config-map NAMESPACE/NAME")]
     CsiConfigNotNamed,
+    #[error(
+        "no ConfigMap of ceph-csi's has clusterID {cluster_id:?} in the namespaces that its classes name ({searched}); \
+         give --csi-config-map NAMESPACE/NAME"
+    )]
+    CsiConfigNotFound { cluster_id: String, searched: String },
+    #[error("ConfigMaps {choices} differ about clusterID {cluster_id:?}; choose one with --csi-config-map")]
+    CsiConfigAmbiguous { cluster_id: String, choices: String },
     #[error("ConfigMap {0} does not exist; correct --csi-config-map")]
     CsiConfigMissing(NamespacedName),
     #[error("ConfigMap {0} is unusable: {1}")]

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::credentials::{Login, MonitorMapping, csi_login};
-use super::csi_config::{CsiCluster, CsiConfig, ROOK_MAPPING_CONFIG_MAP};
+use super::csi_config::CsiCluster;
+use super::csi_search::{CsiConfigs, FoundConfig};
 use super::error::{ClaimError, VolumeError};
 use super::memo::Memo;
 use super::place::Place;
 use crate::images::{Call, Depth, Identify, Images, Job, PoolIdentity, Survey, Surveyed, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
-use crate::kubernetes::objects::{Claim, Class, Source, Volume};
+use crate::kubernetes::objects::{Claim, Class, CsiHandle, Source, Volume};
 use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, PoolName, Reason};
 
 type Result<T, E = VolumeError> = std::result::Result<T, E>;
@@ -18,6 +19,8 @@ type Result<T, E = VolumeError> = std::result::Result<T, E>;
 #[derive(Clone, Default)]
 pub struct LocatorOptions {
     pub csi_config_map: Option<NamespacedName>,
+    /// Whether to look for that ConfigMap if none is named. A server does not, since it has to be granted its own.
+    pub searches: bool,
     pub monitor_map: Vec<MonitorMapping>,
 }
 
@@ -64,7 +67,7 @@ pub struct Locator {
     images: Arc<Images>,
     options: LocatorOptions,
     secrets: Memo<NamespacedName, Result<Arc<Entries>>>,
-    csi_config: Memo<(), Result<Arc<CsiConfig>>>,
+    csi_configs: CsiConfigs,
     shares_own_monitor: Memo<Monitors, bool>,
     pools: Memo<(Target, Pool), Result<PoolIdentity, Error>>,
     pool_names: Memo<(Target, i64), Result<PoolName, Error>>,
@@ -74,11 +77,17 @@ impl Locator {
     /// Controllers do not `remember`: they must see a Secret as soon as it is mended.
     pub fn new(reader: Reader, images: Arc<Images>, options: LocatorOptions, remember: bool) -> Self {
         Self {
+            csi_configs: CsiConfigs::new(
+                reader.clone(),
+                options.csi_config_map.clone(),
+                options.searches,
+                remember,
+            ),
             reader,
             images,
             options,
             secrets: Memo::new(remember),
-            csi_config: Memo::new(remember),
+
             shares_own_monitor: Memo::new(remember),
             pools: Memo::new(remember),
             pool_names: Memo::new(remember),
@@ -120,12 +129,7 @@ impl Locator {
     }
 
     pub async fn secret(&self, name: &NamespacedName) -> Result<Arc<Entries>> {
-        let read = self.secrets.get(name.clone(), self.read_secret(name)).await;
-        read.inspect_err(|error| {
-            if error.is_api_unreachable() {
-                self.secrets.forget(name)
-            }
-        })
+        self.secrets.get_from_api(name.clone(), self.read_secret(name)).await
     }
 
     pub async fn locate(&self, volume: &Volume, class: Option<&Class>) -> Result<Location> {
@@ -162,12 +166,23 @@ impl Locator {
     pub async fn locate_as(&self, volume: &Volume, login: Option<Login>) -> Result<Location> {
         let Location { mut image, route } = self.locate_by_name(volume, login).await?;
         if let Some(id) = volume.pool_id() {
-            let call = route.call("identify", None);
-            let name =
-                self.pool_names.get((route.target.clone(), id), self.images.pool_name(&call, id)).await;
-            image.pool.name = name.map_err(|error| route.explain(error))?;
+            image.pool.name = self.pool_name(&route, id).await?;
         }
         Ok(Location { image, route })
+    }
+
+    /// The pool in which ceph-csi looks the handle up.
+    pub async fn locate_handle(&self, handle: &CsiHandle, login: Option<Login>) -> Result<(Route, Pool)> {
+        let CsiCluster { monitors, namespace } = self.csi_cluster(&handle.cluster_id, false).await?;
+        let route = self.route(monitors, login).await?;
+        let name = self.pool_name(&route, handle.pool_id).await?;
+        Ok((route, Pool { name, namespace }))
+    }
+
+    async fn pool_name(&self, route: &Route, id: i64) -> Result<PoolName> {
+        let call = route.call("identify", None);
+        let name = self.pool_names.get((route.target.clone(), id), self.images.pool_name(&call, id)).await;
+        name.map_err(|error| route.explain(error))
     }
 
     /// The pool of a class that makes RBD volumes. `None` for any other class.
@@ -276,7 +291,11 @@ impl Locator {
         else {
             return Some(false);
         };
-        self.csi_config().await.ok().map(|config| config.is_mapped(cluster_id))
+        self.is_cluster_mapped(cluster_id).await
+    }
+
+    pub async fn is_cluster_mapped(&self, cluster_id: &str) -> Option<bool> {
+        self.csi_configs.of_cluster(cluster_id).await.ok().map(|found| found.config.is_mapped(cluster_id))
     }
 
     async fn cluster_of(&self, volume: &Volume) -> Result<CsiCluster> {
@@ -293,40 +312,14 @@ impl Locator {
     }
 
     async fn csi_cluster(&self, cluster_id: &str, is_static: bool) -> Result<CsiCluster> {
-        let name = self.csi_config_map()?;
-        let config = self.csi_config().await?;
+        let FoundConfig { name, config } = self.csi_configs.of_cluster(cluster_id).await?;
         let found = if is_static { config.for_static_volume(cluster_id) } else { config.cluster(cluster_id) };
-        found.map_err(|error| VolumeError::CsiConfigUnusable(name.clone(), error))
+        found.map_err(|error| VolumeError::CsiConfigUnusable(name, error))
     }
 
-    pub fn has_csi_config(&self) -> bool {
-        self.options.csi_config_map.is_some()
-    }
-
-    fn csi_config_map(&self) -> Result<&NamespacedName> {
-        self.options.csi_config_map.as_ref().ok_or(VolumeError::CsiConfigNotNamed)
-    }
-
-    async fn csi_config(&self) -> Result<Arc<CsiConfig>> {
-        let read = self.csi_config.get((), self.read_csi_config()).await;
-        read.inspect_err(|error| {
-            if error.is_api_unreachable() {
-                self.csi_config.forget(&())
-            }
-        })
-    }
-
-    async fn read_csi_config(&self) -> Result<Arc<CsiConfig>> {
-        let name = self.csi_config_map()?;
-        let mut entries =
-            self.reader.config_map(name).await?.ok_or_else(|| VolumeError::CsiConfigMissing(name.clone()))?;
-        if CsiConfig::is_rooks(&entries) {
-            let mappings = NamespacedName::new(name.namespace(), ROOK_MAPPING_CONFIG_MAP);
-            entries.extend(self.reader.config_map(&mappings).await?.unwrap_or_default());
-        }
-        CsiConfig::read(&entries)
-            .map(Arc::new)
-            .map_err(|error| VolumeError::CsiConfigUnusable(name.clone(), error))
+    /// The ConfigMap in which ceph-csi looks this clusterID up.
+    pub async fn csi_config_map(&self, cluster_id: &str) -> Result<NamespacedName> {
+        Ok(self.csi_configs.of_cluster(cluster_id).await?.name)
     }
 
     async fn is_own_cluster(&self, monitors: Monitors) -> bool {

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod csi_config;
+mod csi_search;
 mod error;
 mod locator;
 mod memo;

@@ -3,6 +3,7 @@
 mod all_workloads;
 mod claim;
 mod class;
+mod csi_handle;
 mod driver_source;
 mod fields;
 mod fresh_lists;
@@ -13,6 +14,7 @@ mod node_volumes;
 mod pod;
 #[cfg(test)]
 mod record_tests;
+mod snapshot_content;
 mod store;
 mod table;
 mod volume;
@@ -24,6 +26,7 @@ pub use self::claim::{
     Unprovisioned,
 };
 pub use self::class::{Class, ClassFilter};
+pub use self::csi_handle::CsiHandle;
 pub use self::driver_source::{CsiSource, Driver, DriverSource, MountFields, RbdSource, SecretRef};
 pub use self::fields::AccessMode;
 pub use self::fresh_lists::FreshLists;
@@ -31,6 +34,7 @@ pub use self::manifest::{ClaimRef, ReclaimPolicy, VolumeManifest, VolumeMetadata
 pub use self::named_object::{NamedObject, split_ordinal};
 pub use self::node::{Node, Taint};
 pub use self::pod::{Constraints, Pod};
+pub use self::snapshot_content::SnapshotContent;
 pub use self::store::Store;
 pub use self::volume::{PRE_RESIZE_CAPACITY, PROVISIONED_BY, Phase, Source, Volume, WITHOUT_IN_TREE};
 pub use self::workload::{Workload, WorkloadOf};

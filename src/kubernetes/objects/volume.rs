@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use strum::{Display, EnumString};
 use uuid::Uuid;
 
+use super::csi_handle::CsiHandle;
 use super::fields::{AccessMode, Resources, Text, access_modes, name_in};
 use crate::kubernetes::api::{Annotations, NamespacedName, ObjectId, Record, Subject, lenient};
 
@@ -101,9 +102,14 @@ impl Volume {
         matches!(*self.source, Source::InTree { .. } | Source::StaticCsi { .. })
     }
 
-    /// Whether ceph-csi has made or adopted it.
-    pub fn belongs_to_csi(&self) -> bool {
-        matches!(*self.source, Source::ManagedCsi { .. } | Source::Migrated { .. })
+    /// Its name for its cluster, if ceph-csi mounts it.
+    pub fn cluster_id(&self) -> Option<&str> {
+        match &*self.source {
+            Source::StaticCsi { cluster_id, .. }
+            | Source::ManagedCsi { cluster_id, .. }
+            | Source::Migrated { cluster_id, .. } => Some(cluster_id),
+            Source::InTree { .. } | Source::Flex => None,
+        }
     }
 
     /// The id of its pool, if the node goes by that and not by the name.
@@ -122,6 +128,11 @@ impl Volume {
 
     pub fn awaits_deletion(&self) -> bool {
         self.is_released() && self.reclaims_by_deleting
+    }
+
+    /// Whether it is for ceph-csi to delete now.
+    pub fn awaits_csi(&self) -> bool {
+        self.awaits_deletion() && matches!(*self.source, Source::ManagedCsi { .. })
     }
 
     /// The claim that has it, even if the phase does not say so yet.
@@ -290,7 +301,7 @@ impl CsiFields {
         // The spellings of Go's strconv.ParseBool, which ceph-csi uses for all but `migration`.
         let is_true = |value: &str| ["true", "True", "TRUE", "t", "T", "1"].contains(&value);
         let is_static = is_true(&static_volume) && migration != "true";
-        let pool_id = pool_id_in(&handle).filter(|_| !is_static);
+        let pool_id = CsiHandle::parse(&handle).map(|handle| handle.pool_id).filter(|_| !is_static);
         let image = if is_static {
             handle
         } else if image_name.is_empty() {
@@ -331,9 +342,4 @@ impl FlexFields {
         let FlexOptions { image, pool, block_pool } = self.options;
         Some((block_pool.filter(|name| !name.is_empty()).or(pool)?, image?, Source::Flex))
     }
-}
-
-/// The handle of a volume that ceph-csi has made ends in the pool's id and the five parts of a UUID.
-fn pool_id_in(handle: &str) -> Option<i64> {
-    i64::from_str_radix(handle.strip_prefix("0001-")?.rsplit('-').nth(5)?, 16).ok()
 }

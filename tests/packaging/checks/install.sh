@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # docs/install.md, followed step by step.
 
-export image=registry.invalid/tested:1 secrets=kube-system/ceph-admin
+export image=registry.invalid/tested:1 secrets=kube-system/ceph-admin values=tests/packaging/checks/secret-values.yaml
 
 the_page_lists_the_volumes_that_would_be_deleted() {
   need_cluster
@@ -20,15 +20,18 @@ the_page_lists_the_secrets() {
   quietly kubectl create -f - <<END
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: in-tree}, provisioner: kubernetes.io/rbd,
- parameters: {adminSecretName: other-admin}}
+ parameters: {monitors: 127.0.0.1, adminSecretName: other-admin}}
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: cephfs}, provisioner: ceph.com/cephfs,
  parameters: {adminSecretName: not-for-rbd}}
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: bare}, provisioner: ceph.com/rbd}
 END
+  export PATH=$LAB_STATE/programs:$PATH values=$LAB_STATE/values.yaml
   prints "$(lines default/other-admin kube-system/ceph-admin)" from_docs install list-secrets
-  secrets=a/b PATH=$LAB_STATE/programs:$PATH mentions 'a/b.*kube-system/ceph-admin$' from_docs install audit-secrets
+  quietly from_docs install chart-values
+  quietly from_docs install helm-install
+  prints yes kubectl auth can-i get secret/other-admin -n default --as system:serviceaccount:rbd-sidecar:rbd-sidecar
 }
 
 a_dry_run_names_the_claim_and_writes_nothing() {

@@ -95,9 +95,7 @@ place_replicas() {
 the_deployment_starts_as_a_dry_run() {
   quietly from_docs install helm-uninstall
   quietly kubectl label namespace rbd-sidecar pod-security.kubernetes.io/enforce=restricted
-  local secrets
-  secrets=$(from_docs install list-secrets)
-  image=$SIDECAR_IMAGE secrets=$secrets quietly from_docs install helm-install
+  image=$SIDECAR_IMAGE values=tests/packaging/checks/secret-values.yaml quietly from_docs install helm-install
   eventually place_replicas
   eventually mentions 'would.*default/data|default/data.*would' from_docs install logs
   prints "$(gibibytes 3)" image_size "$(image_of data)"

@@ -55,6 +55,32 @@ impl CephCsi {
         }
     }
 
+    /// With their custom resources.
+    pub fn start_snapshotters(&mut self, kube: &Kube) {
+        let kubectl = || {
+            let mut command = Command::new(kube.lab.state.join("bin/kubectl"));
+            command.args(["--kubeconfig", &kube.config]);
+            command
+        };
+        for kind in ["volumesnapshots", "volumesnapshotclasses", "volumesnapshotcontents"] {
+            let file = self.binaries.join(format!("snapshot.storage.k8s.io_{kind}.yaml"));
+            super::Run::of(kubectl().args(["create", "-f"]).arg(file)).ok();
+        }
+        super::Run::of(kubectl().args(["wait", "--for=condition=Established", "crd", "--all"])).ok();
+        let endpoint = self.endpoint();
+        for (name, flags) in
+            [("csi-snapshotter", &["--csi-address", &endpoint][..]), ("snapshot-controller", &[])]
+        {
+            let mut command = Command::new(self.binaries.join(name));
+            self.launch(
+                name,
+                command
+                    .args(["--kubeconfig", &kube.config, "--feature-gates=CSIVolumeGroupSnapshot=false"])
+                    .args(flags),
+            );
+        }
+    }
+
     pub fn endpoint(&self) -> String {
         format!("unix://{}/csi.sock", self.folder.path().display())
     }

@@ -5,7 +5,7 @@ use super::static_csi::Csi;
 use crate::harness::*;
 
 /// The exit code, and a line for each finding and each unchecked object.
-fn audit(scene: &Scene, flags: &str) -> (i32, Vec<String>) {
+pub fn audit(scene: &Scene, flags: &str) -> (i32, Vec<String>) {
     let line = format!(
         "audit -o json --ignore blocks-upgrade --state-namespace {} --kubeconfig {} {flags}",
         scene.id, scene.kube.config
@@ -32,7 +32,7 @@ fn audit(scene: &Scene, flags: &str) -> (i32, Vec<String>) {
 }
 
 #[track_caller]
-fn assert_report((code, lines): (i32, Vec<String>), expected_code: i32, parts: &[&str]) {
+pub fn assert_report((code, lines): (i32, Vec<String>), expected_code: i32, parts: &[&str]) {
     let matches =
         lines.len() == parts.len() && lines.iter().zip(parts).all(|(line, part)| line.contains(part));
     assert!(code == expected_code && matches, "{code} {lines:#?} is not {expected_code} {parts:#?}");
@@ -59,7 +59,7 @@ fn no_live_image_is_called_an_orphan() {
     // With topology pools, or after a rename, the name in the PV is not that of the image's pool.
     let topology = csi.managed_volume("data");
     assert_report(audit(&scene, &csi.flag()), 9, &["it is a FlexVolume"]);
-    assert_report(audit(&scene, ""), 9, &["persistentvolumes 1 not looked at", "it is a FlexVolume"]);
+    assert_report(audit(&scene, ""), 9, &["give --csi-config-map", "it is a FlexVolume"]);
     let listed = csi.0.command(&format!("volumes -o json {}", csi.flag())).json();
     assert_eq!(
         [&listed["volumes"][0]["image"], &listed["volumes"][0]["state"]],

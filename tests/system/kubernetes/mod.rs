@@ -2,7 +2,8 @@
 
 mod api_faults;
 mod audit;
-mod audit_truth;
+mod audit_csi;
+pub mod audit_truth;
 mod bursts;
 mod by_claim;
 mod conditions;
@@ -15,6 +16,7 @@ mod kubeconfigs;
 mod leader;
 pub mod migrate;
 mod monitoring;
+mod no_flags;
 mod odd_objects;
 mod other_versions;
 mod protection;

@@ -1,8 +1,9 @@
-//! What `migrate` writes, judged by the real ceph-csi. `./dev` runs these only with CSI_BIN.
+//! What `migrate` writes and the audit reads, judged by the real ceph-csi. `./dev` runs these only with CSI_BIN.
 
 use super::Site;
 use super::site::{STORAGE, control_plane};
 use crate::harness::*;
+use crate::kubernetes::audit_truth::{assert_report, audit};
 
 fn with_ceph_csi(test: impl FnOnce(&Site)) {
     let ceph = Ceph::private("");
@@ -11,6 +12,7 @@ fn with_ceph_csi(test: impl FnOnce(&Site)) {
     let site = Site::of(Scene::with(&kube, &ceph, |_| {}));
     let mut csi = CephCsi::start(&ceph, &site.driver, &site.id);
     csi.start_sidecars(&kube);
+    csi.start_snapshotters(&kube);
     test(&site);
 }
 
@@ -62,6 +64,59 @@ fn every_class_that_we_write_provisions_a_claim() {
             assert_eq!(site.kube.get(&site.class_path())["volumeBindingMode"], before["volumeBindingMode"]);
         }
         assert_eq!(site.kube.get(&format!("{STORAGE}/storageclasses"))["items"].as_array().unwrap().len(), 2);
+    });
+}
+
+#[test]
+fn snapshots_clones_and_a_parent_in_the_trash_are_healthy_until_a_snapshot_goes() {
+    with_ceph_csi(|site| {
+        let id = &site.id;
+        site.kube.delete(&site.class_path());
+        site.csi_class(|parameters| parameters["pool"] = "kube".into());
+        let provision = |source: Value| {
+            provision(site, |claim| {
+                claim["spec"]["storageClassName"] = format!("{id}-csi").into();
+                claim["spec"]["dataSource"] = source;
+            })
+        };
+        let parent = provision(Value::Null);
+        let claim = &parent["spec"]["claimRef"]["name"];
+        site.ceph.fill(&site.resolve(&parent));
+        let (api, version) = ("/apis/snapshot.storage.k8s.io/v1", "snapshot.storage.k8s.io/v1");
+        let secret = "csi.storage.k8s.io/snapshotter-secret";
+        site.kube.create(&format!("{api}/volumesnapshotclasses"), json!({
+            "apiVersion": version, "kind": "VolumeSnapshotClass", "metadata": {"name": id}, "driver": site.driver, "deletionPolicy": "Delete",
+            "parameters": {"clusterID": id, format!("{secret}-name"): "csi", format!("{secret}-namespace"): id},
+        }));
+        site.kube.create(
+            &format!("{api}/{}", site.path("volumesnapshots")),
+            json!({
+                "apiVersion": version, "kind": "VolumeSnapshot", "metadata": {"name": "nightly"},
+                "spec": {"volumeSnapshotClassName": id, "source": {"persistentVolumeClaimName": claim}},
+            }),
+        );
+        wait_until("the snapshot", || {
+            site.kube.get(&format!("{api}/{}", site.path("volumesnapshots/nightly")))["status"]["readyToUse"]
+                == true
+        });
+        provision(
+            json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "nightly"}),
+        );
+        provision(json!({"kind": "PersistentVolumeClaim", "name": claim}));
+        site.kube.delete(&site.claim_path(claim.as_str().unwrap()));
+        wait_until("the parent to be in the trash", || !site.ceph.trash("kube").is_empty());
+
+        let config = site.kube.get(&site.path(&format!("configmaps/{id}")));
+        site.kube.create(
+            &site.path("configmaps"),
+            json!({"metadata": {"name": "ceph-csi-config"}, "data": config["data"]}),
+        );
+        // This manager has no `rbd_support`, so ceph-csi may fail to finish that delete.
+        assert_report(audit(site, "--ignore deletion-blocked"), 0, &[]);
+        let images = site.ceph.run("rbd ls kube");
+        let snapshot = images.lines().find(|name| name.starts_with("csi-snap-")).unwrap();
+        site.ceph.run(format!("rbd snap rm kube/{snapshot}@{snapshot}"));
+        assert_report(audit(site, "--ignore deletion-blocked"), 8, &["has lost its snapshot"]);
     });
 }
 

@@ -1,5 +1,8 @@
-//! Counts as `rbd du` does: whole objects, and for each snapshot what was written since the one before.
+//! Measures one image: whole objects, and for each snapshot what was written since the one before.
 
+use std::ops::Range;
+
+use super::listed::{ListedObjects, Striping};
 use crate::ceph::{Errno, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
@@ -7,7 +10,7 @@ use crate::images::job::{Job, JobKind, LongWork, Operation};
 use crate::model::{ImageRef, Pool, Progress, Reason};
 
 /// Without `fast-diff`, this many objects are read between two looks at whether the caller still waits.
-const OBJECTS_PER_STEP: u64 = 1024;
+pub const OBJECTS_PER_STEP: u64 = 1024;
 
 /// A snapshot may be deleted while the image is measured.
 const ATTEMPTS: usize = 3;
@@ -34,21 +37,26 @@ impl Job for ImageUsage {
     }
 
     fn run(&self, context: &JobContext) -> JobResult<Usage> {
-        measure(context, || Image::open_read_only(context.io, self.0.name.as_str()), context.progress)
+        measure(context, || Image::open_read_only(context.io, self.0.name.as_str()), None, context.progress)
     }
 }
 
-/// ENOENT: the image is not there.
+pub fn striping_of(image: &Image) -> Result<Striping, Errno> {
+    Ok(Striping { object_size: image.layout()?.object_size, objects_per_set: image.stripe_count()? })
+}
+
+/// Asks only for the `listed` objects, if those are known. ENOENT: the image is not there.
 pub fn measure<'a>(
     context: &JobContext,
     open: impl Fn() -> Result<Image<'a>, Errno>,
+    listed: Option<&ListedObjects>,
     progress: &Progress,
 ) -> JobResult<Usage> {
     let mut id = String::new();
     for _ in 0..ATTEMPTS {
         let image = open()?;
         id = image.id()?;
-        match sum_up(context, image, progress) {
+        match sum_up(context, image, listed, progress) {
             Err(JobError::Ceph(Errno::NOT_FOUND)) => {}
             measured => return measured,
         }
@@ -59,12 +67,17 @@ pub fn measure<'a>(
     refuse(Reason::Unsupported, message)
 }
 
-fn sum_up(context: &JobContext, mut image: Image, progress: &Progress) -> JobResult<Usage> {
+fn sum_up(
+    context: &JobContext,
+    mut image: Image,
+    listed: Option<&ListedObjects>,
+    progress: &Progress,
+) -> JobResult<Usage> {
     let size = image.layout()?.size;
     let has_fast_diff = image.has_fast_diff()?;
     let snapshots = image.snapshots()?;
     let sizes = snapshots.iter().map(|snapshot| snapshot.size).chain(snapshots.last().map(|_| size));
-    let mut scan = Scan { context, progress, done: 0, total: sizes.fold(size, u64::saturating_add) };
+    let mut scan = Scan { context, listed, progress, done: 0, total: sizes.fold(size, u64::saturating_add) };
 
     let allocated_without_snapshots = scan.written(&image, None)?;
     let mut allocated = match snapshots.last() {
@@ -81,6 +94,7 @@ fn sum_up(context: &JobContext, mut image: Image, progress: &Progress) -> JobRes
 
 struct Scan<'a> {
     context: &'a JobContext<'a>,
+    listed: Option<&'a ListedObjects>,
     progress: &'a Progress,
     done: u64,
     total: u64,
@@ -88,22 +102,32 @@ struct Scan<'a> {
 
 impl Scan<'_> {
     fn written(&mut self, image: &Image, since: Option<&str>) -> JobResult<u64> {
-        let layout = image.layout()?;
+        let size = image.layout()?.size;
+        if let Some(listed) = self.listed {
+            return self.written_in(image, since, listed.ranges(size, OBJECTS_PER_STEP));
+        }
         // With `fast-diff`, every step would read the whole map again.
-        let step = match image.has_fast_diff()? {
-            true => layout.size,
-            false => {
-                layout.object_size.saturating_mul(image.stripe_count()?).saturating_mul(OBJECTS_PER_STEP)
-            }
+        let step = if image.has_fast_diff()? {
+            size.max(1)
+        } else {
+            striping_of(image)?.set_size().saturating_mul(OBJECTS_PER_STEP)
         };
-        let mut start = 0;
+        let steps =
+            (0..size.div_ceil(step)).map(|index| index * step..(index + 1).saturating_mul(step).min(size));
+        self.written_in(image, since, steps)
+    }
+
+    fn written_in(
+        &mut self,
+        image: &Image,
+        since: Option<&str>,
+        ranges: impl Iterator<Item = Range<u64>>,
+    ) -> JobResult<u64> {
         let mut sum = 0_u64;
-        while start < layout.size {
+        for range in ranges {
             self.context.check_still_wanted()?;
-            let end = start.saturating_add(step.max(1)).min(layout.size);
-            sum = sum.saturating_add(image.allocated(since, start..end)?);
-            self.done = self.done.saturating_add(end - start);
-            start = end;
+            self.done = self.done.saturating_add(range.end - range.start);
+            sum = sum.saturating_add(image.allocated(since, range)?);
             self.progress.set(self.done, self.total);
         }
         Ok(sum)

@@ -1,9 +1,12 @@
-use super::usage::measure;
+//! The sums over a pool's images, and the room that it has left.
+
+use super::many::measure_many;
+use super::one::Usage;
 use crate::ceph::{Errno, Image, PoolSpace};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists};
 use crate::images::job::{Job, JobKind, LongWork, Operation};
-use crate::model::{ObjectSize, Pool, Progress};
+use crate::model::{ObjectSize, Pool};
 
 const NAMES_PER_REQUEST: usize = 1024;
 
@@ -32,27 +35,22 @@ impl Job for PoolUsage {
         let ids = image_ids(context)?;
         let old_names = context.io.format_1_names()?;
         check_pool_exists(context.rados, context.io, &self.0)?;
-        let total = (ids.len() + old_names.len()) as u64;
+        let open = |index: usize| match ids.get(index) {
+            Some(id) => Image::open_read_only_by_id(context.io, id),
+            None => {
+                let name = old_names.get(index - ids.len()).ok_or(Errno::NOT_FOUND)?;
+                Image::open_read_only(context.io, &String::from_utf8_lossy(name))
+            }
+        };
         let mut sums = PoolSums::default();
-        for (id, done) in ids.iter().zip(1..) {
-            sums.add(context, || Image::open_read_only_by_id(context.io, id))?;
-            context.progress.set(done, total);
-        }
-        for name in old_names {
-            sums.add(context, || Image::open_read_only(context.io, &String::from_utf8_lossy(&name)))?;
-        }
+        measure_many(context, ids.len() + old_names.len(), open, |_, usage| sums.add(usage))?;
         Ok(PoolSums { available: available(context)?, ..sums })
     }
 }
 
 impl PoolSums {
-    fn add<'a>(
-        &mut self,
-        context: &JobContext,
-        open: impl Fn() -> Result<Image<'a>, Errno>,
-    ) -> JobResult<()> {
-        context.check_still_wanted()?;
-        let usage = match measure(context, open, &Progress::default()) {
+    fn add(&mut self, usage: JobResult<Usage>) -> JobResult<()> {
+        let usage = match usage {
             // It has been deleted since it was listed, or is not whole yet.
             Err(JobError::Ceph(Errno::NOT_FOUND)) => return Ok(()),
             usage => usage?,
