@@ -8,7 +8,7 @@ use crate::cli::error::{CommandError, Exit};
 use crate::cli::flags::KubernetesFlags;
 use crate::cli::frame::{Command, Format, Report};
 use crate::cli::output::line;
-use crate::commands::chart_values::{self, ChartValuesError};
+use crate::commands::chart_values::{self, ConfigMapError};
 use crate::kubernetes::locate::VolumeError;
 
 #[derive(Args)]
@@ -26,13 +26,20 @@ impl Command for Flags {
         let options = |context, dry_run| self.kubernetes.options(context, dry_run);
         let context = connect_without_ceph(options, self.context, Access::Read).await?;
         context.refresh().await?;
-        let values = chart_values::run(&context).await.map_err(|error| match error {
-            ChartValuesError::Volume(VolumeError::Api(error)) => error.into(),
-            other => Exit::BadInput.because(other),
-        })?;
+        let values = chart_values::run(&context).await;
+        let failure = |error: &ConfigMapError| match error {
+            ConfigMapError::Volume(VolumeError::Api(api)) => (Exit::of_api(api), error.to_string()),
+            _ => (Exit::BadInput, error.to_string()),
+        };
         Ok(Values {
+            failure: values.csi_config_map.as_ref().err().map(failure),
             secrets: values.secrets.iter().map(ToString::to_string).collect(),
-            csi_config_map: values.csi_config_map.map(|name| name.to_string()).unwrap_or_default(),
+            csi_config_map: values
+                .csi_config_map
+                .ok()
+                .flatten()
+                .map(|name| name.to_string())
+                .unwrap_or_default(),
         })
     }
 }
@@ -43,6 +50,9 @@ impl Command for Flags {
 pub struct Values {
     secrets: Vec<String>,
     csi_config_map: String,
+    /// Why the ConfigMap is left empty.
+    #[serde(skip)]
+    failure: Option<(Exit, String)>,
 }
 
 impl Report for Values {
@@ -51,5 +61,13 @@ impl Report for Values {
         lines.extend(self.secrets.iter().map(|secret| format!("  - {secret}")));
         lines.push(format!("csiConfigMap: {:?}", self.csi_config_map));
         lines.into_iter().map(line).collect()
+    }
+
+    fn exit(&self) -> Exit {
+        self.failure.as_ref().map_or(Exit::Success, |(exit, _)| *exit)
+    }
+
+    fn complaint(&self) -> Option<&str> {
+        self.failure.as_ref().map(|(_, message)| &**message)
     }
 }

@@ -58,7 +58,7 @@ impl Kind {
                 "No claim can be restored from it. If its image is in the trash, restore that; otherwise take a new VolumeSnapshot."
             }
             Self::MappedElsewhere => {
-                "Stop the pod that has it there, or unmap it. Fence a node that is cut off before you force anything, since it may still write."
+                "Unless that address is the pod's own node, stop the pod that has it there, or unmap it. Fence a node that is cut off before you force anything, since it may still write."
             }
             Self::ClaimLost => {
                 "Finish any `migrate` or `undelete` of it. Otherwise create its PV again from a backup, with Retain and no uid in its claimRef; its image may still be in Ceph."

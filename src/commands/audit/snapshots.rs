@@ -1,5 +1,6 @@
 //! VolumeSnapshots from which ceph-csi could not make a volume.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -9,9 +10,9 @@ use super::{CALLER, CONCURRENCY};
 use crate::images::{Depth, FindCsiSnapshot, Survey};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Selection, Stored};
-use crate::kubernetes::locate::{Login, VolumeError};
-use crate::kubernetes::objects::SnapshotContent;
-use crate::model::ImageRef;
+use crate::kubernetes::locate::{Locator, Login, VolumeError};
+use crate::kubernetes::objects::{ClusterId, CsiHandle, SnapshotContent};
+use crate::model::{Error, ImageRef};
 
 pub async fn check_all(context: &Context, report: &mut AuditReport) {
     let contents = match read_all(context).await {
@@ -20,7 +21,17 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
             return report.unchecked_for(Kind::SnapshotMissing, "volumesnapshotcontents".into(), error);
         }
     };
-    let mut checked = stream::iter(&contents)
+    let volumes = context.store.volumes.all();
+    let classes = context.store.classes.all();
+    let clusters = volumes
+        .iter()
+        .filter_map(|volume| volume.cluster_id())
+        .chain(classes.iter().filter_map(|class| class.cluster_id()));
+    let drivers = BTreeSet::from_iter(clusters.map(|cluster| cluster.driver));
+    let of_rbd = contents
+        .iter()
+        .filter(|content| content.driver.ends_with("rbd.csi.ceph.com") || drivers.contains(&*content.driver));
+    let mut checked = stream::iter(of_rbd)
         .map(async |content| (content, damage(context, content).await))
         .buffer_unordered(CONCURRENCY);
     while let Some((content, damage)) = checked.next().await {
@@ -34,7 +45,12 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
                 continue;
             }
         };
-        if context.locator.is_cluster_mapped(&content.handle.cluster_id).await != Some(false) {
+        let handle = CsiHandle::parse(&content.handle);
+        let cluster = ClusterId {
+            driver: &content.driver,
+            id: handle.as_ref().map_or("", |handle| &handle.cluster_id),
+        };
+        if context.locator.is_cluster_mapped(cluster).await != Some(false) {
             report.unchecked_for(
                 Kind::SnapshotMissing,
                 object,
@@ -60,22 +76,39 @@ async fn read_all(Context { reader, .. }: &Context) -> Result<Vec<Arc<Stored<Sna
     }
 }
 
-/// Goes the way that ceph-csi would: from the handle through the journal to an image with a snapshot of its own name.
-async fn damage(
-    Context { store, locator, .. }: &Context,
-    content: &SnapshotContent,
-) -> Result<Option<String>, VolumeError> {
-    // The chart is granted the classes' Secrets.
-    let classes = store.classes.all();
-    let of_cluster = classes.iter().filter(|class| {
-        class.is_csi_rbd() && class.parameter("clusterID") == Some(&content.handle.cluster_id)
-    });
-    let logins = Vec::from_iter(of_cluster.filter_map(|class| Login::of_csi_class(class)));
-    let own = content.secret.clone().map(|secret| Login { secret, user: None });
-    let login = own.clone().filter(|own| logins.contains(own)).or(logins.into_iter().next()).or(own);
+/// Tries the snapshot's own Secret, and then those of the classes, which the chart is granted.
+async fn damage(context: &Context, content: &SnapshotContent) -> Result<Option<String>, VolumeError> {
+    let handle = CsiHandle::parse(&content.handle)
+        .ok_or_else(|| Error::invalid(format!("{:?} is no handle of ceph-csi's", content.handle)))?;
+    let cluster = ClusterId { driver: &content.driver, id: &handle.cluster_id };
+    let classes = context.store.classes.all();
+    let of_classes = classes
+        .iter()
+        .filter(|class| class.cluster_id() == Some(cluster))
+        .filter_map(|class| Login::of_csi_class(class));
+    let mut logins =
+        content.secret.clone().map(|secret| Login { secret, user: None }).into_iter().chain(of_classes);
+    let mut login = logins.next();
+    loop {
+        let outcome = follow_handle(&context.locator, &content.driver, &handle, login).await;
+        login = logins.next();
+        let is_refused =
+            |error: &VolumeError| error.is_bad_secret() || matches!(error, VolumeError::SecretForbidden(_));
+        if login.is_none() || !outcome.as_ref().is_err_and(is_refused) {
+            return outcome;
+        }
+    }
+}
 
-    let (route, pool) = locator.locate_handle(&content.handle, login).await?;
-    let job = FindCsiSnapshot { pool: pool.clone(), uuid: content.handle.uuid.clone() };
+/// Goes the way that ceph-csi would: from the handle through the journal to an image with a snapshot of its own name.
+async fn follow_handle(
+    locator: &Locator,
+    driver: &str,
+    handle: &CsiHandle,
+    login: Option<Login>,
+) -> Result<Option<String>, VolumeError> {
+    let (route, pool) = locator.locate_handle(driver, handle, login).await?;
+    let job = FindCsiSnapshot { pool: pool.clone(), uuid: handle.uuid.clone() };
     let Some(name) = locator.ask(&route, CALLER, job).await? else {
         return Ok(Some(format!("ceph-csi's journal in pool {pool} has no entry for it")));
     };

@@ -1,5 +1,7 @@
 //! Reads all that the checks need to know of one volume.
 
+use std::error::Error;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::PersistentVolume;
 
@@ -8,7 +10,7 @@ use super::checks::{self, Observations};
 use super::report::{AuditReport, Kind};
 use crate::images::{Depth, FindInTrash, ReadJournal, RehearseDelete};
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{ApiError, Whole, last_warning};
+use crate::kubernetes::api::{Whole, last_warning};
 use crate::kubernetes::expansion::EVENT_WORDS;
 use crate::kubernetes::locate::{Location, Login, VolumeError, kubelet_objection};
 use crate::kubernetes::objects::{Source, Volume};
@@ -100,20 +102,31 @@ async fn look_closer(
     Ok(())
 }
 
-async fn csi_delay(Context { reader, .. }: &Context, volume: &Volume) -> Result<Option<String>, ApiError> {
+async fn csi_delay(
+    Context { reader, .. }: &Context,
+    volume: &Volume,
+) -> Result<Option<String>, Box<dyn Error>> {
     if !volume.awaits_csi() {
         return Ok(None);
     }
     let Some(whole) = reader.get::<Whole<PersistentVolume>>(&volume.name).await? else { return Ok(None) };
-    if let Some(warning) = last_warning(reader, &volume.subject(), &["VolumeFailedDelete"]).await? {
-        return Ok(Some(warning.message));
-    }
-    // Kubernetes before 1.29 does not say since when.
     let released = whole.json["status"]["lastPhaseTransitionTime"]
         .as_str()
         .and_then(|time| time.parse::<Timestamp>().ok());
-    let is_overdue = released.is_none_or(|time| Timestamp::now().duration_since(time) > TIME_TO_DELETE);
-    Ok(is_overdue.then(|| match &*volume.provisioned_by {
+    if released.is_some_and(|time| Timestamp::now().duration_since(time) < TIME_TO_DELETE) {
+        return Ok(None);
+    }
+    let warning = last_warning(reader, &volume.subject(), &["VolumeFailedDelete"]).await?;
+    // The provisioner also warns while it only waits for a detach.
+    if let Some(warning) =
+        warning.filter(|warning| released.is_some() || !warning.message.contains("still attached"))
+    {
+        return Ok(Some(warning.message));
+    }
+    if released.is_none() {
+        return Err("it waits for ceph-csi to delete it, and this Kubernetes does not say since when".into());
+    }
+    Ok(Some(match &*volume.provisioned_by {
         "" => "the PV names no provisioner".into(),
         provisioner => format!("nothing has reported a failure; see that the provisioner {provisioner} runs"),
     }))

@@ -6,12 +6,13 @@ use super::CALLER;
 use super::report::{AuditReport, Kind};
 use crate::images::Depth;
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{NamespacedName, Selection, Subject, last_warning};
+use crate::kubernetes::api::{NamespacedName, Selection, Subject, events_of};
 use crate::kubernetes::locate::VolumeError;
 use crate::kubernetes::objects::{Pod, Volume};
 use crate::kubernetes::summary::Describer;
 
-const MOUNT_FAILURES: [&str; 3] = ["FailedAttachVolume", "FailedMount", "FailedMapVolume"];
+/// What either driver and the attach/detach controller say when another client has the volume.
+const IN_USE: [&str; 2] = ["still being used", "Multi-Attach"];
 
 pub async fn check_all(context: &Context, describer: &Describer<'_>, report: &mut AuditReport) {
     let Context { reader, store, .. } = context;
@@ -42,9 +43,11 @@ async fn check(
     volume: &Volume,
     report: &mut AuditReport,
 ) -> Result<(), VolumeError> {
-    // Its own node may have the image under an address that we do not know, so only a failed mount counts.
+    // Its own node may have the image under an address that we do not know, so only such a refusal counts.
     let subject = Subject::new::<v1::Pod>(&pod.name.0, pod.uid, format!("pod {}", pod.name));
-    if last_warning(&context.reader, &subject, &MOUNT_FAILURES).await?.is_none() {
+    let is_refusal =
+        |message: &str| message.contains(&*volume.name) && IN_USE.iter().any(|words| message.contains(words));
+    if !events_of(&context.reader, &subject).await?.iter().any(|event| is_refusal(&event.message)) {
         return Ok(());
     }
     let location = context.locate(volume).await;

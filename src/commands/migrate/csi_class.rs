@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use crate::kubernetes::api::{NamespacedName, as_manifest, remove};
-use crate::kubernetes::objects::{Class, Volume};
+use crate::kubernetes::objects::{Class, ClusterId, Volume};
 
 /// A handle has at most 128 bytes, 64 of them for the rest.
 const MAX_CLUSTER_ID_BYTES: usize = 64;
@@ -115,6 +115,10 @@ impl CsiClass {
             }
             Some(_) => Err(format!("choose among {names}")),
         }
+    }
+
+    pub fn cluster(&self) -> ClusterId<'_> {
+        ClusterId { driver: &self.driver, id: &self.cluster_id }
     }
 
     /// The parameters that a replaced class takes over.

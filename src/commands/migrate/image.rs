@@ -6,7 +6,7 @@ use crate::images::{Examine, Examined, Inspect, Job, KnownImage, MarkMove, SetJo
 use crate::kubernetes::Context;
 use crate::kubernetes::api::NamespacedName;
 use crate::kubernetes::locate::{Location, Route, VolumeError};
-use crate::kubernetes::objects::Driver;
+use crate::kubernetes::objects::{ClusterId, Driver, DriverSource};
 use crate::kubernetes::records::{SavedImage, SavedMove};
 use crate::model::{self, ImageInfo, ImageRef, Monitors, Pool, UnfinishedWork};
 
@@ -42,11 +42,12 @@ pub async fn check_same_cluster(
 
 pub async fn csi_route(
     context: &Context,
-    cluster_id: &str,
+    cluster: ClusterId<'_>,
     is_static: bool,
     secret: &NamespacedName,
 ) -> Result<Route, Obstacle> {
-    match context.locator.route_of_csi(cluster_id, is_static, secret).await.map_err(explain_csi)? {
+    let cluster_id = cluster.id;
+    match context.locator.route_of_csi(cluster, is_static, secret).await.map_err(explain_csi)? {
         (route, None) => Ok(route),
         (_, Some(namespace)) => Err(Reason::WrongCluster.because(format!(
             "clusterID {cluster_id:?} has the RADOS namespace {namespace:?}, and in-tree images have none",
@@ -63,7 +64,9 @@ pub async fn location_of(
 ) -> Result<Location, Obstacle> {
     let SavedImage { fsid, pool, cluster_id, secret, .. } = &record.image;
     let secret = NamespacedName(secret.as_str().into());
-    let mut route = csi_route(context, cluster_id, record.journal.is_none(), &secret).await?;
+    let driver_name = if let DriverSource::Csi(source) = &record.csi.source { &*source.driver } else { "" };
+    let cluster = ClusterId { driver: driver_name, id: cluster_id };
+    let mut route = csi_route(context, cluster, record.journal.is_none(), &secret).await?;
     route.target.fsid = Some(fsid.clone());
     let image = format!("{pool}/{}", record.form(driver).image_name).parse().map_err(VolumeError::Ceph)?;
     Ok(Location { image, route })

@@ -27,7 +27,7 @@ pub use self::object::{
 };
 pub use self::reader::{Entries, Reader, Selection};
 pub use self::transport::WATCH_TIME;
-pub use self::warning::{Warning, last_warning};
+pub use self::warning::{Warning, events_of, last_warning};
 pub use self::whole::{Members, SERVERS_METADATA, Whole, as_manifest, manager_of, record_of, remove};
 pub use self::writer::{Precondition, Rehearsal, Writer};
 

@@ -1,12 +1,14 @@
 //! Reads what the controllers have last said of an object. Anyone in its namespace can write such an
 //! event, so it is only ever shown.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Event;
 use serde::Deserialize;
 
 use super::error::ApiError;
 use super::events::Subject;
-use super::object::{ObjectId, Record};
+use super::object::{ObjectId, Record, Stored};
 use super::reader::{Reader, Selection};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -31,17 +33,19 @@ impl Record for Warning {
     }
 }
 
+pub async fn events_of(reader: &Reader, subject: &Subject) -> Result<Vec<Arc<Stored<Warning>>>, ApiError> {
+    let reference = &subject.reference;
+    let fields = reference.uid.as_ref().map(|uid| format!("involvedObject.uid={uid}"));
+    reader.collect(&Selection { fields, ..Selection::within(reference.namespace.as_deref()) }).await
+}
+
 /// The newest event whose reason has one of these words in it, if that is a warning.
 pub async fn last_warning(
     reader: &Reader,
     subject: &Subject,
     words: &[&str],
 ) -> Result<Option<Warning>, ApiError> {
-    let reference = &subject.reference;
-    let fields = reference.uid.as_ref().map(|uid| format!("involvedObject.uid={uid}"));
-    let events = reader
-        .collect::<Warning>(&Selection { fields, ..Selection::within(reference.namespace.as_deref()) })
-        .await?;
+    let events = events_of(reader, subject).await?;
     let about = events.iter().filter(|event| words.iter().any(|word| event.reason.contains(word)));
     // Times have whole seconds only, and come from many clocks.
     let newest = about.max_by_key(|event| event.version);

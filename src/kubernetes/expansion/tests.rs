@@ -44,7 +44,8 @@ impl World {
 
     fn make_csi(&mut self, minor_version: u32) {
         self.volume.source =
-            Source::StaticCsi { cluster_id: "c".into(), secret: None, encrypted: false }.into();
+            Source::StaticCsi { driver: "d".into(), cluster_id: "c".into(), secret: None, encrypted: false }
+                .into();
         self.minor_version = minor_version;
     }
 

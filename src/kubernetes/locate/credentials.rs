@@ -52,8 +52,8 @@ impl Login {
 
     /// The provisioner's of a class of ceph-csi's, unless its name is a template that differs for each claim.
     pub fn of_csi_class(class: &Class) -> Option<Self> {
-        let part = |part| class.parameter(&format!("csi.storage.k8s.io/provisioner-secret-{part}"));
-        let secret = NamespacedName::new(part("namespace")?, part("name")?);
+        let secret =
+            NamespacedName::new(class.provisioner_secret("namespace")?, class.provisioner_secret("name")?);
         (!secret.0.contains("${")).then_some(Self { secret, user: None })
     }
 

@@ -70,9 +70,14 @@ impl CsiConfig {
 
     /// Whether every kind of volume with this clusterID would be found in the same place.
     pub fn agrees_with(&self, other: &Self, cluster_id: &str) -> bool {
-        let places =
-            |config: &Self| [config.cluster(cluster_id).ok(), config.for_static_volume(cluster_id).ok()];
-        places(self) == places(other)
+        let agree = |ours: Result<CsiCluster>, theirs: Result<CsiCluster>| match (ours, theirs) {
+            (Ok(ours), Ok(theirs)) => {
+                ours.monitors.overlaps(&theirs.monitors) && ours.namespace == theirs.namespace
+            }
+            (ours, theirs) => ours.is_err() && theirs.is_err(),
+        };
+        agree(self.cluster(cluster_id), other.cluster(cluster_id))
+            && agree(self.for_static_volume(cluster_id), other.for_static_volume(cluster_id))
     }
 
     pub fn cluster(&self, cluster_id: &str) -> Result<CsiCluster> {

@@ -10,7 +10,7 @@ use super::csi_config::{CsiConfig, ROOK_MAPPING_CONFIG_MAP};
 use super::error::VolumeError;
 use super::memo::Memo;
 use crate::kubernetes::api::{ApiErrorKind, NamespacedName, Reader, Selection, Stored};
-use crate::kubernetes::objects::Class;
+use crate::kubernetes::objects::{Class, ClusterId};
 
 type Result<T> = std::result::Result<T, VolumeError>;
 
@@ -28,7 +28,7 @@ pub struct CsiConfigs {
     reader: Reader,
     named: Option<NamespacedName>,
     searches: bool,
-    by_cluster: Memo<String, Result<FoundConfig>>,
+    by_cluster: Memo<[String; 2], Result<FoundConfig>>,
     by_name: Memo<NamespacedName, Result<Option<FoundConfig>>>,
     classes: Memo<(), Result<Vec<Arc<Stored<Class>>>>>,
 }
@@ -45,29 +45,28 @@ impl CsiConfigs {
         }
     }
 
-    pub async fn of_cluster(&self, cluster_id: &str) -> Result<FoundConfig> {
+    pub async fn of_cluster(&self, cluster: ClusterId<'_>) -> Result<FoundConfig> {
         match &self.named {
             Some(name) => self.read(name).await?.ok_or_else(|| VolumeError::CsiConfigMissing(name.clone())),
             None if self.searches => {
-                self.by_cluster.get_from_api(cluster_id.into(), self.search(cluster_id)).await
+                self.by_cluster
+                    .get_from_api([cluster.driver.into(), cluster.id.into()], self.search(cluster))
+                    .await
             }
             None => Err(VolumeError::CsiConfigNotNamed),
         }
     }
 
-    async fn search(&self, cluster_id: &str) -> Result<FoundConfig> {
+    async fn search(&self, cluster: ClusterId<'_>) -> Result<FoundConfig> {
         let list = async { Ok(self.reader.collect::<Class>(&Selection::default()).await?) };
         let classes = self.classes.get_from_api((), list).await?;
-        let namespaces = namespaces_to_search(classes.iter().map(|class| &class.record), cluster_id);
+        let namespaces = namespaces_to_search(classes.iter().map(|class| &class.record), cluster);
         let mut found = Vec::new();
         let mut refusal = None;
         for namespace in &namespaces {
             for name in USUAL_NAMES {
                 match self.read(&NamespacedName::new(namespace, name)).await {
-                    Ok(Some(candidate)) if candidate.config.knows(cluster_id) => {
-                        found.push(candidate);
-                        break;
-                    }
+                    Ok(Some(candidate)) if candidate.config.knows(cluster.id) => found.push(candidate),
                     Ok(_) => {}
                     // A user who is granted only the real one is refused even those that do not exist.
                     Err(VolumeError::Api(error)) if error.kind == ApiErrorKind::Forbidden => {
@@ -77,7 +76,7 @@ impl CsiConfigs {
                 }
             }
         }
-        let cluster_id = cluster_id.to_owned();
+        let cluster_id = cluster.id.to_owned();
         match (found.split_first(), refusal) {
             (Some((first, others)), _)
                 if others.iter().all(|other| other.config.agrees_with(&first.config, &cluster_id)) =>
@@ -113,17 +112,21 @@ impl CsiConfigs {
     }
 }
 
-/// Those that the classes of this clusterID name. A static volume's may be in no class, and then all classes count.
-fn namespaces_to_search<'a>(classes: impl Iterator<Item = &'a Class>, cluster_id: &str) -> BTreeSet<&'a str> {
+/// Those that the driver's classes of this clusterID name. A static volume's may be in no class, and then all the
+/// driver's classes count.
+fn namespaces_to_search<'a>(
+    classes: impl Iterator<Item = &'a Class>,
+    cluster: ClusterId,
+) -> BTreeSet<&'a str> {
     let (own, others): (Vec<_>, Vec<_>) = classes
-        .filter(|class| class.is_csi_rbd())
-        .partition(|class| class.parameter("clusterID") == Some(cluster_id));
+        .filter(|class| class.provisioner == cluster.driver)
+        .partition(|class| class.parameter("clusterID") == Some(cluster.id));
     let named = |class: &'a Class| {
-        // Rook calls its driver after its namespace. A node's Secret is left out, since that is often a tenant's.
-        let of_driver = class.provisioner.strip_suffix(".rbd.csi.ceph.com");
-        let of_secret =
-            ["csi.storage.k8s.io/provisioner-secret-namespace", "csi.storage.k8s.io/secret-namespace"];
-        of_driver.into_iter().chain(of_secret.into_iter().find_map(|name| class.parameter(name)))
+        // Only Rook calls its driver after a namespace. Anyone else's prefix may happen to be a tenant's.
+        let is_rooks = class.provisioner_secret("name").is_some_and(|name| name.starts_with("rook-"));
+        let of_driver = class.provisioner.strip_suffix(".rbd.csi.ceph.com").filter(|_| is_rooks);
+        // A node's Secret is left out, since that is often a tenant's.
+        of_driver.into_iter().chain(class.provisioner_secret("namespace"))
     };
     let classes = if own.is_empty() { others } else { own };
     // That leaves out templates, such as `${pvc.namespace}`.
@@ -138,35 +141,37 @@ fn namespaces_to_search<'a>(classes: impl Iterator<Item = &'a Class>, cluster_id
 mod tests {
     use super::*;
 
-    /// `DRIVER CLUSTER-ID ROLE=NAMESPACE`.
+    /// `DRIVER CLUSTER-ID ROLE=NAMESPACE/NAME`, with `#` for the usual driver.
     fn class(text: &str) -> Class {
-        let [driver, cluster_id, role, namespace] =
-            Vec::from_iter(text.split([' ', '='])).try_into().unwrap();
+        let text = text.replace('#', "rbd.csi.ceph.com");
+        let [driver, cluster_id, role, namespace, name] =
+            Vec::from_iter(text.split([' ', '=', '/'])).try_into().unwrap();
         let parameters = [
             ("clusterID".into(), cluster_id.into()),
             (format!("csi.storage.k8s.io/{role}secret-namespace"), namespace.into()),
+            (format!("csi.storage.k8s.io/{role}secret-name"), name.into()),
         ];
         Class { provisioner: driver.into(), parameters: parameters.into(), ..Class::default() }
     }
 
     #[test]
-    fn only_what_an_administrator_has_named_for_the_cluster_is_searched() {
-        let cases: [(&[&str], &[&str]); 8] = [
-            (&["rbd.csi.ceph.com a provisioner-=ceph-csi"], &["ceph-csi"]),
-            (&["rbd.csi.ceph.com a =ceph-csi"], &["ceph-csi"]),
-            (&["operator.rbd.csi.ceph.com a provisioner-=cluster"], &["cluster", "operator"]),
-            (&["rbd.csi.ceph.com a provisioner-=${pvc.namespace}"], &[]),
-            (&["rbd.csi.ceph.com a node-stage-=tenant"], &[]),
-            (&["rook.cephfs.csi.ceph.com a provisioner-=rook"], &[]),
-            (&["rbd.csi.ceph.com a provisioner-=one", "rbd.csi.ceph.com b provisioner-=two"], &["one"]),
-            (
-                &["rbd.csi.ceph.com b provisioner-=one", "rbd.csi.ceph.com c provisioner-=two"],
-                &["one", "two"],
-            ),
+    fn only_what_an_administrator_has_named_for_the_driver_and_the_cluster_is_searched() {
+        // For the clusterID `a` of the first class's driver.
+        let cases: [(&[&str], &[&str]); 9] = [
+            (&["# a provisioner-=ceph-csi/s"], &["ceph-csi"]),
+            (&["custom a =ceph-csi/s"], &["ceph-csi"]),
+            (&["operator.# a provisioner-=cluster/rook-csi-rbd-provisioner"], &["cluster", "operator"]),
+            (&["prod.# a provisioner-=ceph-csi/s"], &["ceph-csi"]),
+            (&["# a provisioner-=${pvc.namespace}/s"], &[]),
+            (&["# a node-stage-=tenant/s"], &[]),
+            (&["# b provisioner-=one/s", "other.# a provisioner-=two/s"], &["one"]),
+            (&["# a provisioner-=one/s", "# b provisioner-=two/s"], &["one"]),
+            (&["# b provisioner-=one/s", "# c provisioner-=two/s"], &["one", "two"]),
         ];
         for (texts, expected) in cases {
             let classes = Vec::from_iter(texts.iter().map(|text| class(text)));
-            assert_eq!(Vec::from_iter(namespaces_to_search(classes.iter(), "a")), expected, "{texts:?}");
+            let cluster = ClusterId { driver: &classes[0].provisioner, id: "a" };
+            assert_eq!(Vec::from_iter(namespaces_to_search(classes.iter(), cluster)), expected, "{texts:?}");
         }
     }
 }

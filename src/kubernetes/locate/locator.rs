@@ -11,7 +11,7 @@ use super::memo::Memo;
 use super::place::Place;
 use crate::images::{Call, Depth, Identify, Images, Job, PoolIdentity, Survey, Surveyed, Target, resolve};
 use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
-use crate::kubernetes::objects::{Claim, Class, CsiHandle, Source, Volume};
+use crate::kubernetes::objects::{Claim, Class, ClusterId, CsiHandle, Source, Volume};
 use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, PoolName, Reason};
 
 type Result<T, E = VolumeError> = std::result::Result<T, E>;
@@ -172,8 +172,14 @@ impl Locator {
     }
 
     /// The pool in which ceph-csi looks the handle up.
-    pub async fn locate_handle(&self, handle: &CsiHandle, login: Option<Login>) -> Result<(Route, Pool)> {
-        let CsiCluster { monitors, namespace } = self.csi_cluster(&handle.cluster_id, false).await?;
+    pub async fn locate_handle(
+        &self,
+        driver: &str,
+        handle: &CsiHandle,
+        login: Option<Login>,
+    ) -> Result<(Route, Pool)> {
+        let CsiCluster { monitors, namespace } =
+            self.csi_cluster(ClusterId { driver, id: &handle.cluster_id }, false).await?;
         let route = self.route(monitors, login).await?;
         let name = self.pool_name(&route, handle.pool_id).await?;
         Ok((route, Pool { name, namespace }))
@@ -188,15 +194,14 @@ impl Locator {
     /// The pool of a class that makes RBD volumes. `None` for any other class.
     pub async fn locate_class(&self, class: &Class) -> Result<Option<(Route, Pool)>> {
         let pool = class.parameter("pool");
-        let (cluster, login) =
-            match class.parameter("clusterID").filter(|_| class.is_csi_rbd() && pool.is_some()) {
-                Some(cluster_id) => (self.csi_cluster(cluster_id, false).await?, Login::of_csi_class(class)),
-                None if class.is_in_tree_rbd() => {
-                    let monitors = class.parameter("monitors").unwrap_or_default().parse()?;
-                    (CsiCluster { monitors, namespace: None }, Login::of_class(class))
-                }
-                None => return Ok(None),
-            };
+        let (cluster, login) = match class.cluster_id().filter(|_| class.is_csi_rbd() && pool.is_some()) {
+            Some(cluster_id) => (self.csi_cluster(cluster_id, false).await?, Login::of_csi_class(class)),
+            None if class.is_in_tree_rbd() => {
+                let monitors = class.parameter("monitors").unwrap_or_default().parse()?;
+                (CsiCluster { monitors, namespace: None }, Login::of_class(class))
+            }
+            None => return Ok(None),
+        };
         let pool = Pool { name: pool.unwrap_or("rbd").parse()?, namespace: cluster.namespace };
         Ok(Some((self.route(cluster.monitors, login).await?, pool)))
     }
@@ -231,7 +236,7 @@ impl Locator {
     /// The way that ceph-csi itself would take with this Secret, and the RADOS namespace that it would use.
     pub async fn route_of_csi(
         &self,
-        cluster_id: &str,
+        cluster_id: ClusterId<'_>,
         is_static: bool,
         secret: &NamespacedName,
     ) -> Result<(Route, Option<Namespace>)> {
@@ -243,7 +248,7 @@ impl Locator {
         Ok((Route { target, secret: Some(secret.clone()) }, namespace))
     }
 
-    pub async fn monitors_of_csi(&self, cluster_id: &str) -> Result<Monitors> {
+    pub async fn monitors_of_csi(&self, cluster_id: ClusterId<'_>) -> Result<Monitors> {
         Ok(self.csi_cluster(cluster_id, false).await?.monitors)
     }
 
@@ -287,38 +292,37 @@ impl Locator {
 
     /// Whether ceph-csi may find the volume in either of two clusters. `None` without its configuration.
     async fn is_mapped(&self, volume: &Volume) -> Option<bool> {
-        let (Source::ManagedCsi { cluster_id, .. } | Source::Migrated { cluster_id, .. }) = &*volume.source
-        else {
-            return Some(false);
-        };
-        self.is_cluster_mapped(cluster_id).await
-    }
-
-    pub async fn is_cluster_mapped(&self, cluster_id: &str) -> Option<bool> {
-        self.csi_configs.of_cluster(cluster_id).await.ok().map(|found| found.config.is_mapped(cluster_id))
-    }
-
-    async fn cluster_of(&self, volume: &Volume) -> Result<CsiCluster> {
-        match &*volume.source {
-            Source::InTree { monitors, .. } => {
-                Ok(CsiCluster { monitors: monitors.parse().map_err(unusable(volume))?, namespace: None })
-            }
-            Source::StaticCsi { cluster_id, .. } | Source::Migrated { cluster_id, .. } => {
-                self.csi_cluster(cluster_id, true).await
-            }
-            Source::ManagedCsi { cluster_id, .. } => self.csi_cluster(cluster_id, false).await,
-            Source::Flex => Err(VolumeError::Flex),
+        match volume.cluster_id().filter(|_| !volume.is_ours()) {
+            Some(cluster_id) => self.is_cluster_mapped(cluster_id).await,
+            None => Some(false),
         }
     }
 
-    async fn csi_cluster(&self, cluster_id: &str, is_static: bool) -> Result<CsiCluster> {
+    pub async fn is_cluster_mapped(&self, cluster_id: ClusterId<'_>) -> Option<bool> {
+        self.csi_configs.of_cluster(cluster_id).await.ok().map(|found| found.config.is_mapped(cluster_id.id))
+    }
+
+    async fn cluster_of(&self, volume: &Volume) -> Result<CsiCluster> {
+        match (&*volume.source, volume.cluster_id()) {
+            (Source::InTree { monitors, .. }, _) => {
+                Ok(CsiCluster { monitors: monitors.parse().map_err(unusable(volume))?, namespace: None })
+            }
+            (source, Some(cluster_id)) => {
+                self.csi_cluster(cluster_id, !matches!(source, Source::ManagedCsi { .. })).await
+            }
+            (_, None) => Err(VolumeError::Flex),
+        }
+    }
+
+    async fn csi_cluster(&self, cluster_id: ClusterId<'_>, is_static: bool) -> Result<CsiCluster> {
         let FoundConfig { name, config } = self.csi_configs.of_cluster(cluster_id).await?;
-        let found = if is_static { config.for_static_volume(cluster_id) } else { config.cluster(cluster_id) };
+        let found =
+            if is_static { config.for_static_volume(cluster_id.id) } else { config.cluster(cluster_id.id) };
         found.map_err(|error| VolumeError::CsiConfigUnusable(name, error))
     }
 
     /// The ConfigMap in which ceph-csi looks this clusterID up.
-    pub async fn csi_config_map(&self, cluster_id: &str) -> Result<NamespacedName> {
+    pub async fn csi_config_map(&self, cluster_id: ClusterId<'_>) -> Result<NamespacedName> {
         Ok(self.csi_configs.of_cluster(cluster_id).await?.name)
     }
 

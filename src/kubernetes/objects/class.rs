@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde::Deserialize;
 
+use super::csi_handle::ClusterId;
 use super::manifest::ReclaimPolicy;
 use crate::kubernetes::api::{ObjectId, Record};
 
@@ -36,6 +37,20 @@ impl Class {
     pub fn is_in_tree_rbd(&self) -> bool {
         let is_rbd = self.provisioner.contains("rbd") || self.parameter("pool").is_some();
         is_rbd && self.parameter("monitors").is_some() && self.parameter("adminSecretName").is_some()
+    }
+
+    /// `None` unless it is a class of ceph-csi's RBD driver, under whatever name.
+    pub fn cluster_id(&self) -> Option<ClusterId<'_>> {
+        let is_rbd =
+            self.is_csi_rbd() || self.parameter("pool").is_some() && self.parameter("fsName").is_none();
+        Some(ClusterId { driver: &self.provisioner, id: self.parameter("clusterID").filter(|_| is_rbd)? })
+    }
+
+    /// The `name` or the `namespace` of the Secret with which a CSI driver provisions. Either may be a template.
+    pub fn provisioner_secret(&self, part: &str) -> Option<&str> {
+        ["provisioner-secret", "secret"]
+            .into_iter()
+            .find_map(|role| self.parameter(&format!("csi.storage.k8s.io/{role}-{part}")))
     }
 
     pub fn is_csi_rbd(&self) -> bool {

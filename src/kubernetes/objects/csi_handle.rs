@@ -1,4 +1,11 @@
-//! The handle by which ceph-csi knows a volume or a snapshot that it has made.
+//! The names by which ceph-csi knows a cluster, and a volume or a snapshot that it has made.
+
+/// A clusterID means something only to one driver, since each has its own ConfigMap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterId<'a> {
+    pub driver: &'a str,
+    pub id: &'a str,
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct CsiHandle {

@@ -26,7 +26,7 @@ pub use self::claim::{
     Unprovisioned,
 };
 pub use self::class::{Class, ClassFilter};
-pub use self::csi_handle::CsiHandle;
+pub use self::csi_handle::{ClusterId, CsiHandle};
 pub use self::driver_source::{CsiSource, Driver, DriverSource, MountFields, RbdSource, SecretRef};
 pub use self::fields::AccessMode;
 pub use self::fresh_lists::FreshLists;

@@ -1,11 +1,10 @@
-//! The record of a VolumeSnapshotContent that ceph-csi's RBD driver has made.
+//! The record of a VolumeSnapshotContent.
 
 use k8s_openapi::ClusterResourceScope;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::csi_handle::CsiHandle;
 use crate::kubernetes::api::{NamespacedName, ObjectId, Record};
 
 /// One that is still being made, or is being deleted, is not kept.
@@ -13,7 +12,8 @@ use crate::kubernetes::api::{NamespacedName, ObjectId, Record};
 pub struct SnapshotContent {
     /// Its VolumeSnapshot.
     pub snapshot: NamespacedName,
-    pub handle: CsiHandle,
+    pub driver: String,
+    pub handle: String,
     /// The one with which ceph-csi would delete it.
     pub secret: Option<NamespacedName>,
 }
@@ -47,14 +47,15 @@ impl Record for SnapshotContent {
     type Fields = Fields;
 
     fn read(_: &ObjectId, Fields { metadata, spec, status }: Fields) -> Option<Self> {
-        if metadata.deletion_timestamp.is_some() || !spec.driver.ends_with("rbd.csi.ceph.com") {
+        if metadata.deletion_timestamp.is_some() {
             return None;
         }
         let Annotations { secret_namespace, secret_name } = metadata.annotations;
         let Reference { namespace, name } = spec.volume_snapshot_ref;
         Some(Self {
             snapshot: NamespacedName::new(&namespace, &name),
-            handle: CsiHandle::parse(&status.snapshot_handle.or(spec.source.snapshot_handle)?)?,
+            driver: spec.driver,
+            handle: status.snapshot_handle.or(spec.source.snapshot_handle)?,
             secret: secret_namespace
                 .zip(secret_name)
                 .map(|(namespace, name)| NamespacedName::new(&namespace, &name)),

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use strum::{Display, EnumString};
 use uuid::Uuid;
 
-use super::csi_handle::CsiHandle;
+use super::csi_handle::{ClusterId, CsiHandle};
 use super::fields::{AccessMode, Resources, Text, access_modes, name_in};
 use crate::kubernetes::api::{Annotations, NamespacedName, ObjectId, Record, Subject, lenient};
 
@@ -56,12 +56,14 @@ pub enum Source {
         secret: Option<NamespacedName>,
     },
     StaticCsi {
+        driver: String,
         cluster_id: String,
         secret: Option<NamespacedName>,
         encrypted: bool,
     },
     /// ceph-csi's own. We never grow or delete one, but its image may be the same as one of ours.
     ManagedCsi {
+        driver: String,
         cluster_id: String,
         secret: Option<NamespacedName>,
         /// From the handle. ceph-csi goes by this, and not by the pool's name.
@@ -103,11 +105,14 @@ impl Volume {
     }
 
     /// Its name for its cluster, if ceph-csi mounts it.
-    pub fn cluster_id(&self) -> Option<&str> {
+    pub fn cluster_id(&self) -> Option<ClusterId<'_>> {
         match &*self.source {
-            Source::StaticCsi { cluster_id, .. }
-            | Source::ManagedCsi { cluster_id, .. }
-            | Source::Migrated { cluster_id, .. } => Some(cluster_id),
+            Source::StaticCsi { driver, cluster_id, .. } | Source::ManagedCsi { driver, cluster_id, .. } => {
+                Some(ClusterId { driver, id: cluster_id })
+            }
+            Source::Migrated { cluster_id, .. } => {
+                Some(ClusterId { driver: "rbd.csi.ceph.com", id: cluster_id })
+            }
             Source::InTree { .. } | Source::Flex => None,
         }
     }
@@ -314,9 +319,9 @@ impl CsiFields {
             self.controller_expand_secret_ref.or(self.node_stage_secret_ref).or(self.node_expand_secret_ref);
         let secret = secret(reference, claim_namespace);
         let source = if is_known_driver && is_static {
-            Source::StaticCsi { cluster_id, secret, encrypted: is_true(&encrypted) }
+            Source::StaticCsi { driver, cluster_id, secret, encrypted: is_true(&encrypted) }
         } else {
-            Source::ManagedCsi { cluster_id, secret, pool_id }
+            Source::ManagedCsi { driver, cluster_id, secret, pool_id }
         };
         Some((pool, image, source))
     }

@@ -92,7 +92,21 @@ fn broken_snapshots_stuck_deletes_and_images_that_a_pod_waits_for_are_found() {
     }}));
     let writer = ceph.open(&format!("kube/{volume}"));
     check(0, &[]);
-    warn(scene, &pod, "Pod", "FailedMount", "rbd image is still being used");
+    warn(
+        scene,
+        &pod,
+        "Pod",
+        "FailedMount",
+        "MountVolume.SetUp failed for volume \"settings\": configmap not found",
+    );
+    check(0, &[]);
+    warn(
+        scene,
+        &pod,
+        "Pod",
+        "FailedMount",
+        &format!("failed for volume {volume:?}: rbd image is still being used"),
+    );
     check(8, &["but 127.0.0.1 still has image"]);
     for (node, code, parts) in [("old", 8, &["but old still has image"][..]), ("new", 0, &[])] {
         kube.create("nodes", json!({"metadata": {"name": node}, "status": {"addresses": [{"type": "InternalIP", "address": "127.0.0.1"}]}}));
@@ -116,6 +130,15 @@ fn broken_snapshots_stuck_deletes_and_images_that_a_pod_waits_for_are_found() {
     );
     check(8, &["see that the provisioner rbd.csi.ceph.com runs"]);
     warn(scene, &scene.pv(&volume), "PersistentVolume", "VolumeFailedDelete", "it has snapshots");
+    let set_time = |time: Value| {
+        kube.patch(
+            &format!("persistentvolumes/{volume}/status"),
+            json!({"status": {"lastPhaseTransitionTime": time}}),
+        )
+    };
+    set_time(jiff::Timestamp::now().strftime("%FT%TZ").to_string().into());
+    check(0, &[]);
+    set_time("2020-01-01T00:00:00Z".into());
     check(
         8,
         &[&format!(

@@ -9,7 +9,8 @@ const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 fn add_class(kube: &Kube, name: &str, driver: &str, cluster_id: &str, secret_namespace: &str) {
     let mut parameters = json!({"clusterID": cluster_id, "pool": "kube"});
     for role in ["provisioner", "node-stage"] {
-        parameters[format!("csi.storage.k8s.io/{role}-secret-name")] = "csi".into();
+        parameters[format!("csi.storage.k8s.io/{role}-secret-name")] =
+            if driver.starts_with("rbd") { "csi" } else { "rook-csi" }.into();
         parameters[format!("csi.storage.k8s.io/{role}-secret-namespace")] = secret_namespace.into();
     }
     kube.create(
@@ -38,6 +39,7 @@ fn the_configuration_is_found_where_an_administrator_has_pointed() {
     let csi = Csi::with(&kube, &ceph);
     let scene = &csi.0;
     let id = &scene.id;
+    scene.secret("rook-csi", json!({"userID": "kube", "userKey": ceph.key}));
     let volume = csi.managed_volume("kube");
     let elsewhere = format!("127.0.0.1:{}", closed_port());
     let run =
@@ -46,14 +48,22 @@ fn the_configuration_is_found_where_an_administrator_has_pointed() {
         assert_report(audit(scene, ""), 0, &[]);
         assert_eq!(scene.command("volumes -o json").json()["volumes"][0]["state"], "bound");
         assert_has(scene.command(&format!("info pvc/{volume}")).ok(), "1 GiB");
-        assert_eq!(run("chart-values").ok(), format!("secrets:\n  - {id}/csi\ncsiConfigMap: \"{place}\"\n"));
+        let values = run("chart-values").ok();
+        assert!(values.starts_with(&format!("secrets:\n  - {id}/csi\n")), "{values}");
+        assert_has(values, format!("\ncsiConfigMap: \"{place}\"\n"));
     };
 
     // The claim's namespace is a tenant's, as long as no class names it.
     let planted = add_config(&kube, &format!("{id}/ceph-csi-config"), "plain", &ceph.monitor);
     add_class(&kube, "per-tenant", "rbd.csi.ceph.com", "plain", "${pvc.namespace}");
     scene.command(&format!("info pvc/{volume}")).fails(5, "that its classes name (none)");
-    run("chart-values").fails(2, "give --csi-config-map");
+    let partial = run("chart-values");
+    assert!(
+        partial.code == 2
+            && partial.stderr.contains("give --csi-config-map")
+            && partial.stdout.contains("/csi\n"),
+        "{partial:?}"
+    );
     kube.delete(&format!("{CLASSES}/per-tenant"));
 
     add_class(&kube, "helm", "rbd.csi.ceph.com", "plain", id);
@@ -63,6 +73,14 @@ fn the_configuration_is_found_where_an_administrator_has_pointed() {
 
     add_class(&kube, "rook", "operator.rbd.csi.ceph.com", "plain", id);
     add_config(&kube, "operator/rook-ceph-csi-config", "plain", &ceph.monitor);
+    // The same clusterID may mean another cluster to another driver.
+    scene.command(&format!("info pvc/{volume}")).fails(5, "that its classes name (none)");
+    let [mut restored, claim] = scene.backup(&volume);
+    kube.delete(&scene.claim_path(&volume));
+    kube.delete(&format!("persistentvolumes/{volume}"));
+    wait_until("both to go", || scene.pv(&volume).is_null() && scene.claim(&volume).is_null());
+    restored["spec"]["csi"]["driver"] = "operator.rbd.csi.ceph.com".into();
+    scene.bind(restored, claim);
     assert_found("operator/rook-ceph-csi-config");
     // Rook has handed the driver over to ceph-csi-operator.
     add_config(&kube, "operator/ceph-csi-config", "plain", &ceph.monitor);
@@ -80,9 +98,17 @@ fn the_configuration_is_found_where_an_administrator_has_pointed() {
     add_class(&kube, "second", "second.rbd.csi.ceph.com", "other", id);
     add_config(&kube, "second/rook-ceph-csi-config", "other", &ceph.monitor);
     assert_report(audit(scene, ""), 0, &[]);
-    run("chart-values").fails(2, "choose among operator/ceph-csi-config, second/rook-ceph-csi-config");
+    let several = run("chart-values");
+    assert!(
+        several.code == 2
+            && several.stderr.contains("among operator/ceph-csi-config, second/rook-ceph-csi-config"),
+        "{several:?}"
+    );
     let chosen = run(&format!("chart-values -o json {}", csi.flag())).json();
-    assert_eq!(chosen, json!({"secrets": [format!("{id}/csi")], "csiConfigMap": format!("{id}/csi")}));
+    assert_eq!(
+        chosen,
+        json!({"secrets": [format!("{id}/csi"), format!("{id}/rook-csi")], "csiConfigMap": format!("{id}/csi")})
+    );
 }
 
 #[test]

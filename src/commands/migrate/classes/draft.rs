@@ -105,9 +105,9 @@ async fn check_class_cluster(migration: &Migration<'_>, class: &Class) -> Result
         .map(|secrets| secrets.provisioner)
         .filter(|name| name.is_valid());
     let route = match secret {
-        Some(secret) => csi_route(migration.context, &csi.cluster_id, false, &secret).await?,
+        Some(secret) => csi_route(migration.context, csi.cluster(), false, &secret).await?,
         None => {
-            let monitors = migration.context.locator.monitors_of_csi(&csi.cluster_id).await?;
+            let monitors = migration.context.locator.monitors_of_csi(csi.cluster()).await?;
             migration.context.locator.route(monitors, Login::of_class(class)).await?
         }
     };

@@ -49,7 +49,7 @@ pub async fn draft_to_csi(
     let pool = Pool { name: volume.pool.parse().map_err(VolumeError::Ceph)?, namespace: None };
     let image = ImageRef { pool: pool.clone(), name: volume.image.parse().map_err(VolumeError::Ceph)? };
 
-    let route = csi_route(migration.context, &csi.cluster_id, uuid.is_none(), &secrets.provisioner).await?;
+    let route = csi_route(migration.context, csi.cluster(), uuid.is_none(), &secrets.provisioner).await?;
     let fsid = check_same_cluster(
         migration.context,
         &csi.cluster_id,
@@ -62,7 +62,7 @@ pub async fn draft_to_csi(
     for secret in secrets.others() {
         inspect(
             migration.context,
-            &csi_route(migration.context, &csi.cluster_id, uuid.is_none(), secret).await?,
+            &csi_route(migration.context, csi.cluster(), uuid.is_none(), secret).await?,
             &image,
         )
         .await?;

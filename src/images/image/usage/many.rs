@@ -21,6 +21,9 @@ const FEWEST_OBJECTS: u64 = 1024;
 /// Their bits take 8 MiB. Further images wait for another listing.
 const OBJECTS_PER_LISTING: u64 = 64 << 20;
 
+/// After so many, the other images would only wait as long again.
+const TIMEOUTS_IN_A_ROW: usize = 3;
+
 /// Each image has an outcome of its own, in the order of the names.
 pub struct UsageOfImages(pub Pool, pub Vec<ImageName>);
 
@@ -39,21 +42,27 @@ impl Job for UsageOfImages {
         let open = |index: usize| {
             Image::open_read_only(context.io, self.1.get(index).ok_or(Errno::NOT_FOUND)?.as_str())
         };
-        measure_many(context, self.1.len(), open, |index, outcome| {
+        let mut timeouts = 0;
+        let ended = measure_many(context, self.1.len(), open, |index, outcome| {
+            timeouts =
+                if matches!(outcome, Err(JobError::Ceph(Errno::TIMED_OUT))) { timeouts + 1 } else { 0 };
             let outcome = match outcome {
                 Ok(usage) => Ok(usage),
                 Err(JobError::Ceph(Errno::NOT_FOUND)) => {
                     Err(Error::new(Reason::ImageNotFound, "it has been deleted"))
                 }
-                // The next image would wait as long again.
-                Err(JobError::Ceph(Errno::TIMED_OUT)) => return Err(Errno::TIMED_OUT.into()),
+
                 Err(JobError::Ceph(errno)) => Err(explain(errno)),
                 Err(JobError::Error(error)) => Err(error),
             };
             outcomes.insert(index, outcome);
-            Ok(())
-        })?;
-        Ok(outcomes.into_values().collect())
+            if timeouts < TIMEOUTS_IN_A_ROW { Ok(()) } else { Err(Errno::TIMED_OUT.into()) }
+        });
+        if timeouts < TIMEOUTS_IN_A_ROW {
+            ended?;
+        }
+        let outcome = |index| outcomes.remove(&index).unwrap_or_else(|| Err(explain(Errno::TIMED_OUT)));
+        Ok((0..self.1.len()).map(outcome).collect())
     }
 }
 
