@@ -12,7 +12,7 @@ fn waiting_claims(scene: &Scene, count: usize) -> Vec<String> {
 fn marks_and_events_give_way_and_a_stop_loses_no_event() {
     let scene = Scene::new(Kube::without_expander());
     let names = waiting_claims(&scene, 16);
-    let mut watcher = scene.watcher("");
+    let mut watcher = scene.watcher("RBD_SIDECAR_TEST_WAITS=quick=1h");
     wait_until("the last claim", || watcher.log().matches("FileSystemResizeRequired").count() == names.len());
     assert_eq!(watcher.stop(), Some(0));
 
@@ -24,7 +24,7 @@ fn marks_and_events_give_way_and_a_stop_loses_no_event() {
     }
     let writes = scene.kube.writes_by(&scene.id);
     let marks = writes.iter().filter(|write| write.contains("claims/status")).count() - names.len();
-    assert!(marks < names.len(), "a quick growth needs no mark: {writes:?}");
+    assert_eq!(marks, 0, "a quick growth needs no mark: {writes:?}");
 }
 
 #[test]
