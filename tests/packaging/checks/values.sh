@@ -83,8 +83,8 @@ the_scheduled_audit_has_the_rights_it_needs_and_can_write_nothing() {
   mentions 'Volumes: 1. Findings: 0. Unchecked: 0.' run_audit
   rbd resize --no-progress kube/data --size 2G
   fails_with size-mismatch run_audit
-  # One line for its ClusterRole, and one for its Role.
-  prints "$(lines list list)" query_chart '[select(.metadata.name == "rbd-sidecar-audit").rules[]?.verbs[]] | unique[]' \
+  # Those of its ClusterRole, and then that of its Role.
+  prints "$(lines get list list)" query_chart '[select(.metadata.name == "rbd-sidecar-audit").rules[]?.verbs[]] | unique[]' \
     --set audit.enabled=true
   quietly helm uninstall rbd-sidecar --namespace rbd-sidecar
 }
