@@ -4,8 +4,10 @@ use std::time::Duration;
 
 /// The `usual` time, unless a test has set another, as in `RBD_SIDECAR_TEST_WAITS=request=3s,lease=8s`.
 pub fn settable(name: &str, usual: Duration) -> Duration {
-    let list =
-        std::env::var("RBD_SIDECAR_TEST_WAITS").ok().filter(|_| cfg!(debug_assertions)).unwrap_or_default();
+    if !cfg!(debug_assertions) {
+        return usual;
+    }
+    let list = std::env::var("RBD_SIDECAR_TEST_WAITS").unwrap_or_default();
     let set = list.split(',').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='));
     set.and_then(|time| humantime::parse_duration(time).ok()).unwrap_or(usual)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::NamespacedName;
 use crate::kubernetes::locate::{Login, VolumeError};
+use crate::kubernetes::objects::ClusterId;
 
 pub struct ChartValues {
     pub secrets: BTreeSet<NamespacedName>,
@@ -30,14 +31,9 @@ pub async fn run(context: &Context) -> ChartValues {
 async fn only_config_map(
     Context { store, locator, .. }: &Context,
 ) -> Result<Option<NamespacedName>, ConfigMapError> {
-    let volumes = store.volumes.all();
-    let classes = store.classes.all();
-    let of_classes = classes.iter().filter_map(|class| class.cluster_id());
     let mut config_maps = BTreeSet::new();
-    for cluster_id in
-        BTreeSet::from_iter(volumes.iter().filter_map(|volume| volume.cluster_id()).chain(of_classes))
-    {
-        config_maps.insert(locator.csi_config_map(cluster_id).await?);
+    for (driver, id) in &store.csi_clusters() {
+        config_maps.insert(locator.csi_config_map(ClusterId { driver, id }).await?);
     }
     if config_maps.len() > 1 {
         return Err(ConfigMapError::Several(

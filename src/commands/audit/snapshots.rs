@@ -21,16 +21,10 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
             return report.unchecked_for(Kind::SnapshotMissing, "volumesnapshotcontents".into(), error);
         }
     };
-    let volumes = context.store.volumes.all();
-    let classes = context.store.classes.all();
-    let clusters = volumes
-        .iter()
-        .filter_map(|volume| volume.cluster_id())
-        .chain(classes.iter().filter_map(|class| class.cluster_id()));
-    let drivers = BTreeSet::from_iter(clusters.map(|cluster| cluster.driver));
+    let drivers = BTreeSet::from_iter(context.store.csi_clusters().into_iter().map(|(driver, _)| driver));
     let of_rbd = contents
         .iter()
-        .filter(|content| content.driver.ends_with("rbd.csi.ceph.com") || drivers.contains(&*content.driver));
+        .filter(|content| content.driver.ends_with("rbd.csi.ceph.com") || drivers.contains(&content.driver));
     let mut checked = stream::iter(of_rbd)
         .map(async |content| (content, damage(context, content).await))
         .buffer_unordered(CONCURRENCY);

@@ -1,5 +1,6 @@
 //! What we know of the cluster without asking. Watches fill it for `serve`, and one list for a command.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -21,6 +22,15 @@ pub struct Store {
 }
 
 impl Store {
+    /// Each pair of a driver and a clusterID that a volume or a class of ceph-csi's has.
+    pub fn csi_clusters(&self) -> BTreeSet<(String, String)> {
+        let volumes = self.volumes.all();
+        let classes = self.classes.all();
+        let of_volumes = volumes.iter().filter_map(|volume| volume.cluster_id());
+        let distinct =
+            BTreeSet::from_iter(of_volumes.chain(classes.iter().filter_map(|class| class.cluster_id())));
+        distinct.into_iter().map(|cluster| (cluster.driver.into(), cluster.id.into())).collect()
+    }
     pub async fn loaded(&self) {
         tokio::join!(
             self.volumes.wait_until(|_| true),
