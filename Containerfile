@@ -5,7 +5,7 @@ ARG RUNTIME_IMAGE=docker.io/library/debian:trixie-slim
 FROM ${BUILD_IMAGE} AS build
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get -qq update \
- && apt-get -qq install -y --no-install-recommends gcc libc6-dev librados-dev librbd-dev >/dev/null
+ && apt-get -qq install -y --no-install-recommends g++ libc6-dev librados-dev libradospp-dev librbd-dev >/dev/null
 WORKDIR /source
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY proto proto

@@ -1,4 +1,4 @@
-//! Compiles the proto without `protoc`, and says early when librbd is missing.
+//! Compiles the proto without `protoc` and our one file of C++, and says early when librbd is missing.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -16,6 +16,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         );
     }
 
+    #[cfg(feature = "server")]
+    compile_watchers();
+
     let mut compiler = protox::Compiler::new(["proto"])?;
     compiler.include_source_info(true).include_imports(true).open_file("rbd/v1/image.proto")?;
     fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
@@ -26,6 +29,19 @@ fn main() -> Result<(), Box<dyn Error>> {
         .skip_debug([".rbd.v1.Cluster"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
+}
+
+#[cfg(feature = "server")]
+fn compile_watchers() {
+    const SOURCE: &str = "src/ceph/watchers.cc";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    if let Err(error) = cc::Build::new().cpp(true).std("c++17").file(SOURCE).try_compile("watchers") {
+        println!(
+            "cargo::error=cannot compile {SOURCE} ({}). Install g++ and libradospp-dev (Debian, Ubuntu) or gcc-c++ \
+             and libradospp-devel (Fedora, RHEL).",
+            error.to_string().replace('\n', " ")
+        );
+    }
 }
 
 fn can_link_ceph(out: &Path) -> Result<bool, Box<dyn Error>> {

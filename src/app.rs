@@ -18,9 +18,9 @@ use tokio_util::sync::CancellationToken;
 pub use self::controllers::ControllerConfig;
 use self::controllers::Controllers;
 use self::supervisor::Supervisor;
-use crate::controllers::KubernetesGuard;
 use crate::grpc::{Listener, Server, Tls};
 use crate::images::{ImageSettings, Images, Operation};
+use crate::kubernetes::users::KubernetesGuard;
 use crate::model::{Address, Pool};
 use crate::telemetry::{self, Metrics, Readiness};
 

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use strum::IntoEnumIterator;
 
 use crate::commands::audit::Kind;
+use crate::commands::cleanup::WasteKind;
 use crate::commands::migrate::ObstacleReason;
 use crate::images::Operation;
 use crate::kubernetes::{self, api::EventReason};
 use crate::model::{self, Reason};
-use crate::telemetry::{self, Cause, Metrics, Waiter, Work};
+use crate::telemetry::{self, AutogrowState, Cause, Metrics, PoolFigures, UsageFigures, Waiter, Work};
 use crate::{grpc, images};
 
 fn root() -> &'static Path {
@@ -49,6 +50,7 @@ fn every_error_reason_is_listed_with_its_code() {
 fn every_event_finding_and_obstacle_is_listed() {
     assert_eq!(names("monitoring.md", "Event"), EventReason::iter().map(<&str>::from).collect::<Vec<_>>());
     assert_eq!(names("audit.md", "Finding"), Kind::iter().map(|kind| kind.to_string()).collect::<Vec<_>>());
+    assert_eq!(names("cleanup.md", "Kind"), Vec::from_iter(WasteKind::iter().map(|kind| kind.to_string())));
     assert_eq!(
         names("migrate.md", "Obstacle"),
         Vec::from_iter(ObstacleReason::iter().map(|it| it.to_string()))
@@ -62,7 +64,17 @@ fn every_metric_is_listed() {
         vec![Waiter { cause: Cause::Ceph, work: Work::Expand, stuck_claim: Some("a/b".into()) }],
         0,
     );
-    let rendered = metrics.render();
+    metrics.volumes.set_autogrow(vec![("a/b".into(), AutogrowState::Pool)], Default::default());
+    let pool = PoolFigures {
+        fsid: String::new(),
+        pool: String::new(),
+        provisioned: 0,
+        available: None,
+        stored: None,
+    };
+    metrics.set_usage(UsageFigures { pools: vec![pool], ..UsageFigures::default() });
+    let rendered = String::from_iter(metrics.render());
+    assert_eq!(names("autogrow.md", "State"), Vec::from_iter(AutogrowState::iter().map(<&str>::from)));
     assert_eq!(names("monitoring.md", "Reason"), Vec::from_iter(Cause::iter().map(<&str>::from)));
     let served = rendered.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let ours: BTreeSet<_> = served.filter(|name| !name.starts_with("process_")).map(String::from).collect();

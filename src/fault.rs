@@ -25,6 +25,11 @@ pub fn hold_at(step: &str) {
     }
 }
 
+/// For a hold that is meant for one of several images.
+pub fn is_about(image: &str) -> bool {
+    is_requested(image)
+}
+
 /// Ends the task as a bug would.
 pub fn crash_at(step: &str) {
     assert!(!is_requested(step), "a crash that the test asked for");

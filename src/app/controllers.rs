@@ -8,10 +8,11 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::controllers::{Causes, ControllerSettings, KubernetesGuard, Recorder, Shared, lead};
+use crate::controllers::{Causes, ControllerSettings, Recorder, Shared, lead};
 use crate::images::Images;
 use crate::kubernetes::api::ApiConnection;
 use crate::kubernetes::runtime::{Burst, Contender, Election, follow};
+use crate::kubernetes::users::KubernetesGuard;
 use crate::kubernetes::{Context, ContextOptions};
 use crate::telemetry::{Metrics, Readiness};
 
@@ -82,15 +83,22 @@ impl Controllers {
             readiness.done("kubernetes");
             tokio::join!(leading, recorder.run(), resync(context, recovered))
         };
-        let everything = async {
-            tokio::join!(
-                connection.keep_reloading(),
-                follow(reader, readiness, recovered, |update| store.volumes.apply(update)),
-                follow(reader, readiness, recovered, |update| store.claims.apply(update)),
-                follow(reader, readiness, recovered, |update| store.classes.apply(update)),
-                work
-            )
-        };
+        let everything =
+            async {
+                tokio::join!(
+                    connection.keep_reloading(),
+                    follow(reader, readiness, recovered, |update| store.volumes.apply(update)),
+                    follow(reader, readiness, recovered, |update| store.claims.apply(update)),
+                    follow(reader, readiness, recovered, |update| store.classes.apply(update)),
+                    OptionFuture::from(config.settings.reads_namespaces().then(|| {
+                        follow(reader, readiness, recovered, |update| store.namespaces.apply(update))
+                    })),
+                    OptionFuture::from(config.settings.autogrow.is_some().then(|| {
+                        follow(reader, readiness, recovered, |update| store.sets.apply(update))
+                    })),
+                    work
+                )
+            };
         stop.run_until_cancelled(Box::pin(everything)).await;
         OptionFuture::from(contender.map(Contender::resign)).await;
     }

@@ -94,8 +94,7 @@ impl IoCtx<'_> {
 
     pub fn has_header(&self, id: &str) -> Result<bool> {
         let header = header_object(id);
-        Ok(optional(self.object_size(&header))?.is_some()
-            && self.attribute(&header, PLACEHOLDER_ATTRIBUTE)?.is_none())
+        Ok(self.last_written(&header)?.is_some() && self.attribute(&header, PLACEHOLDER_ATTRIBUTE)?.is_none())
     }
 
     /// Takes the place of a header that has not been written, so that a create which is still under way

@@ -18,8 +18,12 @@ pub fn header_object(id: &str) -> String {
 pub struct Header {
     pub size: u64,
     pub features: Features,
-    /// Hidden ones too.
-    pub snapshot_count: usize,
+    pub object_size: u64,
+    /// What the names of its data objects have before the dot and their number.
+    pub object_prefix: String,
+    pub data_pool_id: Option<i64>,
+    /// Hidden ones too, from the newest.
+    pub snapshot_ids: Vec<u64>,
     pub attributes: Attributes,
     parent: Option<ParentLink>,
 }
@@ -34,6 +38,11 @@ struct ParentLink {
 impl Header {
     pub fn has_parent(&self) -> bool {
         self.parent.is_some()
+    }
+
+    /// Whether it has no parent, no snapshots and no features but these, so that the header says all of it.
+    pub fn is_simple(&self, features: Features) -> bool {
+        features.contains(self.features) && !self.has_parent() && self.snapshot_ids.is_empty()
     }
 }
 
@@ -70,13 +79,18 @@ impl IoCtx<'_> {
             (c"get_features", &NO_SNAPSHOT),
             (c"parent_get", &[]),
             (c"get_snapcontext", &[]),
+            (c"get_object_prefix", &[]),
+            (c"get_data_pool", &[]),
         ];
-        let ([size, features, parent, snapshots], attributes) =
+        let ([size, features, parent, snapshots, prefix, data_pool], attributes) =
             self.read_methods_and_attributes(&header_object(id), c"rbd", calls)?;
         Ok(Header {
             size: size_in(&size)?,
             features: Features(Reader(&features).u64()?),
-            snapshot_count: snapshot_ids_in(&snapshots)?.len(),
+            object_size: 1_u64.checked_shl(Reader(&size).u8()?.into()).unwrap_or(0),
+            object_prefix: Reader(&prefix).text()?,
+            data_pool_id: Some(Reader(&data_pool).u64()?.cast_signed()).filter(|id| *id >= 0),
+            snapshot_ids: snapshot_ids_in(&snapshots)?,
             parent: parent_in(&parent)?,
             attributes,
         })
@@ -90,13 +104,13 @@ impl IoCtx<'_> {
 
     /// The snapshots that an open reads: those of the image, and of each of its parents.
     pub(super) fn snapshots_to_read(&self, header: &Header) -> Result<usize> {
-        let mut count = header.snapshot_count;
+        let mut count = header.snapshot_ids.len();
         let mut link = header.parent.clone();
         for _ in 0..MAX_PARENTS {
             let Some(ParentLink { pool_id, namespace, image_id }) = link else { break };
             let parent =
                 IoCtx::open(self.rados, &self.rados.pool_name(pool_id)?, &namespace)?.header(&image_id)?;
-            count += parent.snapshot_count;
+            count += parent.snapshot_ids.len();
             link = parent.parent;
         }
         Ok(count)

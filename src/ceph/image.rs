@@ -22,6 +22,9 @@ pub struct Image<'io> {
     pub attributes: Attributes,
 }
 
+// SAFETY: librbd guards an open image's state with its own locks, and what changes a handle takes `&mut self`.
+unsafe impl Sync for Image<'_> {}
+
 /// A clone, as its parent knows it.
 pub struct Child {
     /// `POOL/[NAMESPACE/]IMAGE`.
@@ -265,11 +268,11 @@ impl<'io> Image<'io> {
         check(code).map(drop)
     }
 
-    /// The first bytes of its data.
-    pub fn first_bytes<const N: usize>(&self) -> Result<[u8; N]> {
+    /// EINVAL: the image ends before the offset.
+    pub fn bytes_at<const N: usize>(&self, offset: u64) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         // SAFETY: the image is open and the length is the buffer's.
-        let count = unsafe { sys::rbd_read(self.raw, 0, N, bytes.as_mut_ptr().cast()) };
+        let count = unsafe { sys::rbd_read(self.raw, offset, N, bytes.as_mut_ptr().cast()) };
         check(c_int::try_from(count).unwrap_or(-libc::ERANGE)).map(|_| bytes)
     }
 

@@ -4,7 +4,9 @@ use std::ffi::{CStr, c_int};
 use std::ptr;
 use std::time::Duration;
 
-use super::ffi::{Errno, Result, c_string, check, take_buffer, text_in};
+use jiff::Timestamp;
+
+use super::ffi::{Errno, Result, c_string, check, optional, take_buffer, text_in};
 use super::wire::Reader;
 use super::{IoCtx, sys};
 
@@ -30,13 +32,15 @@ impl IoCtx<'_> {
         }
     }
 
-    pub(super) fn object_size(&self, object: &str) -> Result<u64> {
+    /// By the clock of the client that wrote it. `None` if there is no such object.
+    pub fn last_written(&self, object: &str) -> Result<Option<Timestamp>> {
         let object = c_string(object)?;
         let mut size = 0;
-        // SAFETY: the ioctx is live, `object` is a C string, `size` is valid for a write, and the time
-        // may be null.
-        check(unsafe { sys::rados_stat(self.raw, object.as_ptr(), &mut size, ptr::null_mut()) })?;
-        Ok(size)
+        let mut time = 0;
+        // SAFETY: the ioctx is live, `object` is a C string, and both outputs are valid for writes.
+        let found =
+            optional(check(unsafe { sys::rados_stat(self.raw, object.as_ptr(), &mut size, &mut time) }))?;
+        Ok(found.map(|_| Timestamp::from_second(time).unwrap_or(Timestamp::MAX)))
     }
 
     pub(super) fn read_object(&self, object: &str) -> Result<Vec<u8>> {
@@ -124,6 +128,13 @@ impl WriteOp {
         // SAFETY: takes no arguments.
         let raw = unsafe { sys::rados_create_write_op() };
         if raw.is_null() { Err(Errno(libc::ENOMEM)) } else { Ok(Self(raw)) }
+    }
+
+    /// Makes the op fail with ENOENT, where it would create the object.
+    pub fn if_exists(self) -> Self {
+        // SAFETY: the op is live.
+        unsafe { sys::rados_write_op_assert_exists(self.0) };
+        self
     }
 
     /// Makes the op fail with ECANCELED unless the attribute has this value.

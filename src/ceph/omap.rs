@@ -28,10 +28,15 @@ impl IoCtx<'_> {
 
     /// All keys, in order. None if there is no such object.
     pub fn omap_keys(&self, object: &str) -> Result<Vec<String>> {
+        Ok(self.omap_entries(object)?.into_keys().collect())
+    }
+
+    /// Likewise, with their values.
+    pub fn omap_entries(&self, object: &str) -> Result<BTreeMap<String, String>> {
         const KEYS_PER_REQUEST: u64 = 512;
-        let mut keys = Vec::<String>::new();
+        let mut all = BTreeMap::<String, String>::new();
         loop {
-            let after = c_string(keys.last().map_or("", String::as_str))?;
+            let after = c_string(all.keys().next_back().map_or("", String::as_str))?;
             // SAFETY: the op is live and copies the two C strings.
             let page = self.read_omap(object, |op, entries| unsafe {
                 sys::rados_read_op_omap_get_vals(
@@ -43,9 +48,9 @@ impl IoCtx<'_> {
                     ptr::null_mut(),
                 );
             })?;
-            match page.filter(|page| page.keys().next_back() > keys.last()) {
-                Some(page) => keys.extend(page.into_keys()),
-                None => return Ok(keys),
+            match page.filter(|page| page.keys().next_back() > all.keys().next_back()) {
+                Some(page) => all.extend(page),
+                None => return Ok(all),
             }
         }
     }

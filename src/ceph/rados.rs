@@ -71,6 +71,13 @@ pub struct PoolSpace {
     pub quota_objects: u64,
 }
 
+#[derive(serde::Deserialize)]
+struct PoolSettings {
+    pool_name: String,
+    tiers: Vec<i64>,
+    flags_names: String,
+}
+
 /// A connected client. Dropping it blocks while its threads end.
 pub struct Rados {
     config: Config,
@@ -132,15 +139,18 @@ impl Rados {
 
     /// Whether a cache pool stands before this one, and may hold objects that it lacks.
     pub fn has_cache_tier(&self, pool: &str) -> Result<bool> {
-        #[derive(serde::Deserialize)]
-        struct Pool {
-            pool_name: String,
-            tiers: Vec<i64>,
-        }
+        Ok(!self.pool_settings(pool)?.tiers.is_empty())
+    }
 
-        let pools: Vec<Pool> =
+    /// Whether Ceph has flagged the pool as near full, or worse.
+    pub fn is_near_full(&self, pool: &str) -> Result<bool> {
+        Ok(self.pool_settings(pool)?.flags_names.contains("full"))
+    }
+
+    fn pool_settings(&self, pool: &str) -> Result<PoolSettings> {
+        let pools: Vec<PoolSettings> =
             self.ask_monitor(cr#"{"prefix": "osd pool ls", "detail": "detail", "format": "json"}"#)?;
-        Ok(pools.iter().any(|listed| listed.pool_name == pool && !listed.tiers.is_empty()))
+        pools.into_iter().find(|listed| listed.pool_name == pool).ok_or(Errno::NOT_FOUND)
     }
 
     fn ask_monitor<T: DeserializeOwned>(&self, command: &CStr) -> Result<T> {

@@ -137,6 +137,12 @@ impl IoCtx<'_> {
             return Ok(None);
         };
         let Some(id) = snapshot_ids_in(&reply)?.into_iter().max() else { return Ok(None) };
+        self.snapshot(image_id, id)
+    }
+
+    /// The id, name and size of a snapshot of any kind.
+    pub fn snapshot(&self, image_id: &str, id: u64) -> Result<Option<(u64, String, u64)>> {
+        let header = header_object(image_id);
         let reply = optional(self.read_method(&header, c"rbd", c"snapshot_get", &id.to_le_bytes()))?;
         let decode = |reply: Vec<u8>| {
             let mut fields = Reader(&reply).structure()?;
@@ -155,7 +161,8 @@ impl IoCtx<'_> {
         else {
             return Ok(None);
         };
-        let seconds = Reader(&reply).u32()?;
-        Ok(Timestamp::from_second(seconds.into()).ok().filter(|_| seconds != 0))
+        let mut time = Reader(&reply);
+        let seconds = time.u32()?;
+        Ok(Timestamp::new(seconds.into(), time.u32()?.cast_signed()).ok().filter(|_| seconds != 0))
     }
 }

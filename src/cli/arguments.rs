@@ -4,14 +4,17 @@ use std::fmt::Write;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::cluster::{audit, chart_values, grow, migrate, undelete, volumes};
+use super::cluster::{
+    audit, chart_values, cleanup, grow, hand_back, migrate, recover, status, undelete, volumes,
+};
 use super::frame::Framed;
 use super::image::{self, snapshot};
 use super::serve::ServeFlags;
 
 /// By what the user works on.
-const GROUPS: [(&str, &[&str]); 5] = [
-    ("Claims and volumes", &["volumes", "grow", "undelete", "audit", "migrate"]),
+const GROUPS: [(&str, &[&str]); 6] = [
+    ("The whole cluster", &["status", "audit", "cleanup", "recover"]),
+    ("Claims and volumes", &["volumes", "grow", "undelete", "hand-back", "migrate"]),
     ("Images and pools", &["list", "info", "usage", "create", "resize", "delete"]),
     ("Snapshots", &["snapshot", "clone"]),
     ("The trash", &["restore", "purge"]),
@@ -28,9 +31,10 @@ Exit codes:
   0 success          3 not found           6 not allowed
   1 other failure    4 already exists      7 unavailable; worth trying again
   2 bad input        5 refused in the image's or pool's present state
-  audit: 8 findings, 9 no findings but something could not be checked
+  audit, status: 8 findings, 9 no findings but something could not be checked
   purge: 5 an expired entry had to stay
-  volumes: 9 something could not be read
+  cleanup, recover: 5 something that was asked for is left
+  volumes, cleanup, recover: 9 something could not be read
   migrate: 5 something is left as it was, 7 something is unfinished";
 
 #[derive(Parser)]
@@ -42,13 +46,24 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Show the pools, the volumes, the problems and what to run next; changes nothing
+    #[command(after_help = SIZES_AND_EXIT_CODES)]
+    Status(Framed<status::Flags>),
+    /// List what takes space and serves nobody; with --apply, remove it
+    #[command(after_help = SIZES_AND_EXIT_CODES)]
+    Cleanup(Framed<cleanup::Flags>),
+    /// Give PVs to the images that have lost theirs; without --apply, print the plan
+    #[command(after_help = SIZES_AND_EXIT_CODES)]
+    Recover(Framed<recover::Flags>),
+    /// End the holds of `serve --hold-deletes`, as before an uninstall
+    HandBack(Framed<hand_back::Flags>),
     /// List Kubernetes' RBD volumes by their claims
     #[command(after_help = SIZES_AND_EXIT_CODES)]
     Volumes(Framed<volumes::Flags>),
     /// Enlarge a claim, or the claims and the template of a StatefulSet
     #[command(after_help = SIZES_AND_EXIT_CODES)]
     Grow(Framed<grow::Flags>),
-    /// Bring a deleted claim back from the trash, with its PV
+    /// Bring deleted claims back, with their data
     #[command(after_help = SIZES_AND_EXIT_CODES)]
     Undelete(Framed<undelete::Flags>),
     /// Check Kubernetes' RBD volumes against Ceph; changes nothing
@@ -71,10 +86,10 @@ pub enum Action {
     Resize(Framed<image::resize::Flags>),
     /// Remove an image, or move it to the trash
     Delete(Framed<image::delete::Flags>),
-    /// Take, list, delete or go back to the snapshots of an image or a claim
+    /// Take, list, delete or go back to the snapshots of an image, a claim or a StatefulSet
     #[command(subcommand)]
     Snapshot(SnapshotAction),
-    /// Make a new image from a snapshot
+    /// Make a new image or a new claim from a snapshot
     Clone(Framed<image::clone::Flags>),
     /// Bring an image back from the trash
     Restore(Framed<image::restore::Flags>),

@@ -7,11 +7,14 @@ use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
 use super::error::{CommandError, Exit};
-use super::flags::{CephFlags, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
+use super::flags::{CephFlags, CsiInstanceFlag, DEFAULT_MAX_IMAGE_SIZE, KubernetesFlags, object_name};
 use crate::images::{ImageSettings, Images, OwnCluster, Policy};
 use crate::kubernetes::api::{Reader, Selection};
+use crate::kubernetes::objects::ClassFilter;
+use crate::kubernetes::pools::Pools;
+use crate::kubernetes::survey::{ClusterSurvey, SurveyOptions, Surveying};
 use crate::kubernetes::{Context, ContextOptions};
-use crate::model::Size;
+use crate::model::{ImageRef, Size};
 use crate::telemetry::Metrics;
 
 #[derive(Args)]
@@ -91,6 +94,20 @@ pub async fn connect_without_ceph(
 pub enum Access {
     Read,
     Write,
+}
+
+impl Access {
+    pub fn unless(changes_nothing: bool) -> Self {
+        if changes_nothing { Self::Read } else { Self::Write }
+    }
+}
+
+/// The survey of every pool that a class or a volume leads to.
+pub async fn survey(context: &Context, instance: &CsiInstanceFlag, named: Vec<ImageRef>) -> ClusterSurvey {
+    let pools = Pools::find(&context.store, &context.locator, &ClassFilter(Vec::new())).await;
+    let options =
+        SurveyOptions { csi_instance: instance.csi_instance.clone(), images: Surveying::Provisioned(named) };
+    ClusterSurvey::take(context, pools, &options).await
 }
 
 fn policy(access: Access, max_image_size: Option<Size>) -> Result<Policy, CommandError> {

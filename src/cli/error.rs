@@ -6,7 +6,7 @@ use serde::Serialize;
 use tonic::Code;
 
 use crate::kubernetes::api::{ApiError, ApiErrorKind, ConfigError};
-use crate::kubernetes::locate::VolumeError;
+use crate::kubernetes::locate::{ClaimError, VolumeError};
 use crate::model::{Error, Reason};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,6 +66,19 @@ impl Exit {
         }
     }
 
+    pub fn of_checks(has_findings: bool, has_unchecked: bool) -> Self {
+        match (has_findings, has_unchecked) {
+            (true, _) => Self::Findings,
+            (false, true) => Self::Unchecked,
+            (false, false) => Self::Success,
+        }
+    }
+
+    /// For a command that has worked on several objects.
+    pub fn first_failure(mut exits: impl Iterator<Item = Self>) -> Self {
+        exits.find(|exit| *exit != Self::Success).unwrap_or(Self::Success)
+    }
+
     /// Its reason says no more than the exit code, unless it is given a better one.
     pub fn because(self, message: impl ToString) -> CommandError {
         let reason = match self {
@@ -92,6 +105,30 @@ impl From<ApiError> for CommandError {
     }
 }
 
+impl From<VolumeError> for CommandError {
+    fn from(error: VolumeError) -> Self {
+        let failure = Exit::of_volume(&error).because(&error);
+        match error {
+            VolumeError::Ceph(error) | VolumeError::KeyRefused(_, error) => {
+                failure.with_reason(error.reason.into())
+            }
+            _ => failure,
+        }
+    }
+}
+
+impl From<ClaimError> for CommandError {
+    fn from(error: ClaimError) -> Self {
+        match error {
+            ClaimError::Missing => Exit::NotFound.because(error).with_reason("CLAIM_NOT_FOUND"),
+            ClaimError::NotBound | ClaimError::NotRbd(_) | ClaimError::DeletedOften(_) => {
+                Exit::Refused.because(error)
+            }
+            ClaimError::Volume(error) => error.into(),
+        }
+    }
+}
+
 impl From<ConfigError> for CommandError {
     fn from(error: ConfigError) -> Self {
         Exit::BadInput.because(error)
@@ -112,6 +149,10 @@ impl From<Error> for CommandError {
 }
 
 impl CommandError {
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     pub fn with_reason(self, reason: &str) -> Self {
         Self { reason: reason.into(), ..self }
     }

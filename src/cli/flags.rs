@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Args, FromArgMatches};
 
 use super::error::{CommandError, Exit};
-use crate::images::{OwnCluster, Policy};
+use crate::images::{OwnCluster, Policy, USUAL_TRASH_PERIOD};
 use crate::kubernetes::ContextOptions;
 use crate::kubernetes::api::{ClientOptions, NamespacedName};
+use crate::kubernetes::fullness::{Prometheus, PrometheusOptions};
 use crate::kubernetes::locate::{LocatorOptions, MonitorMapping};
 use crate::model::size::Size;
 use crate::model::{Error, Monitors, Pool, PoolName, User, hide_keys};
@@ -97,6 +98,62 @@ impl KubernetesFlags {
     }
 }
 
+#[derive(Args)]
+pub struct PrometheusFlags {
+    /// The CA that signed the certificate of Prometheus, in PEM
+    #[arg(long, env = "RBD_SIDECAR_PROMETHEUS_CA", value_name = "FILE")]
+    prometheus_ca: Option<PathBuf>,
+    /// A bearer token for it
+    #[arg(long, env = "RBD_SIDECAR_PROMETHEUS_TOKEN_FILE", value_name = "FILE", hide_env_values = true)]
+    prometheus_token_file: Option<PathBuf>,
+    /// Read only series with this label, where it has several clusters; repeatable
+    #[arg(long, env = "RBD_SIDECAR_PROMETHEUS_LABEL", value_name = "NAME=VALUE", value_delimiter = ',', value_parser = label)]
+    prometheus_label: Vec<(String, String)>,
+}
+
+impl PrometheusFlags {
+    pub fn connect(self, url: http::Uri) -> Result<Prometheus, CommandError> {
+        // The error would have the path in it, where people sometimes paste the token itself.
+        if self.prometheus_token_file.as_ref().is_some_and(|path| !path.is_file()) {
+            return Err(Exit::BadInput.because("--prometheus-token-file names no file"));
+        }
+        let options = PrometheusOptions {
+            url,
+            ca: self.prometheus_ca,
+            token_file: self.prometheus_token_file,
+            labels: self.prometheus_label,
+        };
+        Prometheus::new(options).map_err(|error| Exit::BadInput.because(error))
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let pair = text.split_once('=').map(|(name, value)| (name.trim(), value.trim().trim_matches('"')));
+    pair.filter(|(name, _)| is_name(name))
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+pub fn web_address(text: &str) -> Result<http::Uri, &'static str> {
+    let url = text.trim().trim_end_matches('/').trim_end_matches("/api/v1/query").parse::<http::Uri>().ok();
+    let is_plain = |url: &http::Uri| {
+        url.query().is_none() && url.authority().is_some_and(|host| !host.as_str().contains('@'))
+    };
+    url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && is_plain(url))
+        .ok_or("write it like http://prometheus.monitoring:9090, with no password and no query")
+}
+
+#[derive(Args)]
+pub struct CsiInstanceFlag {
+    /// ceph-csi's --instanceid
+    #[arg(long, value_name = "ID", default_value = "default", value_parser = NonEmptyStringValueParser::new())]
+    pub csi_instance: String,
+}
+
 /// Flags of the server, for a command that does not take them. In a pod the variables are the server's own.
 pub fn from_variables<T: Args + FromArgMatches>() -> Result<T, CommandError> {
     let matches = T::augment_args(clap::Command::new("rbd-sidecar")).try_get_matches_from([""]);
@@ -132,8 +189,6 @@ pub fn at_least_a_second(text: &str) -> Result<Duration, String> {
         if duration.as_secs() == 0 { Err("the least is 1s".into()) } else { Ok(duration) }
     })
 }
-
-const USUAL_TRASH_PERIOD: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Args)]
 #[command(next_help_heading = "Safety")]

@@ -40,6 +40,30 @@ pub trait Report: Serialize {
     }
 }
 
+/// For a command that has two forms.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Either<L, R> {
+    Left(L),
+    Right(R),
+}
+
+impl<L: Report, R: Report> Report for Either<L, R> {
+    fn text(&self) -> String {
+        match self {
+            Self::Left(report) => report.text(),
+            Self::Right(report) => report.text(),
+        }
+    }
+
+    fn exit(&self) -> Exit {
+        match self {
+            Self::Left(report) => report.exit(),
+            Self::Right(report) => report.exit(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Text,

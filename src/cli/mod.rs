@@ -44,6 +44,10 @@ async fn execute(action: Action) -> Exit {
         outcome.map_or_else(|error| fail(&error, Format::Text), |()| Exit::Success)
     };
     let command = match action {
+        Action::Status(command) => command.execute(),
+        Action::Cleanup(command) => command.execute(),
+        Action::Recover(command) => command.execute(),
+        Action::HandBack(command) => command.execute(),
         Action::Volumes(command) => command.execute(),
         Action::Grow(command) => command.execute(),
         Action::Undelete(command) => command.execute(),

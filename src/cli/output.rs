@@ -1,10 +1,11 @@
 //! The pieces of which reports are made, and what a command shows while it works.
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Serialize, Serializer};
 
+use super::error::{CommandError, Exit};
 use crate::telemetry::text::printable;
 
 /// Unfinished work on an image.
@@ -27,6 +28,22 @@ pub fn complain(message: &str) {
 /// For what the user should know before the command has ended.
 pub fn tell(message: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(message));
+}
+
+/// Whether there is somebody to ask.
+pub fn is_interactive() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+pub fn confirm() -> Result<(), CommandError> {
+    let _ = write!(std::io::stderr(), "Go on? [y/N] ");
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let agrees = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    if agrees { Ok(()) } else { Err(Exit::Refused.because("not confirmed, so nothing was changed")) }
+}
+
+pub fn time_cell(time: Option<jiff::Timestamp>) -> String {
+    cell(time.map(|time| format!("{time:.0}")))
 }
 
 pub fn or_dash(text: String) -> String {

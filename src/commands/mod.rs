@@ -4,7 +4,12 @@
 pub mod audit;
 pub mod by_cause;
 pub mod chart_values;
+pub mod claim_snapshots;
+pub mod cleanup;
+pub mod clone_claim;
 pub mod grow;
+pub mod hand_back;
 pub mod migrate;
+pub mod recover;
 pub mod undelete;
 pub mod volumes;

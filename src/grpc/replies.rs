@@ -35,16 +35,18 @@ pub fn image(image: &ImageRef, ImageInfo { id, layout, details }: ImageInfo) -> 
     }
 }
 
-pub fn snapshot(listed: ListedSnapshot) -> v1::Snapshot {
-    v1::Snapshot {
-        id: int64(listed.snapshot.id),
-        size_bytes: int64(listed.snapshot.size),
-        create_time: listed.created.map(timestamp),
-        protected: listed.snapshot.is_protected,
-        rollback_unfinished: listed.has_unfinished_rollback,
-        safety: listed.is_safety_snapshot(),
-        expire_time: listed.expires().map(timestamp),
-        name: listed.snapshot.name,
+impl From<&ListedSnapshot> for v1::Snapshot {
+    fn from(listed: &ListedSnapshot) -> Self {
+        Self {
+            id: int64(listed.snapshot.id),
+            size_bytes: int64(listed.snapshot.size),
+            create_time: listed.created.map(timestamp),
+            protected: listed.snapshot.is_protected,
+            rollback_unfinished: listed.has_unfinished_rollback,
+            safety: listed.is_safety_snapshot(),
+            expire_time: listed.expires().map(timestamp),
+            name: listed.snapshot.name.clone(),
+        }
     }
 }
 

@@ -66,9 +66,23 @@ impl JobContext<'_> {
 
     /// Returns the PVs whose pods and nodes it has checked.
     pub fn ask_guard(&self, name: &str, id: &str, harm: Harm) -> JobResult<Vec<String>> {
+        self.put_to_guard(name, id, harm, false)
+    }
+
+    /// ceph-csi's journal does not keep an orphan, so without Kubernetes nothing would speak for its volume.
+    pub fn ask_guard_about_orphan(&self, name: &str, id: &str, harm: Harm) -> JobResult<Vec<String>> {
+        if self.guard.is_none() {
+            let message = "it was trashed as an orphan, so Kubernetes has to be asked again; run `rbd-sidecar cleanup \
+                           --apply`, or purge it with --id and --allow-bound";
+            return refuse(Reason::ImageBound, message);
+        }
+        self.put_to_guard(name, id, harm, true)
+    }
+
+    fn put_to_guard(&self, name: &str, id: &str, harm: Harm, is_orphan: bool) -> JobResult<Vec<String>> {
         let Some(guard) = self.guard else { return Ok(Vec::new()) };
         let destruction =
-            Destruction { image: self.identity_of(name), id, harm, allow_bound: self.allow_bound };
+            Destruction { image: self.identity_of(name), id, harm, allow_bound: self.allow_bound, is_orphan };
         let answer = self.abandoned.run_until_cancelled(guard.approve(destruction));
         match tokio::runtime::Handle::current().block_on(answer) {
             Some(answer) => Ok(answer?),

@@ -15,6 +15,8 @@ pub struct Destruction<'a> {
     pub harm: Harm,
     /// The caller's word that the image's volumes need not keep it.
     pub allow_bound: bool,
+    /// It goes because nothing refers to it. So any PV or VolumeSnapshotContent keeps it.
+    pub is_orphan: bool,
 }
 
 /// An image's name, and as much as is known of the cluster and the pool that it is in.

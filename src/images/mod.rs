@@ -25,27 +25,32 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-pub use self::checks::{FindCsiSnapshot, ReadJournal, RehearseDelete};
-pub use self::csi::{Examine, Examined, KnownImage, MarkMove, Rename, SetJournal};
+pub use self::checks::RehearseDelete;
+pub use self::csi::{
+    Examine, Examined, ForgetJournalEntry, KnownImage, MarkMove, PrepareHandBack, ReadJournal, Rename,
+    SetJournal, StampHold,
+};
 pub use self::guard::{Destruction, Guard, Harm, ImageIdentity, ImageToTrash, PoolIdentity, TrashObserver};
 pub use self::image::{
-    Create, Depth, FreeSpace, Identify, ImageUsage, Inspect, List, ListTrash, Page, PoolUsage, Resize,
-    ResizeMode, Survey, Surveyed, Usage, UsageOfImages,
+    Create, Depth, Dossier, ExpiredSnapshot, FreeSpace, Identify, ImageKey, ImageUsage, Inspect, Investigate,
+    List, ListTrash, NameClaim, Page, PoolUsage, Resize, ResizeMode, Room, Stock, StockedTrash, Survey,
+    Surveyed, TakeStock, Usage, UsageOfImages,
 };
 pub use self::job::{Job, Operation};
-pub use self::marks::{JournalEntry, JournalState, JournalUser, uuid_in};
+pub use self::marks::{ClaimNames, HoldStamp, JournalEntry, JournalKey, JournalState, JournalUser, uuid_in};
 pub use self::own_cluster::OwnCluster;
-pub use self::policy::Policy;
+pub use self::policy::{Policy, USUAL_TRASH_PERIOD};
 use self::scheduling::blocking::blocking;
 pub use self::scheduling::resolve;
 use self::scheduling::{Connections, Turns};
 use self::snapshot::Flatten;
 pub use self::snapshot::{
     AbandonRollback, CloneImage, Cloned, CreateSnapshot, DeleteSnapshot, ListSnapshots, ListedSnapshot,
-    Rollback, SnapshotToChange,
+    Meeting, RehearseRollback, Rollback, SnapshotToChange, SnapshotTogether, TakenTogether,
+    safety_snapshot_name, spread,
 };
 use self::trash::Purges;
-pub use self::trash::{Delete, Deleted, FindInTrash, KeepInTrash, Purged, Restore};
+pub use self::trash::{Delete, Deleted, FindInTrash, KeepInTrash, Orphan, Purged, Restore};
 use crate::ceph::Errno;
 use crate::model::{Credentials, Error, Monitors, PoolName, Progress, Reason, Result};
 use crate::telemetry::{Metrics, Readiness};

@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use crate::model::{Error, PoolName, Reason, Result, Size};
 
+pub const USUAL_TRASH_PERIOD: Duration = Duration::from_secs(7 * 24 * 3600);
+
 /// What the operator allows.
 #[derive(Debug, Clone)]
 pub struct Policy {

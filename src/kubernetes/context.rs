@@ -31,6 +31,8 @@ pub struct Context {
     /// For a Lease, whose renewal must not queue behind a burst of other requests.
     pub priority_client: kube::Client,
     pub fresh: FreshLists,
+    /// Whether watches keep the store up to date.
+    pub has_watches: bool,
 }
 
 impl Context {
@@ -72,6 +74,7 @@ impl Context {
             state_namespace: options.state_namespace,
             priority_client: connection.priority_client(),
             fresh: FreshLists::new(reader.clone()),
+            has_watches: !remember,
             reader,
             images,
         }

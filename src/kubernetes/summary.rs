@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
 use super::api::{NamespacedName, Reader, Selection};
+use super::fullness::Fullness;
 use super::locate::{Location, VolumeError};
 use super::objects::{
     AllWorkloads, Claim, NamedWorkload, Node, Phase, ResizeCondition, Source, Store, Volume,
@@ -34,6 +35,15 @@ pub struct VolumeSummary {
     pub conditions: Option<Vec<ExplainedCondition>>,
     /// Only when asked for, since it can take long.
     pub usage: Option<Usage>,
+    /// Likewise, and only while it is mounted.
+    pub fullness: Option<Fullness>,
+}
+
+impl VolumeSummary {
+    /// About what `fstrim` would free, if that is worth telling. What a snapshot holds stays until that goes.
+    pub fn trimmable(&self) -> Option<u64> {
+        self.fullness?.trimmable(self.usage?.allocated_without_snapshots)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +64,7 @@ pub enum VolumeState {
     Growing,
     GrowingOnNode,
     Available,
+    Held,
     Released,
     Failed,
     Pending,
@@ -198,6 +209,7 @@ fn state(volume: &Volume, claim: Option<&Claim>, image: Result<&Surveyed, &Volum
         (_, Some(_), _) => VolumeState::Growing,
         (.., Phase::Bound) => VolumeState::Bound,
         (.., Phase::Available) => VolumeState::Available,
+        (.., Phase::Released) if volume.hold.is_some() => VolumeState::Held,
         (.., Phase::Released) => VolumeState::Released,
         (.., Phase::Failed) => VolumeState::Failed,
         (.., Phase::Pending) => VolumeState::Pending,

@@ -31,6 +31,8 @@ impl Features {
     pub const DATA_POOL: Self = Self(1 << 7);
     /// Those up to `operations`, which say nothing of whether an image can be opened.
     pub const ORDINARY: Self = Self((1 << 9) - 1);
+    /// Those with which each object holds one stretch of the data, and nothing records which objects exist.
+    pub const PLAIN_OBJECTS: Self = Self(Self::CHOOSABLE.0 & !Self::FAST_DIFF.0 | Self::DATA_POOL.0);
     /// The rest are set by Ceph itself.
     const CHOOSABLE: Self = Self(
         Self::LAYERING.0

@@ -16,6 +16,7 @@ mod names;
 mod progress;
 pub mod size;
 mod stray_keys;
+pub mod superblock;
 
 pub use address::Address;
 pub use ceph_conf::{CephConf, ConfReader};

@@ -5,8 +5,12 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Frame;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -42,15 +46,23 @@ pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>, readiness: Arc<
     }
 }
 
-fn answer(path: &str, metrics: &Metrics, readiness: &Readiness) -> Response<String> {
+fn answer(
+    path: &str,
+    metrics: &Metrics,
+    readiness: &Readiness,
+) -> Response<UnsyncBoxBody<Bytes, Infallible>> {
+    let text = |text: &str| Full::from(text.to_owned()).boxed_unsync();
     let (status, body) = match path {
-        "/metrics" => (StatusCode::OK, metrics.render()),
-        "/livez" => (StatusCode::OK, "ok\n".into()),
+        "/metrics" => {
+            let frames = metrics.render().map(|piece| Ok(Frame::data(piece.into())));
+            (StatusCode::OK, StreamBody::new(futures::stream::iter(frames)).boxed_unsync())
+        }
+        "/livez" => (StatusCode::OK, text("ok\n")),
         "/readyz" => match readiness.pending() {
-            pending if pending.is_empty() => (StatusCode::OK, "ok\n".into()),
-            pending => (StatusCode::SERVICE_UNAVAILABLE, pending),
+            pending if pending.is_empty() => (StatusCode::OK, text("ok\n")),
+            pending => (StatusCode::SERVICE_UNAVAILABLE, text(&pending)),
         },
-        _ => (StatusCode::NOT_FOUND, "try /metrics, /livez or /readyz\n".into()),
+        _ => (StatusCode::NOT_FOUND, text("try /metrics, /livez or /readyz\n")),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;

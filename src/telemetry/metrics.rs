@@ -1,6 +1,7 @@
 //! Every label value here is a `&'static str`, so nothing that a user types can become one.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -12,6 +13,8 @@ use prometheus::{
 };
 use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
 
+use super::usage::UsageFigures;
+use super::volumes::VolumeMetrics;
 use super::waiting::{Waiter, WaitingMetrics};
 use crate::model::Reason;
 
@@ -48,6 +51,8 @@ pub struct Metrics {
     waiting: Mutex<WaitingMetrics>,
     /// When each claim began to wait, by namespace and name.
     waiting_since: Mutex<HashMap<String, Instant>>,
+    pub volumes: VolumeMetrics,
+    usage: Mutex<Arc<UsageFigures>>,
 }
 
 impl Metrics {
@@ -55,13 +60,6 @@ impl Metrics {
         librbd_version: &str,
         operations: impl Iterator<Item = &'static str>,
     ) -> prometheus::Result<Self> {
-        fn add<C: Collector + Clone + 'static>(
-            registry: &Registry,
-            metric: prometheus::Result<C>,
-        ) -> prometheus::Result<C> {
-            metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
-        }
-        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("rbd_sidecar");
         let timing = |name, help| HistogramOpts::from(opts(name, help)).buckets(SECONDS.to_vec());
         let r = &Registry::new();
         r.register(Box::new(ProcessCollector::for_self()))?;
@@ -160,6 +158,8 @@ impl Metrics {
             waiting: Mutex::new(WaitingMetrics::new(r)?),
             registry: r.clone(),
             waiting_since: Mutex::default(),
+            volumes: VolumeMetrics::new(r)?,
+            usage: Mutex::default(),
         };
 
         // A series that starts at zero lets `rate` see its first event.
@@ -181,7 +181,7 @@ impl Metrics {
         for lock in ["process", "lease"] {
             metrics.waited_for_lock(lock, Duration::ZERO);
         }
-        for controller in ["expand", "provision", "delete"] {
+        for controller in ["expand", "provision", "delete", "hold", "autogrow"] {
             metrics.reconciles.with_label_values(&[controller]);
             metrics.reconcile_failures.with_label_values(&[controller]);
         }
@@ -189,14 +189,20 @@ impl Metrics {
         Ok(metrics)
     }
 
-    pub fn render(&self) -> String {
+    /// The text of a scrape, in pieces.
+    pub fn render(&self) -> impl Iterator<Item = String> + Send + use<> {
         {
             let waiting = self.waiting_since.lock();
             self.claims_waiting.set(gauge(waiting.len()));
             self.oldest_wait.set(waiting.values().min().map_or(0.0, |since| since.elapsed().as_secs_f64()));
         }
         let _unchanging = self.waiting.lock();
-        TextEncoder.encode_to_string(&self.registry.gather()).unwrap_or_default()
+        let registered = TextEncoder.encode_to_string(&self.registry.gather()).unwrap_or_default();
+        [registered].into_iter().chain(self.usage.lock().clone().pieces())
+    }
+
+    pub fn set_usage(&self, figures: UsageFigures) {
+        *self.usage.lock() = Arc::new(figures);
     }
 
     pub fn time_operation(&self, operation: &'static str) -> OperationTimer<'_> {
@@ -277,8 +283,19 @@ impl Metrics {
     }
 }
 
-fn gauge(count: usize) -> i64 {
-    i64::try_from(count).unwrap_or(i64::MAX)
+pub(super) fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("rbd_sidecar")
+}
+
+pub(super) fn add<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+}
+
+pub(super) fn gauge(count: impl TryInto<i64>) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
 }
 
 /// Records on drop, so that a call whose caller left counts as cancelled.

@@ -1,7 +1,9 @@
 //! The metrics of claims and volumes that wait for something, and why.
 
-use prometheus::{IntGauge, IntGaugeVec, Opts, Registry};
+use prometheus::{IntGauge, IntGaugeVec, Registry};
 use strum::{EnumIter, IntoEnumIterator, IntoStaticStr};
+
+use super::metrics::{add, gauge, opts};
 
 /// So that a fault which hits every claim does not hit Prometheus too.
 pub const MAX_NAMED_CLAIMS: usize = 50;
@@ -50,13 +52,11 @@ pub struct WaitingMetrics {
 
 impl WaitingMetrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("rbd_sidecar");
-        let add = |name, help, labels: &[&str]| {
-            let gauges = IntGaugeVec::new(opts(name, help), labels)?;
-            registry.register(Box::new(gauges.clone())).map(|()| gauges)
-        };
-        let in_tree = IntGauge::with_opts(opts("in_tree_volumes", "PVs that Kubernetes 1.31 cannot mount."))?;
-        registry.register(Box::new(in_tree.clone()))?;
+        let in_tree = add(
+            registry,
+            IntGauge::with_opts(opts("in_tree_volumes", "PVs that Kubernetes 1.31 cannot mount.")),
+        )?;
+        let add = |name, help, labels: &[&str]| add(registry, IntGaugeVec::new(opts(name, help), labels));
         let metrics = Self {
             by_work: [
                 (
@@ -84,7 +84,6 @@ impl WaitingMetrics {
     }
 
     pub fn set(&self, mut waiters: Vec<Waiter>, in_tree_volumes: usize) {
-        let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         self.in_tree.set(gauge(in_tree_volumes));
         for (work, gauges) in &self.by_work {
             for cause in Cause::iter() {
@@ -114,12 +113,12 @@ mod tests {
         let waiter =
             |n| Waiter { cause: Cause::Ceph, work: Work::Expand, stuck_claim: Some(format!("a/{n}")) };
         metrics.set_waiting((0..500).map(waiter).collect(), 7);
-        let rendered = metrics.render();
+        let rendered = String::from_iter(metrics.render());
         assert_eq!(rendered.matches("rbd_sidecar_stuck_claim{").count(), MAX_NAMED_CLAIMS);
         assert!(
             rendered.contains("by_reason{reason=\"ceph\"} 500\n") && rendered.contains("in_tree_volumes 7\n")
         );
         metrics.set_waiting(Vec::new(), 0);
-        assert!(!metrics.render().contains("stuck_claim"));
+        assert!(!String::from_iter(metrics.render()).contains("stuck_claim"));
     }
 }

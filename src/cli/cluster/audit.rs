@@ -6,9 +6,9 @@ use serde::Serialize;
 use strum::VariantNames;
 
 use super::views::{UncheckedView, VolumeView, cause_list, unchecked_section};
-use crate::cli::connect::{Access, ClusterFlags};
+use crate::cli::connect::{Access, ClusterFlags, survey};
 use crate::cli::error::{CommandError, Exit};
-use crate::cli::flags::DEFAULT_MAX_IMAGE_SIZE;
+use crate::cli::flags::{CsiInstanceFlag, DEFAULT_MAX_IMAGE_SIZE};
 use crate::cli::frame::{Command, Format, Report};
 use crate::cli::output::{as_text, line, progress_bar};
 use crate::commands::audit::{self, AuditReport, Finding, Kind};
@@ -27,6 +27,8 @@ pub struct Flags {
     #[arg(long, env = "RBD_SIDECAR_MAX_IMAGE_SIZE", value_name = "SIZE", default_value = DEFAULT_MAX_IMAGE_SIZE)]
     max_image_size: Size,
     #[command(flatten)]
+    instance: CsiInstanceFlag,
+    #[command(flatten)]
     cluster: ClusterFlags,
 }
 
@@ -37,7 +39,8 @@ impl Command for Flags {
         let progress = progress_bar("Checking volumes");
         let context = self.cluster.connect(Access::Read, Some(self.max_image_size)).await?;
         let depth = if format == Format::Json { Depth::Details } else { Depth::Size };
-        let mut report = audit::run(&context, depth, progress).await;
+        let mut report =
+            audit::run(&context, &survey(&context, &self.instance, Vec::new()).await, depth, progress).await;
         report.ignore(&self.ignore);
         Ok(report.into())
     }
@@ -89,7 +92,7 @@ impl From<AuditReport> for AuditOutput {
             name: secret.name().into(),
         };
         Self {
-            volumes: report.volumes,
+            volumes: report.volumes.len(),
             findings: report.findings.into_iter().map(finding).collect(),
             unchecked: report
                 .unchecked
@@ -121,13 +124,10 @@ impl Report for AuditOutput {
     }
 
     fn exit(&self) -> Exit {
-        if self.findings.iter().any(|finding| finding.kind.is_fault()) {
-            Exit::Findings
-        } else if self.unchecked.is_empty() {
-            Exit::Success
-        } else {
-            Exit::Unchecked
-        }
+        Exit::of_checks(
+            self.findings.iter().any(|finding| finding.kind.is_fault()),
+            !self.unchecked.is_empty(),
+        )
     }
 }
 

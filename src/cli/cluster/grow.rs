@@ -1,17 +1,16 @@
 //! The `grow` command.
 
-use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use clap::Args;
 use serde::Serialize;
 
-use super::views::cause_list;
+use super::views::section;
 use crate::cli::connect::{Access, ContextFlag, SelectionFlags, connect_without_ceph};
 use crate::cli::error::{CommandError, Exit};
 use crate::cli::flags::{ApiFlags, DEFAULT_MAX_IMAGE_SIZE, at_least_a_second, object_name};
 use crate::cli::frame::{Command, Format, Report};
-use crate::cli::output::{as_text, headed_table, line, tell};
+use crate::cli::output::{as_text, confirm, headed_table, is_interactive, line, tell};
 use crate::cli::signals::interruptibly;
 use crate::commands::by_cause::Affected;
 use crate::commands::grow::{self, Amount, GrowError, GrowOptions, GrowthState, Outcome, STEEP_FACTOR};
@@ -66,7 +65,7 @@ impl Command for Flags {
         {
             return Err(Exit::BadInput.because("--template and --claims-only need statefulset/NAME"));
         }
-        let access = if self.dry_run { Access::Read } else { Access::Write };
+        let access = Access::unless(self.dry_run);
         let context =
             connect_without_ceph(|context, dry_run| self.api.options(context, dry_run), self.context, access)
                 .await?;
@@ -80,9 +79,8 @@ impl Command for Flags {
             wait: self.wait,
         };
         let prepared = grow::prepare(&context, &options).await?;
-        let may_ask =
-            !self.yes && !self.dry_run && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-        confirm(&prepared.steep_growths(), may_ask)?;
+        let may_ask = !self.yes && !self.dry_run && is_interactive();
+        warn_of(&prepared.steep_growths(), may_ask)?;
         let show = |growth: &ClaimGrowth, state: &GrowthState| {
             tell(&format!("{}: {}", growth.claim, describe(state)))
         };
@@ -92,19 +90,13 @@ impl Command for Flags {
     }
 }
 
-fn confirm(steep: &[String], may_ask: bool) -> Result<(), CommandError> {
+fn warn_of(steep: &[String], may_ask: bool) -> Result<(), CommandError> {
     if steep.is_empty() {
         return Ok(());
     }
     tell(&format!("warning: growth cannot be undone, and this is more than {STEEP_FACTOR} times the size:"));
     steep.iter().for_each(|line| tell(&format!("  {line}")));
-    if !may_ask {
-        return Ok(());
-    }
-    let _ = write!(std::io::stderr(), "Go on? [y/N] ");
-    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    let agrees = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
-    if agrees { Ok(()) } else { Err(Exit::Refused.because("not confirmed, so nothing was changed")) }
+    if may_ask { confirm() } else { Ok(()) }
 }
 
 impl From<GrowError> for CommandError {
@@ -191,12 +183,10 @@ impl Report for GrowOutput {
                 ]
             });
         let mut sections = vec![headed_table(["CLAIM", "FROM", "TO", "STATE"], claims.chain(template))];
-        let failed = Vec::from_iter(
+        sections.extend(section(
+            "failed",
             self.claims.iter().filter_map(|claim| Some(Affected::new(&claim.claim, claim.why.as_ref()?))),
-        );
-        if !failed.is_empty() {
-            sections.push(format!("failed ({})\n{}", failed.len(), cause_list(failed)));
-        }
+        ));
         sections.extend(self.notes.iter().map(line));
         sections.extend(self.dry_run.then(|| line("This was a dry run; nothing was changed.")));
         sections.join("\n")

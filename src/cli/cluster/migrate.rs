@@ -8,6 +8,7 @@ use clap::builder::NonEmptyStringValueParser;
 use super::migrate_report::{MigrateOutput, exit_of};
 use crate::cli::connect::{Access, ClusterFlags, SelectionFlags};
 use crate::cli::error::CommandError;
+use crate::cli::flags::CsiInstanceFlag;
 use crate::cli::flags::at_least_a_second;
 use crate::cli::frame::{Command, Format};
 use crate::cli::output::progress_bar;
@@ -30,9 +31,8 @@ pub struct Flags {
     /// A class of ceph-csi's, which gives the driver, the clusterID and the Secrets [default: the only one that fits]
     #[arg(long, value_name = "NAME")]
     csi_class: Option<String>,
-    /// ceph-csi's --instanceid
-    #[arg(long, value_name = "ID", default_value = "default", value_parser = NonEmptyStringValueParser::new())]
-    csi_instance: String,
+    #[command(flatten)]
+    instance: CsiInstanceFlag,
     /// Make the changes; without it, only print the plan
     #[arg(long)]
     apply: bool,
@@ -87,7 +87,7 @@ impl Command for Flags {
             scope: Scope { targets: self.targets, namespace, labels, class: self.storage_class },
             to: if self.undo { Driver::InTree } else { Driver::Csi },
             csi_class: self.csi_class,
-            csi_instance: self.csi_instance,
+            csi_instance: self.instance.csi_instance,
             apply: self.apply,
             rename: self.rename,
             replace_classes: self.replace_classes,

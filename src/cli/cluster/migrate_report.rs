@@ -14,7 +14,7 @@ use crate::kubernetes::objects::ReclaimPolicy;
 
 #[derive(Serialize)]
 pub struct MigrateOutput {
-    notes: Vec<&'static str>,
+    notes: Vec<String>,
     volumes: Vec<MovedVolume>,
     classes: Vec<MovedClass>,
     unselected: usize,

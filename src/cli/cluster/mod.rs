@@ -2,9 +2,16 @@
 
 pub mod audit;
 pub mod chart_values;
+pub mod cleanup;
+mod fullness;
 pub mod grow;
+pub mod hand_back;
 pub mod migrate;
 mod migrate_report;
+pub mod recover;
+pub mod status;
+mod status_report;
 pub mod undelete;
+mod undelete_report;
 mod views;
 pub mod volumes;

@@ -52,8 +52,19 @@ pub struct UncheckedView {
 }
 
 pub fn unchecked_section(unchecked: &[UncheckedView]) -> Option<String> {
-    let affected = unchecked.iter().map(|entry| Affected::new(&entry.object, &entry.why));
-    (!unchecked.is_empty()).then(|| format!("unchecked ({})\n{}", unchecked.len(), cause_list(affected)))
+    section("unchecked", unchecked.iter().map(|entry| Affected::new(&entry.object, &entry.why)))
+}
+
+impl From<(String, String)> for UncheckedView {
+    fn from((object, why): (String, String)) -> Self {
+        Self { object, why }
+    }
+}
+
+/// A heading with a count, over a `cause_list`. `None` if there is nothing to list.
+pub fn section(heading: &str, affected: impl IntoIterator<Item = Affected>) -> Option<String> {
+    let affected = Vec::from_iter(affected);
+    (!affected.is_empty()).then(|| format!("{heading} ({})\n{}", affected.len(), cause_list(affected)))
 }
 
 /// Indented rows of an object and its cause. A cause that hits several comes once, under their names.

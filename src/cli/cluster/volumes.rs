@@ -3,11 +3,12 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::views::{UncheckedView, VolumeView, cause_list, unchecked_section};
+use super::fullness::FullnessFlags;
+use super::views::{UncheckedView, VolumeView, section, unchecked_section};
 use crate::cli::connect::{Access, ClusterFlags, SelectionFlags};
 use crate::cli::error::{CommandError, Exit};
 use crate::cli::frame::{Command, Format, Report};
-use crate::cli::output::{cell, or_dash, progress_bar, share_bar, table};
+use crate::cli::output::{cell, line, or_dash, progress_bar, share_bar, table};
 use crate::commands::by_cause::Affected;
 use crate::commands::volumes::{self, Inventory};
 use crate::images::{Depth, Usage};
@@ -18,9 +19,11 @@ use crate::model::size::{human, rounded};
 pub struct Flags {
     #[command(flatten)]
     selection: SelectionFlags,
-    /// Also show how much of each image is allocated
+    /// Also show how much of each image is allocated, and how full each mounted file system is
     #[arg(long)]
     usage: bool,
+    #[command(flatten)]
+    fullness: FullnessFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
@@ -33,12 +36,20 @@ impl Command for Flags {
         let context = self.cluster.connect(Access::Read, None).await?;
         let selection = self.selection.selection(&context.reader);
         let depth = if format == Format::Text { Depth::Size } else { Depth::Details };
-        let Inventory { entries, unchecked } =
+        let Inventory { mut entries, unchecked } =
             volumes::run(&context, &selection, depth, self.usage, progress).await?;
+        let note = if self.usage {
+            self.fullness.fill_in(&context, selection.namespace.as_deref(), &mut entries).await?
+        } else {
+            None
+        };
         let row = |entry: VolumeSummary| {
             let allocation = Allocation {
                 allocated_bytes: entry.usage.map(|usage| usage.allocated),
                 allocated_without_snapshots_bytes: entry.usage.map(|usage| usage.allocated_without_snapshots),
+                file_system_used_bytes: entry.fullness.map(|it| it.used),
+                file_system_available_bytes: entry.fullness.map(|it| it.available),
+                trimmable_bytes: entry.trimmable(),
             };
             VolumeRow {
                 kind: entry.kind,
@@ -52,7 +63,8 @@ impl Command for Flags {
             is_wide: format == Format::Wide,
             with_usage: self.usage,
             volumes: entries.into_iter().map(row).collect(),
-            unchecked: unchecked.into_iter().map(|(object, why)| UncheckedView { object, why }).collect(),
+            unchecked: unchecked.into_iter().map(Into::into).collect(),
+            note,
         })
     }
 
@@ -72,6 +84,8 @@ pub struct VolumesOutput {
     with_usage: bool,
     volumes: Vec<VolumeRow>,
     unchecked: Vec<UncheckedView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -90,6 +104,17 @@ struct VolumeRow {
 struct Allocation {
     allocated_bytes: Option<u64>,
     allocated_without_snapshots_bytes: Option<u64>,
+    file_system_used_bytes: Option<u64>,
+    file_system_available_bytes: Option<u64>,
+    trimmable_bytes: Option<u64>,
+}
+
+impl Allocation {
+    /// As `df` counts it.
+    fn fullness(&self) -> Option<String> {
+        let used = self.file_system_used_bytes?;
+        Some(share_bar(used, used.saturating_add(self.file_system_available_bytes?)))
+    }
 }
 
 impl Report for VolumesOutput {
@@ -103,9 +128,16 @@ impl Report for VolumesOutput {
             let name = cell(volume.claim.as_ref().or(volume.volume.as_ref()));
             volume.conditions.iter().flatten().map(move |condition| Affected::new(&name, &condition.message))
         }));
-        if !conditions.is_empty() {
-            sections.push(format!("unfinished ({})\n{}", conditions.len(), cause_list(conditions)));
-        }
+        sections.extend(section("unfinished", conditions));
+        let trimmable = self.volumes.iter().filter_map(|VolumeRow { volume, allocation, .. }| {
+            let bytes = rounded(allocation.as_ref()?.trimmable_bytes?);
+            Some(Affected::new(
+                volume.claim.as_ref()?,
+                format!("`fstrim` on its file system would free up to {bytes}"),
+            ))
+        });
+        sections.extend(section("trimmable", trimmable));
+        sections.extend(self.note.iter().map(line));
         sections.extend(unchecked_section(&self.unchecked));
         sections.join("\n")
     }
@@ -134,6 +166,7 @@ impl VolumesOutput {
             columns.push(("OF ITS SIZE", |row| {
                 cell(row.usage.map(|usage| share_bar(usage.allocated_without_snapshots, usage.size)))
             }));
+            columns.push(("FILE SYSTEM", |row| cell(row.allocation.as_ref().and_then(Allocation::fullness))));
         }
         columns.push(("STATE", |row| cell(row.volume.state.as_ref())));
         columns.push(("IMAGE", |row| cell(row.volume.image.as_ref())));

@@ -1,17 +1,14 @@
 //! Finds a claim's image and credentials as the expander does.
 
-use std::sync::Arc;
-
 use clap::Args;
 
 use crate::cli::connect::{ContextFlag, Engine};
-use crate::cli::error::{CommandError, Exit};
+use crate::cli::error::CommandError;
 use crate::cli::flags::KubernetesFlags;
-use crate::images::Harm;
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{NamespacedName, Selection};
-use crate::kubernetes::locate::{ClaimError, ClaimLocation, Location, VolumeError};
-use crate::kubernetes::users::Evidence;
+use crate::kubernetes::api::NamespacedName;
+use crate::kubernetes::locate::{ClaimError, ClaimLocation, Location};
+use crate::kubernetes::objects::Volume;
 use crate::v1;
 
 /// A claim, as the command line names it.
@@ -28,28 +25,45 @@ pub struct ClaimFlags {
     kubernetes: KubernetesFlags,
     #[command(flatten)]
     context: ContextFlag,
+    /// Whether the PV that a deleted claim has left will do.
+    #[arg(skip)]
+    pub may_be_deleted: bool,
+}
+
+impl ClaimFlags {
+    /// Also returns the namespace, which is the kubeconfig's unless one is given.
+    pub async fn connect(
+        self,
+        engine: &Engine,
+        namespace: Option<String>,
+    ) -> Result<(Context, String), CommandError> {
+        let context = engine.context(self.kubernetes.options(self.context.context, false)).await?;
+        let namespace = namespace.unwrap_or_else(|| context.reader.0.default_namespace().into());
+        Ok((context, namespace))
+    }
 }
 
 /// The claim that stands for a command's image.
 pub struct LocatedClaim {
     pub name: NamespacedName,
-    volume: Arc<str>,
+    /// If it has a pool's id, the image is in that pool, whatever that is called.
+    pub volume: Volume,
     pub location: Location,
-    /// If there is one, the image is in the pool with this id, whatever that is called.
-    pub pool_id: Option<i64>,
-    context: Context,
+    pub context: Context,
 }
 
 impl LocatedClaim {
     pub async fn find(engine: &Engine, claim: ClaimName, flags: ClaimFlags) -> Result<Self, CommandError> {
-        let context = engine.context(flags.kubernetes.options(flags.context.context, true)).await?;
-        let name = NamespacedName::new(
-            claim.namespace.as_deref().unwrap_or(context.reader.0.default_namespace()),
-            &claim.name,
-        );
-        let ClaimLocation { volume, location, pool_id } =
-            context.locator.locate_claim(&name).await.map_err(|error| explain(&name, error))?;
-        Ok(Self { name, volume, location, pool_id, context })
+        let may_be_deleted = flags.may_be_deleted;
+        let (context, namespace) = flags.connect(engine, claim.namespace).await?;
+        let name = NamespacedName::new(&namespace, &claim.name);
+        let found = match context.locator.locate_claim(&name).await {
+            Err(ClaimError::Missing) if may_be_deleted => context.locator.locate_deleted_claim(&name).await,
+            found => found,
+        };
+        let ClaimLocation { volume, location } =
+            found.map_err(|error| CommandError::from(error).about(format!("claim {name}")))?;
+        Ok(Self { name, volume, location, context })
     }
 
     /// `None` if no Secret is named for its volume.
@@ -59,37 +73,5 @@ impl LocatedClaim {
             user: credentials.user.to_string(),
             key: credentials.key.expose().to_owned(),
         })
-    }
-    /// The sidecar may have no Kubernetes, or another than the user's. Returns the volume's name if it is ceph-csi's.
-    pub async fn check_rollback(&self, allow_bound: bool) -> Result<Option<String>, CommandError> {
-        let Self { context, location, .. } = self;
-        // A class may name the only Secret that opens another volume's cluster. Without it, that one stays in doubt.
-        let _ =
-            context.reader.list(&Selection::default(), |update| context.store.classes.apply(update)).await;
-        context.store.set_minor_version(context.reader.minor_version().await?);
-        let evidence =
-            Evidence::fresh(context, location.image.name.as_str()).await.with_mounts(context).await;
-        let users = evidence.users_of_volume(context, &self.volume, location).await;
-        users
-            .allow(Harm::Rollback { shrinks: false }, allow_bound)
-            .map_err(|error| error.about(format!("claim {}", self.name)))?;
-        Ok(users.csi_volumes().into_iter().find(|name| **name == *self.volume))
-    }
-}
-
-fn explain(claim: &NamespacedName, error: ClaimError) -> CommandError {
-    let message = format!("claim {claim}: {error}");
-    match error {
-        ClaimError::Missing => Exit::NotFound.because(message).with_reason("CLAIM_NOT_FOUND"),
-        ClaimError::NotBound | ClaimError::NotRbd(_) => Exit::Refused.because(message),
-        ClaimError::Volume(error) => {
-            let failure = Exit::of_volume(&error).because(message);
-            match error {
-                VolumeError::Ceph(error) | VolumeError::KeyRefused(_, error) => {
-                    failure.with_reason(error.reason.into())
-                }
-                _ => failure,
-            }
-        }
     }
 }

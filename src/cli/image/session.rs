@@ -83,7 +83,7 @@ impl Session {
         let claim = LocatedClaim::find(&engine, name, flags).await?;
         let cluster = claim.cluster();
         let mut image = claim.location.image.clone();
-        let pool_id = claim.pool_id;
+        let pool_id = claim.volume.pool_id();
         let mut session = if !uses_sidecar {
             Self::in_this_process(options, engine, cluster, Some(claim)).await?
         } else if cluster.is_some() {
@@ -189,6 +189,22 @@ impl Session {
         let request =
             v1::GetImageRequest { image: Some(image.into()), cluster: self.cluster.clone(), pool_id: None };
         Ok(self.call(Client::get_image, request).await?.image.unwrap_or_default())
+    }
+
+    /// Refuses the answer of an older sidecar, which ignores `trash_id` and lists the image that has the name now.
+    pub async fn list_snapshots(
+        &self,
+        image: &ImageRef,
+        trash_id: Option<ImageId>,
+    ) -> Result<v1::ListSnapshotsResponse, CommandError> {
+        let trash_id = or_empty(trash_id);
+        let request = v1::ListSnapshotsRequest {
+            image: Some(image.into()),
+            cluster: self.cluster.clone(),
+            trash_id: trash_id.clone(),
+        };
+        let reply = self.call(Client::list_snapshots, request).await?;
+        if trash_id.is_empty() || reply.image_id == trash_id { Ok(reply) } else { Err(self.too_old()) }
     }
 
     /// Unless the user gave one, the id of the image that was checked, so that no other can take its place.

@@ -4,20 +4,23 @@
 //! snapshot's name that stands alone.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::Args;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::call_flags::CallFlags;
 use super::claim::{ClaimFlags, ClaimName};
 use super::session::Session;
 use crate::cli::error::{CommandError, Exit};
 use crate::cli::flags::object_name;
+use crate::commands::claim_snapshots::{self, Member};
+use crate::kubernetes::Context;
 use crate::kubernetes::api::NamespacedName;
 use crate::kubernetes::objects::NamedObject;
 use crate::model::{Error, ImageRef, SnapshotName, SnapshotRef, hide_keys};
 
 pub const IMAGE: &str = "POOL/[NAMESPACE/]IMAGE";
-pub const SNAPSHOT: &str = "POOL/[NAMESPACE/]IMAGE@SNAPSHOT";
 
 #[derive(Debug, PartialEq)]
 enum Named<T> {
@@ -34,12 +37,36 @@ pub struct SubjectFlags {
     #[arg(long, value_name = "NAMESPACE/NAME")]
     claim: Option<String>,
     #[command(flatten)]
-    options: CallFlags,
+    pub options: CallFlags,
     #[command(flatten)]
-    kubernetes: ClaimFlags,
+    pub kubernetes: ClaimFlags,
 }
 
 impl SubjectFlags {
+    /// For a command that works on Kubernetes and Ceph together, which no sidecar does for it.
+    pub async fn connect(self, namespace: Option<String>) -> Result<(Context, String), CommandError> {
+        if self.options.names_a_sidecar()? {
+            return Err(Exit::BadInput.because("no sidecar can do this, so it is done in this process; leave out --endpoint, or add --direct"));
+        }
+        self.kubernetes.connect(&self.options.engine()?, namespace.or(self.namespace)).await
+    }
+
+    pub fn has_namespace(&self) -> bool {
+        self.namespace.is_some() || self.claim.is_some()
+    }
+
+    /// The claim and the snapshot of a word like `pvc/NAME@SNAPSHOT`.
+    pub fn claim_snapshot(&self, words: &[&str]) -> Result<(ClaimName, SnapshotName), CommandError> {
+        let namespace = self.namespace.as_deref().or(Some("")).filter(|_| self.claim.is_none());
+        match name_snapshot(words, namespace, self.claim.as_deref()).map_err(bad_input)? {
+            (Named::Claim(ClaimName { namespace, name }), snapshot) => {
+                Ok((ClaimName { namespace: namespace.filter(|it| !it.is_empty()), name }, snapshot))
+            }
+            (Named::InCeph(_), _) => {
+                Err(Exit::BadInput.because("name a claim's snapshot, as pvc/NAME@SNAPSHOT"))
+            }
+        }
+    }
     /// `of_image` makes the subject of a claim's image.
     pub async fn open<T: FromStr<Err = Error>>(
         self,
@@ -65,7 +92,8 @@ impl SubjectFlags {
                 Ok((Session::open(self.options).await?, subject))
             }
             Named::Claim(claim) => {
-                let (session, image) = Session::open_claim(self.options, claim, self.kubernetes).await?;
+                let (session, image) =
+                    Box::pin(Session::open_claim(self.options, claim, self.kubernetes)).await?;
                 Ok((session, of_image(image)))
             }
         }
@@ -91,19 +119,77 @@ impl ImageOrClaim {
     }
 }
 
+/// Claims that a command treats as one set.
+pub struct ClaimSet {
+    pub context: Context,
+    pub members: Vec<Member>,
+    /// How a command line names them again.
+    pub words: String,
+    pub timeout: Option<Duration>,
+}
+
 #[derive(Args)]
 pub struct SnapshotOrClaim {
-    /// A snapshot of an image, or a claim and the name of its snapshot
-    #[arg(
-        value_name = "POOL/[NAMESPACE/]IMAGE@SNAPSHOT | pvc/NAME SNAPSHOT",
-        required_unless_present = "claim"
-    )]
+    /// An image, or claims and StatefulSets. But for `list`, the snapshot's name follows: after an @, or as the last word
+    #[arg(value_name = "POOL/[NAMESPACE/]IMAGE | pvc/NAME | statefulset/NAME", required_unless_present_any = ["claim", "selector"])]
     words: Vec<String>,
+    /// The claims with these labels
+    #[arg(long, short = 'l', value_name = "SELECTOR", value_parser = NonEmptyStringValueParser::new(), conflicts_with = "claim")]
+    selector: Option<String>,
     #[command(flatten)]
-    way: SubjectFlags,
+    pub way: SubjectFlags,
 }
 
 impl SnapshotOrClaim {
+    /// Whether it names anything but one image or one claim. A pool may be called `statefulset` too.
+    pub fn is_set(&self, has_snapshot: bool) -> bool {
+        let targets = self.words.len().saturating_sub(has_snapshot.into());
+        let is_stateful_set = self.words.first().is_some_and(|word| {
+            matches!(word.split('@').next().unwrap_or_default().parse(), Ok(NamedObject::StatefulSet(_)))
+        });
+        let is_no_image = self.way.namespace.is_some() || has_snapshot && targets == 1;
+        self.way.claim.is_none() && (self.selector.is_some() || targets > 1 || is_stateful_set && is_no_image)
+    }
+
+    pub async fn open_set_at_snapshot(mut self) -> Result<(ClaimSet, SnapshotName), CommandError> {
+        let last = self.words.pop().unwrap_or_default();
+        let (target, name) = last.split_once('@').unwrap_or(("", &last));
+        self.words.extend((!target.is_empty()).then(|| target.to_owned()));
+        let name =
+            name.parse().map_err(|error| bad_input(format!("{error}; the snapshot's name comes last")))?;
+        Ok((self.open_set().await?, name))
+    }
+
+    pub async fn open_set(self) -> Result<ClaimSet, CommandError> {
+        let target = |word: &String| match word.parse() {
+            Ok(NamedObject::Volume(_)) | Err(_) => {
+                Err(bad_input(format!("{word:?} is no claim; write pvc/NAME or statefulset/NAME")))
+            }
+            Ok(target) => Ok(target),
+        };
+        let targets = self.words.iter().map(target).collect::<Result<Vec<_>, _>>()?;
+        let timeout = self.way.options.timeout;
+        let (context, namespace) = self.way.connect(None).await?;
+        let members = claim_snapshots::find(&context, &namespace, &targets, self.selector.clone()).await?;
+        let words = targets
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.selector.map(|labels| format!("-l '{labels}'")));
+        Ok(ClaimSet {
+            context,
+            members,
+            words: format!("-n {namespace} {}", Vec::from_iter(words).join(" ")),
+            timeout,
+        })
+    }
+
+    /// For a command that takes no snapshot's name.
+    pub async fn open_image(self) -> Result<(Session, ImageRef), CommandError> {
+        if self.way.claim.is_some() && !self.words.is_empty() {
+            return Err(Exit::BadInput.because("give either --claim or a name, not both"));
+        }
+        self.way.open(self.words.first().map(String::as_str), |image| image).await
+    }
     pub fn is_claim(&self) -> bool {
         matches!(self.named(), Ok((Named::Claim(_), _)))
     }

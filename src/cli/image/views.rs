@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::cli::output::ConditionView;
+use crate::images::ListedSnapshot;
 use crate::model::size;
 use crate::v1;
 
@@ -152,6 +153,12 @@ impl From<v1::Snapshot> for SnapshotView {
             safety,
             expire_time: time(expire_time),
         }
+    }
+}
+
+impl From<&ListedSnapshot> for SnapshotView {
+    fn from(listed: &ListedSnapshot) -> Self {
+        v1::Snapshot::from(listed).into()
     }
 }
 

@@ -4,7 +4,9 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgGroup, Args};
 
-use crate::cli::flags::{CephFlags, KubernetesFlags, SafetyFlags, at_least_a_second, duration};
+use crate::cli::flags::{
+    CephFlags, KubernetesFlags, PrometheusFlags, SafetyFlags, at_least_a_second, duration, web_address,
+};
 use crate::client::DEFAULT_ENDPOINT;
 use crate::model::Address;
 use crate::telemetry::logs;
@@ -112,6 +114,23 @@ pub struct ControllerFlags {
     /// Provision and delete the volumes of classes with this provisioner, such as ceph.com/rbd
     #[arg(long, env = "RBD_SIDECAR_PROVISIONER", value_name = "NAME", value_parser = provisioner)]
     pub provisioner: Option<String>,
+    /// Give ceph-csi's volumes with the policy Delete the trash period, so that `undelete` can bring them back
+    #[arg(long, env = "RBD_SIDECAR_HOLD_DELETES", value_parser = BoolishValueParser::new())]
+    pub hold_deletes: bool,
+    /// Export the size and the allocated bytes of each claim, and the room in each pool
+    #[arg(long, env = "RBD_SIDECAR_CLAIM_METRICS", value_parser = BoolishValueParser::new())]
+    pub claim_metrics: bool,
+    /// The requests a second that measuring for those sends to the OSDs, on average
+    #[arg(long, env = "RBD_SIDECAR_CLAIM_METRICS_BUDGET", value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    pub claim_metrics_budget: u32,
+    /// Grow annotated claims before they fill, with kubelet's figures from this Prometheus
+    #[arg(long, env = "RBD_SIDECAR_AUTOGROW", value_name = "URL", value_parser = web_address)]
+    pub autogrow: Option<http::Uri>,
+    /// How often to read the figures
+    #[arg(long, env = "RBD_SIDECAR_AUTOGROW_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = at_least_a_second)]
+    pub autogrow_interval: Duration,
+    #[command(flatten)]
+    pub prometheus: PrometheusFlags,
     /// Serve only this class; repeatable
     #[arg(long, env = "RBD_SIDECAR_STORAGE_CLASS", value_name = "NAME", value_delimiter = ',', value_parser = trimmed)]
     pub storage_class: Vec<String>,
@@ -138,7 +157,11 @@ pub struct ControllerFlags {
 
 impl ControllerFlags {
     pub fn has_controller(&self) -> bool {
-        self.watch_claims || self.provisioner.is_some()
+        self.watch_claims
+            || self.provisioner.is_some()
+            || self.hold_deletes
+            || self.claim_metrics
+            || self.autogrow.is_some()
     }
 }
 

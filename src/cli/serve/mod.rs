@@ -7,7 +7,7 @@ use self::flags::{ControllerFlags, ListenFlags};
 use super::error::{CommandError, Exit};
 use super::flags::{KubernetesFlags, SafetyFlags};
 use crate::app::{self, ControllerConfig, ServerConfig};
-use crate::controllers::ControllerSettings;
+use crate::controllers::{AutogrowSource, ControllerSettings};
 use crate::grpc::{Clients, Tls, TlsFiles};
 use crate::images::ImageSettings;
 use crate::kubernetes::objects::ClassFilter;
@@ -72,11 +72,17 @@ fn controllers(
             || !flags.storage_class.is_empty()
         {
             let message = "--dry-run, --leader-elect, --protect-bound and --storage-class need --watch-claims or \
-                           --provisioner; to refuse changes over gRPC use --read-only";
+                       another controller; to refuse changes over gRPC use --read-only";
             return Err(Exit::BadInput.because(message));
         }
         return Ok(None);
     }
+    if flags.hold_deletes && safety.trash_period.is_some_and(|period| period.as_secs() == 0) {
+        return Err(
+            Exit::BadInput.because("--hold-deletes holds for --trash-period, which must be at least 1s")
+        );
+    }
+    let prometheus = flags.autogrow.map(|url| flags.prometheus.connect(url)).transpose()?;
     let dry_run = flags.dry_run || safety.read_only;
     let election = Election {
         namespace: flags.leader_elect_namespace,
@@ -91,6 +97,10 @@ fn controllers(
             classes: ClassFilter(flags.storage_class),
             size_check_interval: flags.size_check_interval,
             purge_interval: safety.purge_interval,
+            holds_deletes: flags.hold_deletes,
+            autogrow: prometheus
+                .map(|prometheus| AutogrowSource { prometheus, interval: flags.autogrow_interval }),
+            measuring_budget: flags.claim_metrics.then_some(flags.claim_metrics_budget),
         },
         protect_bound: flags.protect_bound.unwrap_or(true),
         // A dry run that held the Lease would keep the real controllers from working.

@@ -1,6 +1,7 @@
 //! Turns what was read into findings. No I/O.
 
 use super::report::{AuditReport, Kind};
+use crate::images::Surveyed;
 use crate::kubernetes::expansion::{ExpansionFacts, ExpansionPlan, ExpansionRefusal, class_refusal};
 use crate::kubernetes::locate::VolumeError;
 use crate::kubernetes::objects::{Store, Volume};
@@ -21,8 +22,8 @@ pub struct Observations {
     pub trash_id: Option<String>,
     /// For a volume that waits for its deletion: why Ceph's side would refuse that.
     pub delete_refusal: Option<String>,
-    /// The volume is ceph-csi's own, and its journal does not lead to the image.
-    pub lacks_journal: bool,
+    /// For ceph-csi's own volume, how its journal fails to lead to the image and back.
+    pub journal_fault: Option<(Kind, String)>,
     /// For a volume that waits for ceph-csi to delete it: why that has not happened, if it should have.
     pub csi_delay: Option<String>,
     pub max_size: Size,
@@ -44,12 +45,8 @@ pub fn volume(store: &Store, volume: &Volume, observed: &Observations, report: &
         );
         report.add(Kind::DeletionBlocked, &object, detail);
     }
-    if observed.lacks_journal {
-        report.add(
-            Kind::JournalMissing,
-            &object,
-            format!("ceph-csi's journal has no entry for image {image}"),
-        );
+    if let Some((kind, fault)) = &observed.journal_fault {
+        report.add(*kind, &object, format!("ceph-csi's journal {fault} for image {image}"));
     }
     for condition in &observed.conditions {
         report.add(
@@ -92,7 +89,21 @@ pub fn volume(store: &Store, volume: &Volume, observed: &Observations, report: &
     check_expansion(store, volume, observed, report);
 }
 
-pub fn kind_of(work: &UnfinishedWork) -> Kind {
+pub fn journal_fault(volume: &Volume, image: &Surveyed) -> Option<(Kind, String)> {
+    let fault = match image.journal.as_deref() {
+        _ if volume.csi_uuid.is_none() || volume.awaits_deletion() => return None,
+        None => return Some((Kind::JournalMissing, "has no entry".into())),
+        Some(entry) if *entry.image_name != *volume.image => format!("has the name {}", entry.image_name),
+        Some(entry) if entry.image_id.is_some() && !entry.has_id(&image.id) => {
+            format!("has another id than {}", image.id)
+        }
+        // A PV that a backup tool has restored may have a new name, and ceph-csi serves it all the same.
+        Some(_) => return None,
+    };
+    Some((Kind::JournalMismatch, fault))
+}
+
+fn kind_of(work: &UnfinishedWork) -> Kind {
     match work {
         UnfinishedWork::Rollback { .. } => Kind::UnfinishedRollback,
         UnfinishedWork::Move { .. } => Kind::UnfinishedMove,
@@ -216,7 +227,7 @@ mod tests {
                     others: Users::default(),
                     trash_id: None,
                     delete_refusal: None,
-                    lacks_journal: false,
+                    journal_fault: None,
                     csi_delay: None,
                     max_size: "1Ti".parse().unwrap(),
                     warning: None,

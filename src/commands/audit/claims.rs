@@ -51,6 +51,23 @@ pub fn check_lost(store: &Store, describer: &Describer, report: &mut AuditReport
     }
 }
 
+/// The binder passes over a reserved PV that is too small or has other modes.
+pub fn check_reserved(store: &Store, describer: &Describer, report: &mut AuditReport) {
+    for volume in store.volumes.all().iter().filter(|volume| volume.is_reserved()) {
+        let claim = volume.claim.as_ref().and_then(|name| store.claims.get(&name.0));
+        if let Some(claim) = claim.filter(|claim| claim.is_bound && *claim.volume != *volume.name) {
+            let detail =
+                format!("it is reserved for claim {}, which is bound to volume {}", claim.name, claim.volume);
+            report.add_about(
+                Kind::ReservedElsewhere,
+                &format!("pv/{}", volume.name),
+                detail,
+                describer.unread(volume),
+            );
+        }
+    }
+}
+
 pub fn check_templates(store: &Store, workloads: &AllWorkloads, report: &mut AuditReport) {
     // By what the claims of one template have in common, like `default/data-db`.
     let mut largest = HashMap::<String, u64>::new();

@@ -7,20 +7,10 @@ use crate::kubernetes::objects::Driver;
 use crate::kubernetes::records::{DeletedClaim, Growth, GrowthStage, SavedClass, SavedMove};
 use crate::kubernetes::summary::VolumeSummary;
 
-/// The work during which an image may have no PV.
-#[derive(Default)]
-pub struct UnfinishedRecords {
-    pub moves: Vec<SavedMove>,
-    /// `POOL/IMAGE`.
-    pub undeleted_images: Vec<String>,
-}
-
-pub async fn check_all(context: &Context, report: &mut AuditReport) -> Result<UnfinishedRecords, ApiError> {
+pub async fn check_all(context: &Context, report: &mut AuditReport) -> Result<(), ApiError> {
     let records = context.records();
     let goal = |to| if to == Driver::Csi { "to ceph-csi" } else { "back from ceph-csi" };
-    let mut unfinished =
-        UnfinishedRecords { moves: records.list_unfinished().await?, ..UnfinishedRecords::default() };
-    for record in &unfinished.moves {
+    for record in records.list_unfinished::<SavedMove>().await? {
         let image = format!("{}/{}", record.image.pool, record.in_tree.image_name);
         let detail = format!("image {image}, {}", goal(record.to));
         let volume = Some(record.volume.clone());
@@ -48,12 +38,11 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) -> Result<Un
             format!("image {image}, id {}", trashed.image_id),
             about,
         );
-        unfinished.undeleted_images.push(image);
     }
     for saved in records.list::<Growth>().await? {
         check_growth(&saved, report);
     }
-    Ok(unfinished)
+    Ok(())
 }
 
 fn check_growth(growth: &Growth, report: &mut AuditReport) {

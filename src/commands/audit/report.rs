@@ -13,8 +13,10 @@ pub enum Kind {
     ImageRenamed,
     ImageMissing,
     JournalMissing,
+    JournalMismatch,
     SnapshotMissing,
     ClaimLost,
+    ReservedElsewhere,
     UnfinishedRollback,
     UnfinishedMove,
     UnfinishedUndelete,
@@ -26,12 +28,14 @@ pub enum Kind {
     SharedFileSystem,
     PendingDeletion,
     DeletionBlocked,
+    HoldUnserved,
     SizeMismatch,
     BadSecret,
     ProvisioningStuck,
     ExpansionStuck,
     WaitingForMount,
     ExpansionForbidden,
+    BadAutogrow,
     TemplateTooSmall,
     OrphanImage,
     BlocksUpgrade,
@@ -54,6 +58,18 @@ impl Kind {
             Self::JournalMissing => {
                 "ceph-csi cannot mount it. If `migrate` moved it, run that again with --apply. Otherwise set the PV to Retain, and use the image as a static volume (docs/expansion.md)."
             }
+            Self::JournalMismatch => {
+                "ceph-csi would mount or delete another image than the PV names, or none. Set the PV to Retain, find out with `rbd info` which image has the data, and correct the journal's entry with `rados setomapval`."
+            }
+            Self::ReservedElsewhere => {
+                "The claim has another volume, most likely a new and empty one. To give it the reserved one, stop its pods and run `rbd-sidecar undelete pvc/NAME --replace`. If the PV has the wrong mode, delete it and run `recover` with the right one first."
+            }
+            Self::HoldUnserved => {
+                "Nothing will delete it. Run the sidecar with --hold-deletes, or end the holds with `rbd-sidecar hand-back`."
+            }
+            Self::BadAutogrow => {
+                "Correct the annotation. Until then, the claims that it applies to do not grow by themselves."
+            }
             Self::SnapshotMissing => {
                 "No claim can be restored from it. If its image is in the trash, restore that; otherwise take a new VolumeSnapshot."
             }
@@ -61,7 +77,7 @@ impl Kind {
                 "Unless that address is the pod's own node, stop the pod that has it there, or unmap it. Fence a node that is cut off before you force anything, since it may still write."
             }
             Self::ClaimLost => {
-                "Finish any `migrate` or `undelete` of it. Otherwise create its PV again from a backup, with Retain and no uid in its claimRef; its image may still be in Ceph."
+                "Finish any `migrate` or `undelete` of it. Otherwise its image may still be in Ceph, and `rbd-sidecar recover` gives it a PV again."
             }
             Self::UnfinishedRollback => {
                 "Unless a rollback is running now, keep its pods stopped and do as it says (docs/snapshots.md)."
@@ -107,7 +123,7 @@ impl Kind {
                 "Set allowVolumeExpansion: true on the class. A volume with no class has to be re-created under one (docs/expansion.md)."
             }
             Self::OrphanImage => {
-                "Another Kubernetes cluster may own it. Check that, and `rbd status`, before you delete it yourself."
+                "Another Kubernetes cluster may own it. If none does, `rbd-sidecar cleanup` moves it to the trash, and `rbd-sidecar recover` gives it a PV."
             }
             Self::BlocksUpgrade => {
                 "Kubernetes 1.31 and later cannot mount in-tree volumes. Move PVs and classes with `rbd-sidecar migrate`, and give a workload a claim in place of an inline volume (docs/migrate.md)."
@@ -135,8 +151,8 @@ pub struct Unchecked {
 
 #[derive(Default)]
 pub struct AuditReport {
-    /// How many were looked at.
-    pub volumes: usize,
+    /// Those that were looked at.
+    pub volumes: Vec<VolumeSummary>,
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
     /// Those that the expander and the provisioner would read.
@@ -175,6 +191,7 @@ impl AuditReport {
     }
 
     pub(super) fn absorb(&mut self, other: Self) {
+        self.volumes.extend(other.volumes);
         self.findings.extend(other.findings);
         self.unchecked.extend(other.unchecked);
     }

@@ -1,21 +1,20 @@
 //! VolumeSnapshots from which ceph-csi could not make a volume.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
 use super::report::{AuditReport, Kind};
 use super::{CALLER, CONCURRENCY};
-use crate::images::{Depth, FindCsiSnapshot, Survey};
+use crate::images::{Depth, ReadJournal, Survey};
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{ApiError, Selection, Stored};
+
 use crate::kubernetes::locate::{Locator, Login, VolumeError};
-use crate::kubernetes::objects::{ClusterId, CsiHandle, SnapshotContent};
+use crate::kubernetes::objects::{ClusterId, CsiHandle, SnapshotContent, read_if_installed};
 use crate::model::{Error, ImageRef};
 
 pub async fn check_all(context: &Context, report: &mut AuditReport) {
-    let contents = match read_all(context).await {
+    let contents = match read_if_installed::<SnapshotContent>(&context.reader, None).await {
         Ok(contents) => contents,
         Err(error) => {
             return report.unchecked_for(Kind::SnapshotMissing, "volumesnapshotcontents".into(), error);
@@ -24,7 +23,8 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
     let drivers = BTreeSet::from_iter(context.store.csi_clusters().into_iter().map(|(driver, _)| driver));
     let of_rbd = contents
         .iter()
-        .filter(|content| content.driver.ends_with("rbd.csi.ceph.com") || drivers.contains(&content.driver));
+        .filter(|content| content.driver.ends_with("rbd.csi.ceph.com") || drivers.contains(&content.driver))
+        .filter(|content| content.handle.is_some() && !content.is_deleting);
     let mut checked = stream::iter(of_rbd)
         .map(async |content| (content, damage(context, content).await))
         .buffer_unordered(CONCURRENCY);
@@ -39,7 +39,7 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
                 continue;
             }
         };
-        let handle = CsiHandle::parse(&content.handle);
+        let handle = content.handle.as_deref().and_then(CsiHandle::parse);
         let cluster = ClusterId {
             driver: &content.driver,
             id: handle.as_ref().map_or("", |handle| &handle.cluster_id),
@@ -51,7 +51,12 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
                 format!("{damage}, and the mapped cluster is not searched"),
             );
         // It may have been deleted since it was listed.
-        } else if !matches!(context.reader.get::<SnapshotContent>(&content.identity.key).await, Ok(None)) {
+        } else if !context
+            .reader
+            .get::<SnapshotContent>(&content.identity.key)
+            .await
+            .is_ok_and(|now| now.is_none_or(|it| it.is_deleting))
+        {
             report.add(
                 Kind::SnapshotMissing,
                 &object,
@@ -61,19 +66,11 @@ pub async fn check_all(context: &Context, report: &mut AuditReport) {
     }
 }
 
-/// Without the group, a list is Forbidden to anyone who has no right on it, so that is asked first.
-async fn read_all(Context { reader, .. }: &Context) -> Result<Vec<Arc<Stored<SnapshotContent>>>, ApiError> {
-    if reader.has_group_of::<SnapshotContent>().await? {
-        reader.collect(&Selection::default()).await
-    } else {
-        Ok(Vec::new())
-    }
-}
-
 /// Tries the snapshot's own Secret, and then those of the classes, which the chart is granted.
 async fn damage(context: &Context, content: &SnapshotContent) -> Result<Option<String>, VolumeError> {
-    let handle = CsiHandle::parse(&content.handle)
-        .ok_or_else(|| Error::invalid(format!("{:?} is no handle of ceph-csi's", content.handle)))?;
+    let text = content.handle.as_deref().unwrap_or_default();
+    let handle = CsiHandle::parse(text)
+        .ok_or_else(|| Error::invalid(format!("{text:?} is no handle of ceph-csi's")))?;
     let cluster = ClusterId { driver: &content.driver, id: &handle.cluster_id };
     let classes = context.store.classes.all();
     let of_classes = classes
@@ -102,12 +99,12 @@ async fn follow_handle(
     login: Option<Login>,
 ) -> Result<Option<String>, VolumeError> {
     let (route, pool) = locator.locate_handle(driver, handle, login).await?;
-    let job = FindCsiSnapshot { pool: pool.clone(), uuid: handle.uuid.clone() };
-    let Some(name) = locator.ask(&route, CALLER, job).await? else {
+    let job = ReadJournal { pool: pool.clone(), uuid: handle.uuid.clone(), is_snapshot: true };
+    let Some(name) = locator.ask(&route, CALLER, job).await?.map(|(entry, _)| entry.image_name) else {
         return Ok(Some(format!("ceph-csi's journal in pool {pool} has no entry for it")));
     };
     let image = ImageRef { pool, name: name.parse()? };
-    let surveyed = locator.ask(&route, CALLER, Survey(image.clone(), Depth::Details)).await?;
+    let surveyed = locator.ask(&route, CALLER, Survey::new(&image, Depth::Details)).await?;
     let has_snapshot = surveyed.details.is_some_and(|details| details.snapshots.contains(&name));
     Ok((!has_snapshot).then(|| format!("image {image} has lost its snapshot")))
 }

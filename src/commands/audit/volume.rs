@@ -3,14 +3,13 @@
 use std::error::Error;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::CALLER;
 use super::checks::{self, Observations};
 use super::report::{AuditReport, Kind};
-use crate::images::{Depth, FindInTrash, ReadJournal, RehearseDelete};
+use crate::images::{Depth, FindInTrash, RehearseDelete, Survey};
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{Whole, last_warning};
+use crate::kubernetes::api::last_warning;
 use crate::kubernetes::expansion::EVENT_WORDS;
 use crate::kubernetes::locate::{Location, Login, VolumeError, kubelet_objection};
 use crate::kubernetes::objects::{Source, Volume};
@@ -20,19 +19,22 @@ use crate::model::Reason;
 
 const TIME_TO_DELETE: SignedDuration = SignedDuration::from_mins(5);
 
-/// Also returns where the volume's image is, or would be.
 pub async fn check(
     context: &Context,
     describer: &Describer<'_>,
     volume: &Volume,
     depth: Depth,
-) -> (AuditReport, Option<Location>) {
+) -> AuditReport {
     let Context { store, locator, .. } = context;
     let mut report = AuditReport::default();
     let login = Login::choose(volume, store.class(&volume.class).as_ref());
 
     let location = locator.reach(volume, login.clone()).await;
-    let image = locator.survey(volume, location.as_ref(), CALLER, depth).await;
+    let job = |image: &_| Survey {
+        csi_uuid: volume.csi_uuid.map(|uuid| uuid.to_string()),
+        ..Survey::new(image, depth)
+    };
+    let image = locator.survey_with(volume, location.as_ref(), CALLER, job).await;
     let location = location.ok();
     // Nodes mount with the volume's own Secret, which may be another.
     if let Some(mounter) = Login::of_volume(volume).filter(|mounter| Some(mounter) != login.as_ref())
@@ -48,12 +50,13 @@ pub async fn check(
     let about = describer.volume(volume, location.as_ref(), image.as_ref());
     let mut observed = Observations {
         image: about.image.clone().unwrap_or_default(),
+        journal_fault: image.as_ref().ok().and_then(|image| checks::journal_fault(volume, image)),
         size: image.map(|image| image.size),
         conditions: about.conditions.clone().unwrap_or_default(),
         others: Users::default(),
         trash_id: None,
         delete_refusal: None,
-        lacks_journal: false,
+
         csi_delay: csi_delay(context, volume).await.unwrap_or_else(|error| {
             report.unchecked_for(Kind::DeletionBlocked, format!("pv/{}", volume.name), error);
             None
@@ -70,9 +73,10 @@ pub async fn check(
     report.findings.iter_mut().for_each(|finding| finding.about = about.clone());
     if volume.has_rbd_source() {
         let detail = format!("spec.rbd, image {}", volume.image_path());
-        report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about);
+        report.add_about(Kind::BlocksUpgrade, &format!("pv/{}", volume.name), detail, about.clone());
     }
-    (report, location)
+    report.volumes.push(about);
+    report
 }
 
 async fn look_closer(
@@ -92,11 +96,7 @@ async fn look_closer(
             let refusal = context.locator.ask(route, CALLER, RehearseDelete(image.clone())).await?;
             observed.delete_refusal = refusal.map(|refusal| refusal.message);
         }
-        Ok(_) if volume.pool_id().is_some() && !volume.awaits_deletion() => {
-            // ceph-csi itself goes by the name.
-            let entry = ReadJournal { image: image.clone(), id: String::new() };
-            observed.lacks_journal = context.locator.ask(route, CALLER, entry).await?.is_none();
-        }
+
         _ => {}
     }
     Ok(())
@@ -109,10 +109,7 @@ async fn csi_delay(
     if !volume.awaits_csi() {
         return Ok(None);
     }
-    let Some(whole) = reader.get::<Whole<PersistentVolume>>(&volume.name).await? else { return Ok(None) };
-    let released = whole.json["status"]["lastPhaseTransitionTime"]
-        .as_str()
-        .and_then(|time| time.parse::<Timestamp>().ok());
+    let released = volume.released;
     if released.is_some_and(|time| Timestamp::now().duration_since(time) < TIME_TO_DELETE) {
         return Ok(None);
     }
@@ -122,6 +119,10 @@ async fn csi_delay(
         warning.filter(|warning| released.is_some() || !warning.message.contains("still attached"))
     {
         return Ok(Some(warning.message));
+    }
+    // It may have been deleted since it was listed.
+    if reader.get::<Volume>(&volume.name).await?.is_none() {
+        return Ok(None);
     }
     if released.is_none() {
         return Err("it waits for ceph-csi to delete it, and this Kubernetes does not say since when".into());

@@ -9,10 +9,7 @@ use serde::de::IgnoredAny;
 use tokio::sync::OnceCell;
 
 use crate::kubernetes::api::{ApiError, FreshList, ObjectId, Reader, Record, Stored, Whole};
-use crate::kubernetes::objects::VolumeManifest;
-
-/// Starts the finalizer that an attacher sets on a PV and on its attachments.
-pub const ATTACHER: &str = "external-attacher/";
+use crate::kubernetes::objects::{ATTACHER, VolumeManifest};
 
 /// The nodes on which a CSI driver is registered, each with whether it reports a topology there.
 pub type Registered = BTreeMap<Arc<str>, bool>;

@@ -1,5 +1,5 @@
-use super::csi_class::CsiClassError;
 use crate::kubernetes::api::ApiError;
+use crate::kubernetes::objects::CsiClassError;
 use crate::kubernetes::objects::NamedObject;
 
 /// Why a run cannot go on at all. What stops only one volume is in the report.

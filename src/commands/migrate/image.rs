@@ -2,7 +2,7 @@
 
 use super::forms::{Side, side_of};
 use super::obstacle::{Obstacle, ObstacleReason as Reason};
-use crate::images::{Examine, Examined, Inspect, Job, KnownImage, MarkMove, SetJournal};
+use crate::images::{ClaimNames, Examine, Examined, Inspect, Job, KnownImage, MarkMove, SetJournal};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::NamespacedName;
 use crate::kubernetes::locate::{Location, Route, VolumeError};
@@ -104,6 +104,10 @@ pub async fn set_mark(
         image: known_image(record, Side::New)?,
         volume: record.volume.clone(),
         state_namespace: context.state_namespace.clone(),
+        names: record
+            .replaced
+            .claim()
+            .map(|claim| ClaimNames::new(claim.namespace(), claim.name(), &record.volume)),
         is_wanted,
     };
     change(context, route, job).await.map(drop)

@@ -6,7 +6,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::csi_class::CsiClass;
 use super::driver_objects::DriverObjects;
 use super::error::MigrateError;
 use super::lease::RunLease;
@@ -14,7 +13,7 @@ use super::obstacle::{Obstacle, ObstacleReason};
 use super::options::MigrateOptions;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::ApiError;
-use crate::kubernetes::objects::{AllWorkloads, Driver, WITHOUT_IN_TREE};
+use crate::kubernetes::objects::{AllWorkloads, CsiClass, Driver, WITHOUT_IN_TREE};
 use crate::kubernetes::records::SavedMove;
 use crate::kubernetes::steps::Patience;
 
@@ -65,6 +64,16 @@ impl<'a> Migration<'a> {
             workloads: OnceCell::new(),
             open_moves: Mutex::default(),
         })
+    }
+
+    /// What was found in place of `--csi-class`, for a plan.
+    pub async fn describe_choice(&self) -> Option<String> {
+        let csi = self.csi.as_ref().filter(|_| self.options.csi_class.is_none() && !self.options.apply)?;
+        let config_map = self.context.locator.csi_config_map(csi.cluster()).await.ok()?;
+        Some(format!(
+            "ceph-csi's settings are those of StorageClass {} and ConfigMap {config_map}.",
+            csi.name
+        ))
     }
 
     /// Reads again while the API server does not answer.

@@ -5,7 +5,7 @@
 
 mod candidate;
 mod classes;
-mod csi_class;
+
 mod driver_objects;
 mod error;
 mod forms;
@@ -43,6 +43,7 @@ pub async fn run(
 ) -> Result<MigrationReport, MigrateError> {
     let migration = Migration::new(context, options, patience)?;
     let mut tally = Tally::new(progress);
+    tally.report.notes.extend(migration.describe_choice().await);
     let work = async {
         let moves = Box::pin(move_all(&migration, &mut tally));
         if migration.options.apply {

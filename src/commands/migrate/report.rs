@@ -11,7 +11,7 @@ use crate::kubernetes::records::SavedMove;
 #[derive(Default)]
 pub struct MigrationReport {
     /// What holds for the whole run.
-    pub notes: Vec<&'static str>,
+    pub notes: Vec<String>,
     pub volumes: Vec<VolumeEntry>,
     pub classes: Vec<ClassEntry>,
     /// In-tree volumes that the selection leaves out.
@@ -38,18 +38,18 @@ impl MigrationReport {
         let notes = [
             (
                 deleting_to_csi().any(|result| result.reclaim_policy.retains()) && !keeps_delete_policy,
-                "Moved volumes get the reclaim policy Retain, because with Delete ceph-csi destroys an image as soon as its claim is deleted. --keep-delete-policy keeps Delete.",
+                "Moved volumes get the reclaim policy Retain, because with Delete ceph-csi destroys an image as soon as its claim is deleted. --keep-delete-policy keeps Delete; with `serve --hold-deletes`, such volumes have the trash period too.",
             ),
             (
                 deleting_to_csi().any(|result| !result.reclaim_policy.retains()),
-                "Volumes that keep the reclaim policy Delete have no trash: ceph-csi destroys an image as soon as its claim is deleted.",
+                "Volumes that keep the reclaim policy Delete have no trash: ceph-csi destroys an image as soon as its claim is deleted. `serve --hold-deletes` (the chart's holdDeletes) gives them one.",
             ),
             (
                 results().any(gets_delete_back),
                 "Volumes that had the reclaim policy Delete before their move get it back.",
             ),
         ];
-        self.notes = notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect();
+        self.notes.extend(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()));
     }
 }
 

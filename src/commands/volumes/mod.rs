@@ -1,21 +1,18 @@
 //! Lists the RBD volumes of every kind, with what Ceph says of each.
 
-use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::collections::HashSet;
 
 use futures::{StreamExt, stream};
 
-use crate::images::{Depth, Usage, UsageOfImages};
+use crate::images::Depth;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Selection};
-use crate::kubernetes::locate::{Location, Login, Route, VolumeError};
+use crate::kubernetes::locate::{Login, VolumeError};
 use crate::kubernetes::objects::{AllWorkloads, Claim, Volume, split_ordinal};
+use crate::kubernetes::pools::{Measured, measure};
 use crate::kubernetes::summary::{Describer, VolumeSummary};
-use crate::model::{ImageName, Pool};
 
 const CONCURRENCY: usize = 16;
-/// For all images of a pool, which at worst are asked for each of their objects.
-const USAGE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Inventory {
     pub entries: Vec<VolumeSummary>,
@@ -30,13 +27,6 @@ impl Inventory {
             self.unchecked.push((subject, error.to_string()));
         }
     }
-}
-
-struct ToMeasure {
-    /// Its index in the inventory.
-    entry: usize,
-    subject: String,
-    image: ImageName,
 }
 
 /// The selection is one of claims. `progress` is told the number of volumes read, and the total.
@@ -78,48 +68,29 @@ pub async fn run(
         .unchecked
         .extend(store.unreadable().iter().map(|object| (object.key.to_string(), object.to_string())));
     let mut results = stream::iter(&volumes).map(|volume| read(volume)).buffer_unordered(CONCURRENCY);
-    let mut by_pool = HashMap::<_, (Route, Vec<_>)>::new();
+    let mut to_measure = Vec::new();
     while let Some((entry, subject, location)) = results.next().await {
         match location {
-            Ok(Location { image, route }) if with_usage => {
-                let (_, images) =
-                    by_pool.entry((route.target.clone(), image.pool)).or_insert((route, Vec::new()));
-                images.push(ToMeasure { entry: inventory.entries.len(), subject, image: image.name });
-            }
+            Ok(location) if with_usage => to_measure.push((inventory.entries.len(), subject, location)),
             Ok(_) => {}
             Err(error) => inventory.note(subject, &error),
         }
         inventory.entries.push(entry);
         progress(inventory.entries.len(), volumes.len());
     }
-    let mut measured = stream::iter(by_pool)
-        .map(async |((_, pool), (route, images))| (measure(context, &route, pool, &images).await, images))
-        .buffer_unordered(CONCURRENCY);
-    while let Some((outcomes, images)) = measured.next().await {
-        for (outcome, ToMeasure { entry, subject, .. }) in outcomes.into_iter().zip(images) {
-            match outcome {
-                Ok(usage) => inventory.entries[entry].usage = Some(usage),
-                Err(error) => inventory.note(subject, &error),
-            }
+    let outcomes =
+        measure(context, to_measure.iter().map(|(_, _, location)| Measured::new(location, "")).collect())
+            .await;
+    for (outcome, (entry, subject, _)) in outcomes.into_iter().zip(to_measure) {
+        match outcome {
+            Ok(usage) => inventory.entries[entry].usage = Some(usage),
+            Err(error) => inventory.note(subject, &error),
         }
     }
     inventory.entries.extend(lost.iter().map(|claim| describer.lost_claim(claim)));
     inventory.entries.sort_by(|a, b| order(a).cmp(&order(b)));
     inventory.unchecked.sort();
     Ok(inventory)
-}
-
-/// The images of one pool together, so that it is listed only once.
-async fn measure(
-    context: &Context,
-    route: &Route,
-    pool: Pool,
-    images: &[ToMeasure],
-) -> Vec<Result<Usage, VolumeError>> {
-    let job = UsageOfImages(pool, images.iter().map(|wanted| wanted.image.clone()).collect());
-    let outcomes = context.images.run(route.call("volumes", Some(USAGE_TIMEOUT)), job).await;
-    let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); images.len()]);
-    outcomes.into_iter().map(|outcome| outcome.map_err(|error| route.explain(error))).collect()
 }
 
 fn order(entry: &VolumeSummary) -> impl Ord {

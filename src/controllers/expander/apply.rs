@@ -8,12 +8,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::Expander;
 use super::room::shortage;
-use super::{Expander, status_patch};
 use crate::controllers::Shared;
 use crate::fault::{hold_at, settable};
 use crate::images::{Inspect, Resize, ResizeMode};
 use crate::kubernetes::api::{EventReason, Precondition, REPEAT_AFTER, Stored};
+use crate::kubernetes::expansion::status_patch;
 use crate::kubernetes::expansion::{ExpansionFacts, ExpansionPlan, ExpansionRefusal, MANAGER_TIME};
 use crate::kubernetes::locate::{Location, VolumeError};
 use crate::kubernetes::objects::{Claim, Class, PRE_RESIZE_CAPACITY, ResizeState, Volume};

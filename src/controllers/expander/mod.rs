@@ -2,7 +2,7 @@
 
 mod apply;
 mod room;
-mod status_patch;
+
 mod verified;
 
 use std::sync::Arc;

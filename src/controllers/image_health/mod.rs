@@ -31,7 +31,7 @@ async fn check(context: &Context, locator: &Locator, volume: &Volume) -> Result<
     let Context { store, writer, .. } = context;
     let location = locator.reach(volume, Login::choose(volume, store.class(&volume.class).as_ref())).await?;
     let Location { image, route } = &location;
-    let survey = |depth| locator.ask(route, CALLER, Survey(image.clone(), depth));
+    let survey = |depth| locator.ask(route, CALLER, Survey::new(image, depth));
     let found = match survey(Depth::Size).await {
         // The quick look takes too few requests to hear of a renamed pool.
         Ok(found) if found.size < volume.capacity => survey(Depth::Details).await,

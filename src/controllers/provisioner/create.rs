@@ -3,7 +3,6 @@
 //! A finalizer goes on the claim before the image is created, and comes off once the PV exists. So
 //! at any moment something in Kubernetes leads to the image, and a crash cannot leak it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -15,13 +14,13 @@ use super::removal::remove_image;
 use super::{Provisioner, ProvisionerError};
 use crate::controllers::Shared;
 use crate::fault::hold_at;
-use crate::images::{Inspect, resolve};
+use crate::images::{ClaimNames, Inspect, NameClaim};
 use crate::kubernetes::api::{ApiError, EventReason, Precondition, REPEAT_AFTER, Stored};
-use crate::kubernetes::locate::{Location, VolumeError};
+use crate::kubernetes::locate::{Location, VolumeError, addresses_for_nodes};
 use crate::kubernetes::objects::{Claim, FINALIZER_OWNER, PLACEMENT, PROVISIONING_FINALIZER, Volume};
 use crate::kubernetes::runtime::{Controller, Next};
 use crate::kubernetes::{Context, Intent, Verb};
-use crate::model::{Host, Monitor, Monitors, Reason, size};
+use crate::model::{Reason, size};
 use crate::telemetry::Cause;
 
 pub struct Creator(pub Arc<Provisioner>);
@@ -114,6 +113,9 @@ impl Creator {
         let monitors =
             route.target.credentials.as_ref().map_or(&new.placement.monitors, |used| &used.monitors);
         let name = volume_name(claim);
+        let names =
+            NameClaim(image.clone(), ClaimNames::new(claim.name.namespace(), claim.name.name(), &name));
+        context.images.run(route.call(subject, None), names).await.map_err(|error| route.explain(error))?;
         let manifest = new.manifest(bytes, addresses_for_nodes(monitors).await);
         context.writer.create::<PersistentVolume>(&name, &manifest).await?;
         hold_at("volume-created");
@@ -147,24 +149,4 @@ impl Creator {
         }});
         self.0.shared.context.writer.patch(claim, Precondition::SameObject, patch).await.map(drop)
     }
-}
-
-/// Nodes cannot resolve names in cluster DNS, so a PV gets the addresses. As in the old provisioner,
-/// a name with no IPv4 address stays. The kernel takes no `v2:` entries, so those go if others remain.
-async fn addresses_for_nodes(monitors: &Monitors) -> Vec<String> {
-    let has_others = monitors.iter().any(|monitor| monitor.protocol != "v2:");
-    let mut addresses = Vec::new();
-    for monitor in monitors.iter().filter(|monitor| monitor.protocol != "v2:" || !has_others) {
-        let name = Monitor { protocol: "", ..monitor.clone() };
-        let mut found = tokio::task::spawn_blocking({
-            let name = name.clone();
-            move || resolve(&name)
-        })
-        .await
-        .unwrap_or_default();
-        found.retain(|address| matches!(address.host, Host::Ip(IpAddr::V4(_))));
-        addresses.extend(if found.is_empty() { vec![name] } else { found }.iter().map(Monitor::to_string));
-    }
-    addresses.dedup();
-    addresses
 }

@@ -3,10 +3,10 @@
 use crate::images::Create;
 use crate::kubernetes::locate::Login;
 use crate::kubernetes::objects::{
-    AccessMode, Claim, ClaimRef, Class, MountFields, PROVISIONED_BY, RbdSource, SecretRef, Unprovisioned,
-    VolumeManifest, VolumeMetadata, VolumeSpec,
+    AccessMode, Claim, ClaimRef, Class, PROVISIONED_BY, RbdSource, Unprovisioned, VolumeManifest,
+    VolumeMetadata, VolumeSpec,
 };
-use crate::model::{Error, Features, ImageRef, Monitors, Pool, PoolName, Result, Size, User, size};
+use crate::model::{Error, Features, ImageRef, Monitors, Pool, PoolName, Result, Size, size};
 
 const PARAMETERS: [&str; 12] = [
     "monitors",
@@ -146,23 +146,7 @@ fn check_supported(claim: &Unprovisioned, class: &Class) -> Result<()> {
 
 /// The PV, as the old provisioner wrote it.
 fn manifest(claim: &Claim, state: &Unprovisioned, class: &Class, image: &ImageRef) -> Result<VolumeManifest> {
-    // Kubelet passes it to `rbd --id`, which refuses the `client.` that people put in classes.
-    let user_parameter = if class.parameter("userId").is_some() { "userId" } else { "adminId" };
-    let user: User =
-        class.parameter(user_parameter).unwrap_or("admin").parse().map_err(in_parameter(user_parameter))?;
-    let secret_ref = class.parameter("userSecretName").map(|name| SecretRef {
-        name: name.into(),
-        namespace: class.parameter("userSecretNamespace").map(Into::into),
-    });
-    let fs_type = class.parameter("fsType").filter(|_| !state.is_block).map(Into::into);
-    let rbd = RbdSource {
-        monitors: Vec::new(),
-        pool: Some(image.pool.name.to_string()),
-        image: image.name.to_string(),
-        user: Some(user.as_str().into()),
-        secret_ref,
-        mount: MountFields { fs_type, ..MountFields::default() },
-    };
+    let rbd = RbdSource::of_class(class, image, class.parameter("fsType").filter(|_| !state.is_block))?;
     let annotations =
         [PROVISIONED_BY, "rbdProvisionerIdentity"].map(|name| (name.into(), class.provisioner.clone()));
     let metadata = VolumeMetadata {

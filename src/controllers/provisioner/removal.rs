@@ -47,7 +47,13 @@ pub async fn remove_image(
     }
 
     let call = Call { guard: Some(check.clone()), ..route.call(subject, Some(DELETE_TIMEOUT)) };
-    let job = Delete { image: image.clone(), expected_id: None, allow_missing: true, trash_period: None };
+    let job = Delete {
+        image: image.clone(),
+        expected_id: None,
+        allow_missing: true,
+        trash_period: None,
+        orphan: None,
+    };
     let intent = Intent { subject, verb: Verb::Delete, bytes: None };
     let is_news = |changed: &Volume| {
         *changed.image == *image.name.as_str() && !known.iter().any(|old| old.record == *changed)

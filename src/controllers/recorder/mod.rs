@@ -54,7 +54,7 @@ impl Recorder {
                 }
                 tokio::select! {
                     Some(claim) = claims.next() => {
-                        if self.is_bound_for_the_trash(&claim) && self.recorded.lock().insert(claim.uid) {
+                        if self.can_come_back(&claim) && self.recorded.lock().insert(claim.uid) {
                             queue.push_back(claim);
                         }
                     }
@@ -70,18 +70,16 @@ impl Recorder {
         self.context.images.policy().trash_period
     }
 
-    fn is_bound_for_the_trash(&self, claim: &Claim) -> bool {
-        let is_doomed = |volume: &Volume| {
-            volume.is_in_tree() && volume.reclaims_by_deleting && self.classes.serves(&volume.class)
+    /// Whether its data will outlive it: in the trash, in a hold, or behind a PV with Retain.
+    fn can_come_back(&self, claim: &Claim) -> bool {
+        let survives = |volume: &Volume| {
+            let goes_to_the_trash = volume.is_in_tree() && !self.trash_period().is_zero();
+            goes_to_the_trash || volume.hold.is_some() || !volume.reclaims_by_deleting
         };
-        claim.remains.is_some()
-            && !self.trash_period().is_zero()
-            && self
-                .context
-                .store
-                .volumes
-                .get(&claim.volume)
-                .is_some_and(|volume| volume.claim_uid == Some(claim.uid) && is_doomed(&volume))
+        let volume = claim.remains.as_ref().and_then(|_| self.context.store.volumes.get(&claim.volume));
+        volume.is_some_and(|volume| {
+            volume.claim_uid == Some(claim.uid) && self.classes.serves(&volume.class) && survives(&volume)
+        })
     }
 
     async fn record_claim(&self, claim: Arc<Stored<Claim>>) {
@@ -170,7 +168,7 @@ impl Recorder {
         let mut trashes = Trashes::new();
         for lifetime in self.context.records().list_readable::<Lifetime>().await? {
             let Lifetime { claim_uid, volume_name, expires, stage, .. } = &lifetime;
-            // While the old PV is there, its image has yet to go to the trash.
+            // While the old PV is there, the claim can come back.
             let is_pending = store
                 .volumes
                 .get(volume_name)

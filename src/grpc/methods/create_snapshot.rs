@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::grpc::{replies, requests};
+use crate::grpc::requests;
 use crate::images::{Call, CreateSnapshot, Images};
 use crate::model::Result;
 use crate::v1;
@@ -15,6 +15,6 @@ pub async fn answer(
     job: CreateSnapshot,
 ) -> Result<v1::CreateSnapshotResponse> {
     let created = images.run(call, job).await?;
-    let snapshot = Some(replies::snapshot(created.snapshot));
+    let snapshot = Some((&created.snapshot).into());
     Ok(v1::CreateSnapshotResponse { snapshot, created: created.is_new, image_id: created.image_id })
 }

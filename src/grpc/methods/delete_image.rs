@@ -21,6 +21,7 @@ pub fn check(request: &v1::DeleteImageRequest) -> Result<(Delete, AllowBound)> {
         expected_id: optional("expected_id", &request.expected_id)?,
         allow_missing: request.allow_missing,
         trash_period: trash_period.transpose()?,
+        orphan: None,
     };
     Ok((job, AllowBound(request.allow_bound)))
 }

@@ -1,12 +1,15 @@
 use std::sync::Arc;
 
-use crate::grpc::{replies, requests};
+use crate::grpc::requests;
 use crate::images::{Call, Images, ListSnapshots};
 use crate::model::Result;
 use crate::v1;
 
 pub fn check(request: &v1::ListSnapshotsRequest) -> Result<ListSnapshots> {
-    requests::image(request.image.as_ref()).map(ListSnapshots)
+    Ok(ListSnapshots {
+        image: requests::image(request.image.as_ref())?,
+        trash_id: requests::optional("trash_id", &request.trash_id)?,
+    })
 }
 
 pub async fn answer(
@@ -15,8 +18,5 @@ pub async fn answer(
     job: ListSnapshots,
 ) -> Result<v1::ListSnapshotsResponse> {
     let (image_id, snapshots) = images.run(call, job).await?;
-    Ok(v1::ListSnapshotsResponse {
-        snapshots: snapshots.into_iter().map(replies::snapshot).collect(),
-        image_id,
-    })
+    Ok(v1::ListSnapshotsResponse { snapshots: snapshots.iter().map(Into::into).collect(), image_id })
 }

@@ -10,6 +10,7 @@ pub fn check(request: &v1::RollbackImageRequest) -> Result<(Rollback, AllowBound
     let target = snapshot(request.snapshot.as_ref(), &request.expected_id, request.expected_snapshot_id)?;
     let job = Rollback {
         target,
+        only_begin_as: None,
         restore_size: request.restore_size,
         takes_safety_snapshot: !request.no_safety_snapshot,
         checked_volume: optional::<ImageName>("checked_volume", &request.checked_volume)?
@@ -29,7 +30,7 @@ pub async fn answer(
     Ok(v1::RollbackImageResponse {
         image: Some(replies::image(&name, done.info)),
         previous_size_bytes,
-        safety_snapshot: done.safety_snapshot.map(replies::snapshot),
-        first_safety_snapshot: done.first_safety_snapshot.map(replies::snapshot),
+        safety_snapshot: done.safety_snapshot.as_ref().map(Into::into),
+        first_safety_snapshot: done.first_safety_snapshot.as_ref().map(Into::into),
     })
 }

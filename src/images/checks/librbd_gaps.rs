@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::ceph::{Errno, Image, LockOwner, header_object};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
-use crate::images::marks::removable_safety_snapshots;
+use crate::images::marks::{removable_safety_snapshots, uuid_in};
 use crate::model::{Details, Error, Features, ImageId, ImageInfo, Reason};
 
 /// As long as librbd itself waits for an answer to a notification.
@@ -64,6 +64,31 @@ pub fn check_removable(context: &JobContext, image: &Image) -> JobResult<()> {
     check_unused(context, image)?;
     check_no_snapshots(image)?;
     if image.is_in_group()? { refuse(Reason::ImageInUse, IN_A_GROUP) } else { Ok(()) }
+}
+
+/// As `check_removable`, for an orphan. Its clones go on working while it is in the trash, and keep it there.
+pub fn check_discardable(context: &JobContext, image: &Image, name: &str) -> JobResult<()> {
+    check_unused(context, image)?;
+    let snapshots = foreign_snapshots(image, name)?;
+    if !snapshots.is_empty() {
+        let names = some_of(&snapshots);
+        let message =
+            format!("it has snapshots {names}; delete them first, with `rbd-sidecar snapshot delete`");
+        return Err(Error::new(Reason::ImageHasSnapshots, message).with("snapshots", names).into());
+    }
+    if image.is_in_group()? { refuse(Reason::ImageInUse, IN_A_GROUP) } else { Ok(()) }
+}
+
+/// The names of those that somebody has asked for. ceph-csi calls its own after the image, or the one that it is for.
+pub fn foreign_snapshots(image: &Image, name: &str) -> JobResult<Vec<String>> {
+    let safety = removable_safety_snapshots(image)?;
+    let of_csi = uuid_in(name.trim_end_matches("-temp")).map(|_| name.trim_end_matches("-temp"));
+    let mut snapshots = image.snapshots()?;
+    snapshots.retain(|snapshot| {
+        let is_of_csi = of_csi == Some(&snapshot.name) && !snapshot.is_protected;
+        !is_of_csi && safety.iter().all(|(ours, _)| ours.id != snapshot.id)
+    });
+    Ok(snapshots.into_iter().map(|snapshot| snapshot.name).collect())
 }
 
 /// Words librbd's own refusals of a removal, which come when something changes after `check_removable`.

@@ -5,7 +5,7 @@ pub(super) mod unfinished;
 pub(super) mod users;
 
 pub use self::librbd_gaps::{
-    check_data_pool_of, check_expected_id, check_lock_owner, check_own_name, check_removable, check_unused,
-    identify, name_obstacle, not_changeable, some_of,
+    check_data_pool_of, check_discardable, check_expected_id, check_lock_owner, check_own_name,
+    check_removable, check_unused, foreign_snapshots, identify, name_obstacle, not_changeable, some_of,
 };
-pub use self::users::{FindCsiSnapshot, ReadJournal, RehearseDelete};
+pub use self::users::RehearseDelete;

@@ -7,7 +7,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult};
 use crate::images::guard::Harm;
 use crate::images::job::{Job, JobKind, Operation};
-use crate::images::marks::{JournalUser, WantedBy, condition, image_of_snapshot, journal_user};
+use crate::images::marks::{JournalUser, WantedBy, condition, journal_user};
 use crate::model::{Error, ImageRef, Pool, Reason};
 
 /// Call under the lease on the image's name, which keeps a move from beginning or ending meanwhile.
@@ -41,7 +41,7 @@ pub fn check_trashed(context: &JobContext, entry: &Trashed) -> JobResult<()> {
         return Ok(());
     }
     if context.io.id_behind(&entry.name)?.is_some() {
-        let user = journal_user(context, &entry.name, &entry.id)?.filter(|user| user.has_its_id);
+        let user = journal_user(context, &entry.name, &entry.id)?.filter(|user| user.has_id(&entry.id));
         return user.map_or(Ok(()), |user| Err(in_journal(&user, Harm::Purge).into()));
     }
     check_no_volume_wants(context, entry)?;
@@ -52,7 +52,26 @@ pub fn check_trashed(context: &JobContext, entry: &Trashed) -> JobResult<()> {
 
 /// Asks our Kubernetes for a PV with the entry's image, and the entry for the mark of any other.
 pub fn check_no_volume_wants(context: &JobContext, entry: &Trashed) -> JobResult<()> {
-    let answer = context.ask_guard(&entry.name, &entry.id, Harm::Purge);
+    check_not_wanted(context, entry, context.ask_guard(&entry.name, &entry.id, Harm::Purge))
+}
+
+/// For the delete of an orphan, whose own entry in the journal does not count as a user.
+pub fn check_orphan(context: &JobContext, name: &str, id: &str) -> JobResult<()> {
+    context.ask_guard_about_orphan(name, id, Harm::Delete)?;
+    check_no_move(context, id)
+}
+
+/// Likewise, for its purge.
+pub fn check_trashed_orphan(context: &JobContext, entry: &Trashed) -> JobResult<()> {
+    if context.allow_bound {
+        return Ok(());
+    }
+    check_not_wanted(context, entry, context.ask_guard_about_orphan(&entry.name, &entry.id, Harm::Purge))?;
+    check_no_move(context, &entry.id)
+}
+
+/// `answer` is the guard's.
+fn check_not_wanted(context: &JobContext, entry: &Trashed, answer: JobResult<Vec<String>>) -> JobResult<()> {
     if let Err(JobError::Error(refusal)) = &answer
         && let Some((_, volume)) = refusal.metadata.iter().find(|(name, _)| *name == "volume")
     {
@@ -86,48 +105,6 @@ fn in_journal(user: &JournalUser, harm: Harm) -> Error {
         "{user}, in this or another Kubernetes cluster; {remedy}, or if that is gone, allow this with --allow-bound"
     );
     Error::new(Reason::ImageBound, message).with("volume", &user.volume)
-}
-
-/// What ceph-csi's journal says of an image.
-pub struct ReadJournal {
-    pub image: ImageRef,
-    pub id: String,
-}
-
-impl Job for ReadJournal {
-    type Output = Option<JournalUser>;
-    const OPERATION: Operation = Operation::Info;
-    const KIND: JobKind = JobKind::Read;
-    const MAY_RETRY: bool = true;
-
-    fn subject(&self) -> (&Pool, Option<&str>) {
-        (&self.image.pool, Some(self.image.name.as_str()))
-    }
-
-    fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
-        journal_user(context, self.image.name.as_str(), &self.id)
-    }
-}
-
-/// The name of the image in which ceph-csi's journal has a VolumeSnapshot.
-pub struct FindCsiSnapshot {
-    pub pool: Pool,
-    pub uuid: String,
-}
-
-impl Job for FindCsiSnapshot {
-    type Output = Option<String>;
-    const OPERATION: Operation = Operation::Info;
-    const KIND: JobKind = JobKind::Read;
-    const MAY_RETRY: bool = true;
-
-    fn subject(&self) -> (&Pool, Option<&str>) {
-        (&self.pool, None)
-    }
-
-    fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
-        image_of_snapshot(context, &self.uuid)
-    }
 }
 
 /// Why Ceph's side would refuse a delete of the image now, if it would. It changes nothing.

@@ -6,7 +6,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::marks::condition::conditions;
-use crate::images::marks::{JournalEntry, JournalState, Mark, UnfinishedMove};
+use crate::images::marks::{ClaimNames, JournalEntry, JournalState, Mark, UnfinishedMove};
 use crate::images::scheduling::{IfPoolIsFull, with_lease};
 use crate::model::{ImageCondition, Pool, Reason, Watcher};
 
@@ -96,6 +96,8 @@ pub struct MarkMove {
     pub image: KnownImage,
     pub volume: String,
     pub state_namespace: String,
+    /// Written with the note, and left when that goes.
+    pub names: Option<ClaimNames>,
     pub is_wanted: bool,
 }
 
@@ -121,6 +123,9 @@ impl Job for MarkMove {
                 return Err(Errno::NOT_FOUND.into());
             }
             self.image.check_pool(context)?;
+            if let Some(names) = self.names.as_ref().filter(|_| self.is_wanted && !id.is_empty()) {
+                names.write(context, id)?;
+            }
             let mark = UnfinishedMove {
                 volume: self.volume.clone(),
                 state_namespace: self.state_namespace.clone(),

@@ -2,10 +2,12 @@
 
 mod create;
 mod defaults;
+mod dossier;
 mod inspect;
 mod list;
 
 mod resize;
+mod stock;
 mod survey;
 mod usage;
 
@@ -14,6 +16,8 @@ pub use self::defaults::choose_data_pool;
 pub use self::inspect::{Identify, Inspect, describe};
 pub use self::list::{List, ListTrash, Namespaces, Page};
 
+pub use self::dossier::{Dossier, Investigate, NameClaim, is_encrypted_by_csi};
 pub use self::resize::{Resize, ResizeMode};
+pub use self::stock::{ExpiredSnapshot, Stock, StockedTrash, TakeStock};
 pub use self::survey::{Depth, Survey, Surveyed};
-pub use self::usage::{FreeSpace, ImageUsage, PoolUsage, Usage, UsageOfImages};
+pub use self::usage::{FreeSpace, ImageKey, ImageUsage, PoolUsage, Room, Usage, UsageOfImages};

@@ -15,6 +15,18 @@ const SNAPSHOT: &str = "csi.snapname";
 const IMAGE_NAME: &str = "csi.imagename";
 const IMAGE_ID: &str = "csi.imageid";
 const OWNER: &str = "csi.volume.owner";
+const KEY_SERVICE: &str = "csi.volume.encryptKMS";
+const GROUP: &str = "csi.groupid";
+
+/// The start of the names of the records, and of the directory's keys.
+fn prefix(is_snapshot: bool) -> &'static str {
+    if is_snapshot { "csi.snap." } else { "csi.volume." }
+}
+
+/// The object that lists a driver's volumes or snapshots.
+fn directory(instance: &str, is_snapshot: bool) -> String {
+    format!("csi.{}.{instance}", if is_snapshot { "snaps" } else { "volumes" })
+}
 
 /// ceph-csi takes the last 36 characters of an image's name for the UUID of its journal entry.
 pub fn uuid_in(image_name: &str) -> Option<&str> {
@@ -22,15 +34,105 @@ pub fn uuid_in(image_name: &str) -> Option<&str> {
 }
 
 /// The volume or the snapshot that the journal has an image for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct JournalUser {
     pub is_snapshot: bool,
+    pub uuid: String,
     /// The name of the PV, or ceph-csi's name for the snapshot.
     pub volume: String,
     /// The namespace of the claim.
     pub owner: Option<String>,
-    /// If not, the entry has only the image's name.
-    pub has_its_id: bool,
+    pub image_name: String,
+    /// ceph-csi notes it once the image is made.
+    pub image_id: Option<String>,
+    pub is_encrypted: bool,
+    /// Whether a volume group, or a snapshot of one, has it.
+    pub is_in_group: bool,
+}
+
+impl JournalUser {
+    pub(in crate::images) fn read(
+        context: &JobContext,
+        uuid: &str,
+        is_snapshot: bool,
+    ) -> JobResult<Option<Self>> {
+        let name_key = if is_snapshot { SNAPSHOT } else { VOLUME };
+        let keys = [name_key, IMAGE_NAME, IMAGE_ID, OWNER, KEY_SERVICE, GROUP];
+        let Some(mut record) = context.io.omap_get(&format!("{}{uuid}", prefix(is_snapshot)), &keys)? else {
+            return Ok(None);
+        };
+        let mut take = |key| record.remove(key).filter(|value| !value.is_empty());
+        // Early ceph-csi recorded no name, and called each image after its UUID.
+        let usual_name = || format!("csi-{}-{uuid}", if is_snapshot { "snap" } else { "vol" });
+        Ok(Some(Self {
+            is_snapshot,
+            uuid: uuid.into(),
+            volume: take(name_key).unwrap_or_default(),
+            owner: take(OWNER),
+            image_name: take(IMAGE_NAME).unwrap_or_else(usual_name),
+            image_id: take(IMAGE_ID),
+            is_encrypted: take(KEY_SERVICE).is_some(),
+            is_in_group: take(GROUP).is_some(),
+        }))
+    }
+
+    pub fn has_id(&self, id: &str) -> bool {
+        self.image_id.as_deref() == Some(id)
+    }
+
+    pub(in crate::images) fn key(&self, instance: &str) -> JournalKey {
+        JournalKey {
+            instance: instance.into(),
+            is_snapshot: self.is_snapshot,
+            name: self.volume.clone(),
+            uuid: self.uuid.clone(),
+        }
+    }
+}
+
+/// An entry in a driver's directory, which leads from the name of a volume or a snapshot to its record.
+#[derive(Debug, Clone, PartialEq)]
+pub struct JournalKey {
+    /// The driver's `--instanceid`.
+    pub instance: String,
+    pub is_snapshot: bool,
+    pub name: String,
+    pub uuid: String,
+}
+
+impl JournalKey {
+    /// Those whose records are in another pool, as with topology pools, are left out.
+    pub(in crate::images) fn all(context: &JobContext, instance: &str) -> JobResult<Vec<Self>> {
+        let mut keys = Vec::new();
+        for is_snapshot in [false, true] {
+            for (key, uuid) in context.io.omap_entries(&directory(instance, is_snapshot))? {
+                if let Some(name) = key.strip_prefix(prefix(is_snapshot))
+                    && uuid_in(&uuid) == Some(&uuid)
+                {
+                    keys.push(Self { instance: instance.into(), is_snapshot, name: name.into(), uuid });
+                }
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The name of its record.
+    pub fn object(&self) -> String {
+        format!("{}{}", prefix(self.is_snapshot), self.uuid)
+    }
+
+    /// The record goes first, as with ceph-csi, so that the directory still shows what a kill has left.
+    pub(in crate::images) fn remove(&self, context: &JobContext) -> JobResult<()> {
+        context.io.remove_object(&self.object())?;
+        let directory = directory(&self.instance, self.is_snapshot);
+        let key = format!("{}{}", prefix(self.is_snapshot), self.name);
+        // The name may have been provisioned again.
+        if context.io.omap_get(&directory, &[&key])?.is_some_and(|found| found.get(&key) == Some(&self.uuid))
+        {
+            context.io.omap_remove(&directory, &key)?;
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Display for JournalUser {
@@ -43,31 +145,13 @@ impl fmt::Display for JournalUser {
 
 pub fn journal_user(context: &JobContext, name: &str, id: &str) -> JobResult<Option<JournalUser>> {
     let Some(uuid) = uuid_in(name) else { return Ok(None) };
-    for (object, name_key) in [(format!("csi.volume.{uuid}"), VOLUME), (format!("csi.snap.{uuid}"), SNAPSHOT)]
-    {
-        let Some(mut record) = context.io.omap_get(&object, &[name_key, IMAGE_NAME, IMAGE_ID, OWNER])? else {
-            continue;
-        };
-        let has_its_id = record.get(IMAGE_ID).is_some_and(|found| found == id);
-        // Early ceph-csi recorded no name, and called each image after its UUID.
-        let has_its_name = record.get(IMAGE_NAME).map_or(name.starts_with("csi-"), |found| found == name);
-        if has_its_id || has_its_name {
-            let volume = record.remove(name_key).unwrap_or_default();
-            return Ok(Some(JournalUser {
-                is_snapshot: name_key == SNAPSHOT,
-                volume,
-                owner: record.remove(OWNER),
-                has_its_id,
-            }));
+    for is_snapshot in [false, true] {
+        let user = JournalUser::read(context, uuid, is_snapshot)?;
+        if let Some(user) = user.filter(|user| user.has_id(id) || user.image_name == name) {
+            return Ok(Some(user));
         }
     }
     Ok(None)
-}
-
-/// The name of the image that holds the snapshot with this UUID. `None` if the journal has no such snapshot.
-pub fn image_of_snapshot(context: &JobContext, uuid: &str) -> JobResult<Option<String>> {
-    let record = context.io.omap_get(&format!("csi.snap.{uuid}"), &[IMAGE_NAME])?;
-    Ok(record.map(|mut record| record.remove(IMAGE_NAME).unwrap_or_else(|| format!("csi-snap-{uuid}"))))
 }
 
 /// Part of a saved record, and so a stored format.
@@ -96,12 +180,12 @@ pub enum JournalState {
 
 impl JournalEntry {
     fn object(&self) -> String {
-        format!("csi.volume.{}", self.uuid)
+        format!("{}{}", prefix(false), self.uuid)
     }
 
     /// The object that lists the driver's volumes, and this one's key in it.
     fn listing(&self) -> (String, String) {
-        (format!("csi.volumes.{}", self.instance), format!("csi.volume.{}", self.volume))
+        (directory(&self.instance, false), format!("{}{}", prefix(false), self.volume))
     }
 
     pub fn check_is_for(&self, context: &JobContext, image_id: &str) -> JobResult<()> {

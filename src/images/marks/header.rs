@@ -116,6 +116,58 @@ impl Mark for WantedBy {
     const ATTRIBUTE: &str = "rbd-sidecar.wanted-by";
 }
 
+/// The twin of the deadline on a held volume's PV, which ends the volume only while the image has it too. It goes when
+/// the volume is brought back, and a restore of etcd does not return it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HoldStamp {
+    pub claim_uid: String,
+    pub released: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Mark for HoldStamp {
+    const ATTRIBUTE: &str = "rbd-sidecar.hold";
+}
+
+/// Makes a snapshot one of a set that was taken together. It is written before the snapshot is taken.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SetMark {
+    /// Random, and the same on each image of the set.
+    pub set: String,
+    /// In seconds since the epoch, by Ceph's clock.
+    pub at: i64,
+    /// `None` until every snapshot of the set has been taken.
+    pub snapshot_id: Option<u64>,
+}
+
+impl SetMark {
+    /// A snapshot that came later than this after an unfinished mark is somebody else's.
+    const SECONDS_TO_TAKE: i64 = 120;
+
+    fn attribute(name: &str) -> String {
+        format!("rbd-sidecar.set.{name}")
+    }
+
+    pub fn of(attributes: &Attributes, snapshot: &Snapshot, created: Option<Timestamp>) -> Option<Self> {
+        let mark: Self = serde_json::from_str(attributes.get(&Self::attribute(&snapshot.name))?).ok()?;
+        let is_in_time = created
+            .is_some_and(|time| time.as_second().abs_diff(mark.at) <= Self::SECONDS_TO_TAKE.unsigned_abs());
+        mark.snapshot_id.map_or(is_in_time, |id| id == snapshot.id).then_some(mark)
+    }
+
+    pub fn store(&self, context: &JobContext, image_id: &str, name: &str) -> JobResult<()> {
+        write(context, image_id, &Self::attribute(name), Some(self))
+    }
+
+    /// Takes a request only if the image had one.
+    pub fn clear(context: &JobContext, image: &Image, image_id: &str, name: &str) -> JobResult<()> {
+        if image.attributes.contains_key(&Self::attribute(name)) {
+            write(context, image_id, &Self::attribute(name), None::<Self>)?;
+        }
+        Ok(())
+    }
+}
+
 /// Tells the protection that a clone of ours needed from one that somebody has set to keep the snapshot.
 pub struct OurProtection {
     pub snapshot_id: u64,

@@ -1,14 +1,14 @@
 //! What the jobs and ceph-csi note on an image for a later call, and what that says of its condition.
 
+mod claim_names;
 pub(super) mod condition;
 mod csi_journal;
 mod header;
 pub(super) mod trash_mark;
 
-pub use self::csi_journal::{
-    JournalEntry, JournalState, JournalUser, image_of_snapshot, journal_user, uuid_in,
-};
+pub use self::claim_names::ClaimNames;
+pub use self::csi_journal::{JournalEntry, JournalKey, JournalState, JournalUser, journal_user, uuid_in};
 pub use self::header::{
-    Flattening, Mark, Origin, OurProtection, SafetyMark, UnfinishedMove, UnfinishedRollback, WantedBy,
-    removable_safety_snapshots,
+    Flattening, HoldStamp, Mark, Origin, OurProtection, SafetyMark, SetMark, UnfinishedMove,
+    UnfinishedRollback, WantedBy, removable_safety_snapshots,
 };

@@ -39,6 +39,9 @@ struct TrashMark {
     /// The server's Ceph user, if this is that server's own cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     by: Option<String>,
+    /// Set for an orphan: the ceph-csi instance whose journal may have it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    orphan_of: Option<String>,
 }
 
 impl TrashMark {
@@ -68,6 +71,11 @@ impl StoredMark {
         self.mark.purging
     }
 
+    /// If `cleanup` has trashed it as an orphan, the ceph-csi instance whose journal may have it.
+    pub fn orphan_of(&self) -> Option<&str> {
+        self.mark.orphan_of.as_deref()
+    }
+
     pub fn is_by(&self, user: &User) -> bool {
         self.mark.by.as_deref() == Some(user.as_str())
     }
@@ -77,13 +85,20 @@ impl StoredMark {
     }
 }
 
-pub fn set(context: &JobContext, image_id: &str, period: u64, claim: Option<String>) -> JobResult<()> {
+pub fn set(
+    context: &JobContext,
+    image_id: &str,
+    period: u64,
+    claim: Option<String>,
+    orphan_of: Option<String>,
+) -> JobResult<()> {
     let mark = StoredMark::new(TrashMark {
         at: Timestamp::now().as_second(),
         period,
         purging: false,
         early: false,
         claim,
+        orphan_of,
         by: context.is_own_cluster.then(|| context.settings.own_cluster.user.as_str().into()),
     });
     Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
@@ -94,7 +109,15 @@ pub fn adopt(context: &JobContext, entry: &Trashed) -> JobResult<StoredMark> {
     let at = entry.deleted.as_second();
     let expires = entry.expires.as_second();
     let period = (expires - at).try_into().unwrap_or(0);
-    let mark = StoredMark::new(TrashMark { at, period, purging: false, early: false, claim: None, by: None });
+    let mark = StoredMark::new(TrashMark {
+        at,
+        period,
+        purging: false,
+        early: false,
+        claim: None,
+        by: None,
+        orphan_of: None,
+    });
     context.io.set_attribute(&header_object(&entry.id), ATTRIBUTE, Some(&mark.text))?;
     Ok(mark)
 }

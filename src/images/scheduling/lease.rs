@@ -11,7 +11,7 @@ use std::time::Instant;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
-use crate::ceph::{Errno, LeaseMode};
+use crate::ceph::{Errno, LeaseMode, Trashed};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
 use crate::model::Reason;
@@ -139,6 +139,11 @@ impl Lease<'_> {
     fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
         self.context.io.lease(object, &self.holder, self.context.settings.lease_time, mode)
     }
+}
+
+/// `NAME@ID`, which no image can be called: a new image of the same name need not wait for a purge.
+pub fn entry_lease_name(entry: &Trashed) -> String {
+    format!("{}@{}", entry.name, entry.id)
 }
 
 fn lapsed<T>() -> JobResult<T> {

@@ -12,5 +12,5 @@ mod turns;
 
 pub use self::connect::resolve;
 pub use self::connections::Connections;
-pub use self::lease::{IfPoolIsFull, Lease, with_lease};
+pub use self::lease::{IfPoolIsFull, Lease, entry_lease_name, with_lease};
 pub use self::turns::Turns;

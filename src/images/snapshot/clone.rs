@@ -6,7 +6,7 @@ use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists, explain, open_pool, refuse};
 use crate::images::image::{advice, choose_data_pool};
 use crate::images::job::{Job, JobKind, Operation, Summary};
-use crate::images::marks::{Flattening, Mark, Origin, OurProtection};
+use crate::images::marks::{ClaimNames, Flattening, Mark, Origin, OurProtection};
 use crate::images::policy::Policy;
 use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{
@@ -100,6 +100,7 @@ impl CloneImage {
         match cloned {
             Ok(()) => {
                 let id = child.io.id_behind(name)?.ok_or(Errno::NOT_FOUND)?;
+                ClaimNames::drop_all(child, &id)?;
                 Ok(Cloned { size: child.io.size_in_header(&id)?, id, is_new: true, has_parent: true })
             }
             Err(JobError::Ceph(Errno::EXISTS)) => self.accept_if_same(ends),
@@ -215,6 +216,9 @@ impl CloneImage {
             let message =
                 "the name is taken by a clone whose creation was interrupted; delete it, then clone again";
             return refuse(Reason::ImageIncomplete, message);
+        }
+        if ClaimNames::read(child, &id)? == ClaimNames::read(parent, &wanted.image_id)? {
+            ClaimNames::drop_all(child, &id)?;
         }
         Ok(Cloned { id, size: layout.size, is_new: false, has_parent })
     }

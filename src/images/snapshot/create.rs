@@ -5,6 +5,7 @@ use crate::images::checks::check_lock_owner;
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult};
 use crate::images::job::{Job, JobKind, Operation, Summary};
+use crate::images::marks::SetMark;
 use crate::images::marks::condition::check_no_rollback;
 use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
 use crate::model::{ImageInfo, Pool, SnapshotRef};
@@ -40,6 +41,8 @@ impl Job for CreateSnapshot {
                     // A job that rotates snapshots would otherwise replace the good ones with copies of a mixture.
                     check_no_rollback(&image, &self.0.snapshot.image)?;
                     to_change::check_room(&image, MAX_REQUESTED_SNAPSHOTS)?;
+                    // A set that was never finished must not pass this one off as its own.
+                    SetMark::clear(context, &image, &info.id, self.0.name())?;
                     let is_new = self.create(context, lease, &mut image, &info)?;
                     (to_change::just_taken(context, &image, &info.id, self.0.name())?, is_new)
                 }

@@ -1,19 +1,24 @@
-use super::to_change::{self, SnapshotToChange, clones_of, explain_removal, replaced};
+use super::to_change::{self, SnapshotToChange, clones_of, explain_removal, find_trashed, replaced};
 use crate::ceph::{Child, Image};
-use crate::images::checks::{check_lock_owner, some_of};
+use crate::images::checks::{check_lock_owner, identify, some_of};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::marks::condition::check_no_rollback;
-use crate::images::marks::{Mark, OurProtection, SafetyMark, UnfinishedRollback};
-use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{Error, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+use crate::images::marks::{Mark, OurProtection, SafetyMark, SetMark, UnfinishedRollback};
+
+use crate::images::scheduling::{IfPoolIsFull, Lease, entry_lease_name, with_lease};
+use crate::model::{Error, ImageId, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
 
 pub struct DeleteSnapshot {
     pub target: SnapshotToChange,
     pub allow_missing: bool,
     /// Even if somebody has protected it, or an interrupted rollback needs it. Never if it has clones.
     pub force: bool,
+    /// The id of its image, if that is in the trash.
+    pub trash_id: Option<ImageId>,
+    /// Only to learn whether it would be refused.
+    pub is_rehearsal: bool,
 }
 
 impl Job for DeleteSnapshot {
@@ -33,9 +38,12 @@ impl Job for DeleteSnapshot {
 
     fn run(&self, context: &JobContext) -> JobResult<bool> {
         context.check_pool_names_with_monitor()?;
-        with_lease(context, self.target.image_name(), IfPoolIsFull::GoAhead, |lease| {
-            self.delete(context, lease)
-        })
+        let name = self.target.image_name();
+        let lease_name = match &self.trash_id {
+            Some(id) => entry_lease_name(&find_trashed(context, name, id)?),
+            None => name.into(),
+        };
+        with_lease(context, &lease_name, IfPoolIsFull::GoAhead, |lease| self.delete(context, lease))
     }
 
     fn summary(deleted: &bool) -> Summary {
@@ -44,11 +52,21 @@ impl Job for DeleteSnapshot {
 }
 
 impl DeleteSnapshot {
+    fn open<'a>(&self, context: &JobContext<'a>) -> JobResult<(Image<'a>, ImageInfo)> {
+        let Some(id) = &self.trash_id else { return self.target.open(context) };
+        find_trashed(context, self.target.image_name(), id)?;
+        let image = Image::open_by_id(context.io, id.as_str())?;
+        let info = identify(context, &image, self.target.expected_image_id.as_ref())?;
+        context.pin(&info.id)?;
+        Ok((image, info))
+    }
+
     fn delete(&self, context: &JobContext, lease: &Lease) -> JobResult<bool> {
-        let (mut image, info) = self.target.open(context)?;
+        let (mut image, info) = self.open(context)?;
         let snapshot = match (self.target.find(&image)?, context.history.snapshot_id.get()) {
             (Some(found), Some(&begun)) if found.id != begun => return Err(replaced(&found, begun).into()),
             (Some(found), _) => found,
+            (None, _) if self.is_rehearsal && self.allow_missing => return Ok(false),
             (None, begun) => {
                 let is_deleted =
                     self.finish_earlier_delete(context, lease, &mut image, &info)? || begun.is_some();
@@ -72,6 +90,9 @@ impl DeleteSnapshot {
             return refuse(Reason::SnapshotProtected, message);
         }
         check_lock_owner(context, &image, &info)?;
+        if self.is_rehearsal {
+            return Ok(false);
+        }
         lease.confirm()?;
         context.history.snapshot_id.get_or_init(|| snapshot.id);
         crate::fault::hold_at("removing-snapshot");
@@ -86,6 +107,7 @@ impl DeleteSnapshot {
         if SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id).is_some() {
             SafetyMark::store(None, context, &info.id, &snapshot.name)?;
         }
+        SetMark::clear(context, &image, &info.id, &snapshot.name)?;
         Ok(true)
     }
 

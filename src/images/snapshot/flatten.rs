@@ -69,7 +69,7 @@ fn check_can_be_freed(image: &Image, info: &ImageInfo) -> JobResult<()> {
         let message = "it has snapshots and lacks `deep-flatten`, so they would still need the parent; delete them first";
         return refuse(Reason::ImageHasSnapshots, message);
     }
-    if info.layout.size > 0 && image.first_bytes()? == ENCRYPTED_CLONE {
+    if info.layout.size > 0 && image.bytes_at(0)? == ENCRYPTED_CLONE {
         let message = "it is encrypted with a key of its own, without which a flatten would make its data unreadable; \
                        use `rbd flatten` with the passphrases";
         return refuse(Reason::Unsupported, message);

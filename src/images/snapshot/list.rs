@@ -1,14 +1,19 @@
 use jiff::Timestamp;
 
+use super::to_change::find_trashed;
 use crate::ceph::Image;
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
 use crate::images::job::{Job, JobKind, Operation};
 use crate::images::marks::condition::time;
-use crate::images::marks::{Mark, SafetyMark, UnfinishedRollback};
-use crate::model::{ImageRef, Pool, Snapshot};
+use crate::images::marks::{Mark, SafetyMark, SetMark, UnfinishedRollback};
+use crate::model::{ImageId, ImageRef, Pool, Snapshot};
 
-pub struct ListSnapshots(pub ImageRef);
+pub struct ListSnapshots {
+    pub image: ImageRef,
+    /// Its id, if it is in the trash.
+    pub trash_id: Option<ImageId>,
+}
 
 pub struct ListedSnapshot {
     pub snapshot: Snapshot,
@@ -16,6 +21,8 @@ pub struct ListedSnapshot {
     pub created: Option<Timestamp>,
     pub has_unfinished_rollback: bool,
     pub(super) safety: Option<SafetyMark>,
+    /// If it was taken together with those of other images.
+    pub set: Option<SetMark>,
 }
 
 impl ListedSnapshot {
@@ -36,11 +43,15 @@ impl Job for ListSnapshots {
     const MAY_RETRY: bool = true;
 
     fn subject(&self) -> (&Pool, Option<&str>) {
-        (&self.0.pool, Some(self.0.name.as_str()))
+        (&self.image.pool, Some(self.image.name.as_str()))
     }
 
     fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
-        let image = Image::open_read_only(context.io, self.0.name.as_str())?;
+        let name = self.image.name.as_str();
+        let image = match &self.trash_id {
+            Some(id) => Image::open_read_only_by_id(context.io, &find_trashed(context, name, id)?.id)?,
+            None => Image::open_read_only(context.io, name)?,
+        };
         let id = image.id()?;
         let listed = image.snapshots()?.into_iter().map(|snapshot| describe(context, &image, &id, snapshot));
         let listed = listed.collect::<JobResult<_>>()?;
@@ -55,8 +66,10 @@ pub fn describe(
     snapshot: Snapshot,
 ) -> JobResult<ListedSnapshot> {
     let rollback = UnfinishedRollback::of(&image.attributes);
+    let created = context.io.snapshot_time(image_id, snapshot.id)?;
     Ok(ListedSnapshot {
-        created: context.io.snapshot_time(image_id, snapshot.id)?,
+        created,
+        set: SetMark::of(&image.attributes, &snapshot, created),
         has_unfinished_rollback: rollback.is_some_and(|rollback| rollback.snapshot_id == snapshot.id),
         safety: SafetyMark::of(&image.attributes, &snapshot.name, snapshot.id),
         snapshot,

@@ -1,6 +1,6 @@
 use super::list::ListedSnapshot;
 use super::safety_snapshot;
-use super::to_change::SnapshotToChange;
+use super::to_change::{MAX_SNAPSHOTS, SnapshotToChange, check_room};
 use crate::ceph::{Errno, Image};
 use crate::images::checks::{check_lock_owner, check_own_name, check_unused, not_changeable, users};
 use crate::images::context::JobContext;
@@ -10,7 +10,7 @@ use crate::images::image::describe;
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::marks::{Mark, SafetyMark, UnfinishedRollback};
 use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
-use crate::model::{Error, Features, ImageInfo, Pool, Reason, Snapshot, SnapshotRef};
+use crate::model::{Error, Features, ImageInfo, ImageRef, Pool, Reason, Snapshot, SnapshotRef};
 
 pub struct Rollback {
     pub target: SnapshotToChange,
@@ -19,6 +19,8 @@ pub struct Rollback {
     pub takes_safety_snapshot: bool,
     /// A PV whose pods and nodes the caller has checked.
     pub checked_volume: Option<String>,
+    /// For one of several images: stop once the rollback is noted, and give the safety snapshot this name.
+    pub only_begin_as: Option<String>,
 }
 
 pub struct RolledBack {
@@ -95,6 +97,9 @@ impl Rollback {
         });
         let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size, ..first_attempt };
         UnfinishedRollback::store(Some(&mark), context, &info.id)?;
+        if self.only_begin_as.is_some() {
+            return Ok(RolledBack { info, previous_size, safety_snapshot, first_safety_snapshot: None });
+        }
         context.history.before_write.get_or_init(|| info.clone());
         crate::fault::hold_at("rolling-back");
         let rolled_back = context.revealing_timeouts(|| image.roll_back(&snapshot.name, context.progress));
@@ -137,7 +142,8 @@ impl Rollback {
         if !self.takes_safety_snapshot {
             return Ok(None);
         }
-        let taken = match safety_snapshot::take(context, lease, image, self.target.image_name(), info) {
+        let name = self.only_begin_as.as_deref();
+        let taken = match safety_snapshot::take(context, lease, image, self.target.image_name(), info, name) {
             Err(JobError::Error(error))
                 if matches!(error.reason, Reason::TooManySnapshots | Reason::PoolFull) =>
             {
@@ -151,6 +157,29 @@ impl Rollback {
         lease.confirm()?;
         check_unused(context, image)?;
         Ok(Some(taken))
+    }
+}
+
+/// Refuses what Ceph's side would refuse of a rollback now. It changes nothing.
+pub struct RehearseRollback {
+    pub image: ImageRef,
+    pub takes_safety_snapshot: bool,
+}
+
+impl Job for RehearseRollback {
+    type Output = ();
+    const OPERATION: Operation = Operation::Info;
+    const KIND: JobKind = JobKind::Read;
+    const MAY_RETRY: bool = true;
+
+    fn subject(&self) -> (&Pool, Option<&str>) {
+        (&self.image.pool, Some(self.image.name.as_str()))
+    }
+
+    fn run(&self, context: &JobContext) -> JobResult<()> {
+        let image = Image::open_read_only(context.io, self.image.name.as_str())?;
+        check_unused(context, &image)?;
+        if self.takes_safety_snapshot { check_room(&image, MAX_SNAPSHOTS) } else { Ok(()) }
     }
 }
 

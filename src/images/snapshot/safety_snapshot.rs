@@ -8,6 +8,7 @@ use super::to_change::{self, MAX_SNAPSHOTS};
 use crate::ceph::{Errno, IfObjectExists, Image};
 use crate::images::context::JobContext;
 use crate::images::errors::JobResult;
+use crate::images::image::is_encrypted_by_csi;
 use crate::images::marks::{Mark, SafetyMark, UnfinishedRollback, journal_user, removable_safety_snapshots};
 use crate::images::scheduling::Lease;
 use crate::model::{ImageInfo, Snapshot};
@@ -18,17 +19,22 @@ pub const INDEX: &str = "rbd_sidecar_safety_snapshots";
 const LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LUKS_MAGIC: [u8; 4] = *b"LUKS";
 
+pub fn safety_snapshot_name(now: Timestamp) -> String {
+    format!("before-rollback-{}-{:.4}", now.strftime("%Y%m%dT%H%M%SZ"), Uuid::new_v4().to_string())
+}
+
+/// With no name, it gets a new one.
 pub fn take(
     context: &JobContext,
     lease: &Lease,
     image: &mut Image,
     image_name: &str,
     info: &ImageInfo,
+    name: Option<&str>,
 ) -> JobResult<ListedSnapshot> {
     to_change::check_room(image, MAX_SNAPSHOTS)?;
     let now = lease.ceph_time()?;
-    let name =
-        format!("before-rollback-{}-{:.4}", now.strftime("%Y%m%dT%H%M%SZ"), Uuid::new_v4().to_string());
+    let name = name.map_or_else(|| safety_snapshot_name(now), String::from);
 
     let mut mark = SafetyMark {
         id: None,
@@ -70,9 +76,7 @@ fn expiry(now: Timestamp) -> i64 {
 }
 
 fn is_encrypted(image: &Image, info: &ImageInfo) -> Result<bool, Errno> {
-    Ok(image.metadata(c"rbd.csi.ceph.com/encrypted")?.is_some()
-        || image.metadata(c".rbd.csi.ceph.com/encrypted")?.is_some()
-        || info.layout.size > 0 && image.first_bytes()? == LUKS_MAGIC)
+    Ok(is_encrypted_by_csi(image)? || info.layout.size > 0 && image.bytes_at(0)? == LUKS_MAGIC)
 }
 
 /// For an image that is about to be removed, and has been checked for clones and for the owner of its lock.

@@ -1,6 +1,6 @@
 //! What the jobs on snapshots share.
 
-use crate::ceph::{Child, Errno, Image};
+use crate::ceph::{Child, Errno, Image, TrashSource, Trashed};
 use crate::images::checks::{check_own_name, identify, not_changeable};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, refuse};
@@ -54,6 +54,16 @@ impl SnapshotToChange {
 
     pub(super) fn missing<T>(&self) -> JobResult<T> {
         missing(self.name())
+    }
+}
+
+pub fn find_trashed(context: &JobContext, name: &str, id: &ImageId) -> JobResult<Trashed> {
+    match context.io.trash_get(id.as_str())? {
+        Some(entry) if entry.name == name && entry.source == TrashSource::User => Ok(entry),
+        _ => refuse(
+            Reason::ImageNotFound,
+            format!("the trash has no image of this name with id {id}; see `rbd-sidecar list --trash`"),
+        ),
     }
 }
 

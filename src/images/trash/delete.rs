@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
+use crate::ceph::{Errno, Header, Image, TrashSource, TrashState, Trashed};
 use crate::images::checks::unfinished::{self, Found, Unfinished};
 use crate::images::checks::{
-    check_data_pool_of, check_expected_id, check_lock_owner, check_own_name, check_removable, identify,
-    name_obstacle, users,
+    check_data_pool_of, check_discardable, check_expected_id, check_lock_owner, check_own_name,
+    check_removable, identify, name_obstacle, users,
 };
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists, refuse};
@@ -15,7 +15,7 @@ use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::marks::{removable_safety_snapshots, trash_mark};
 use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
 use crate::images::snapshot::safety_snapshot;
-use crate::model::{ImageId, ImageInfo, ImageRef, Pool, Reason, TrashEntry};
+use crate::model::{Details, Features, ImageId, ImageInfo, ImageRef, Layout, Pool, Reason, TrashEntry};
 
 pub struct Delete {
     pub image: ImageRef,
@@ -23,6 +23,16 @@ pub struct Delete {
     pub allow_missing: bool,
     /// `None` for the server's default; zero to remove at once.
     pub trash_period: Option<Duration>,
+    /// For the image of `cleanup`, which must have a period.
+    pub orphan: Option<Orphan>,
+}
+
+/// An image that goes because nothing refers to it. It keeps its entry in ceph-csi's journal and ceph-csi's snapshot
+/// until the purge, so that a restore undoes everything.
+pub struct Orphan {
+    pub csi_instance: String,
+    /// `NAMESPACE/NAME`.
+    pub former_claim: Option<String>,
 }
 
 /// The size is unknown when an interrupted delete was finished.
@@ -101,6 +111,9 @@ impl Delete {
 
     /// ENOENT: there is nothing to delete.
     fn delete(&self, context: &JobContext, lease: &Lease) -> JobResult<Deleted> {
+        if let Some(info) = self.examine_header(context)? {
+            return self.delete_whole(context, lease, &info, false);
+        }
         let known_id = self.expected_id.as_ref().map(ImageId::as_str).or(context.pinned_id());
         let found = match unfinished::find(context, self.name())? {
             Found::Nothing => self.find_in_trash(context, known_id)?,
@@ -129,11 +142,38 @@ impl Delete {
         Ok(found)
     }
 
+    /// Opening an image is a third of a move to the trash, and most have nothing that the header does not show.
+    /// `None` leaves it to `examine`, which also words the refusals.
+    fn examine_header(&self, context: &JobContext) -> JobResult<Option<ImageInfo>> {
+        let Some(id) = context.io.id_behind(self.name())? else { return Ok(None) };
+        let header = match context.io.header(&id) {
+            Ok(header) if header.is_simple(Features::LAYERING.union(Features::DEEP_FLATTEN)) => header,
+            Err(Errno::TIMED_OUT) => return Err(Errno::TIMED_OUT.into()),
+            _ => return Ok(None),
+        };
+        // The image may have left the pool, and kept an id object that a rename or a restore was about to replace.
+        if context.io.listed_id(self.name())?.as_ref() != Some(&id) || !context.io.watchers(&id)?.is_empty() {
+            return Ok(None);
+        }
+        check_expected_id(&id, self.expected_id.as_ref())?;
+        context.pin(&id)?;
+        let Header { size, features, object_size, .. } = header;
+        let layout = Layout { size, format: 2, features, object_size, data_pool: None };
+        Ok(Some(ImageInfo { id, layout, details: Details::default() }))
+    }
+
+    fn check_image(&self, context: &JobContext, image: &Image) -> JobResult<()> {
+        match self.orphan {
+            Some(_) => check_discardable(context, image, self.name()),
+            None => check_removable(context, image),
+        }
+    }
+
     /// Moving to the trash checks none of this, and a removal does not say who is in its way.
     fn examine(&self, context: &JobContext, image: &Image) -> JobResult<ImageInfo> {
         let info = identify(context, image, self.expected_id.as_ref())?;
         context.pin(&info.id)?;
-        check_removable(context, image)?;
+        self.check_image(context, image)?;
         if info.layout.format == 1 && self.trash_seconds(context) > 0 {
             let message = format!("a format 1 image cannot go to the trash; {}", self.how_to_remove());
             return refuse(Reason::Unsupported, message);
@@ -147,7 +187,10 @@ impl Delete {
     }
 
     fn approve(&self, context: &JobContext, lease: &Lease, id: &str) -> JobResult<()> {
-        users::check(context, self.name(), id, Harm::Delete, None)?;
+        match self.orphan {
+            Some(_) => users::check_orphan(context, self.name(), id)?,
+            None => users::check(context, self.name(), id, Harm::Delete, None)?,
+        }
         lease.confirm()
     }
 
@@ -179,7 +222,9 @@ impl Delete {
             context.io.force_create_trash()?;
         }
         if seconds > 0 {
-            trash_mark::set(context, &info.id, seconds, claim)?;
+            let claim = claim.or_else(|| self.orphan.as_ref()?.former_claim.clone());
+            let orphan_of = self.orphan.as_ref().map(|orphan| orphan.csi_instance.clone());
+            trash_mark::set(context, &info.id, seconds, claim, orphan_of)?;
         } else if has_safety_snapshots {
             safety_snapshot::remove_all(context, &info.id)?;
         }
@@ -272,7 +317,7 @@ impl Delete {
     fn undo_if_in_use(&self, context: &JobContext, entry: &Trashed) -> JobResult<()> {
         let obstacle = match Image::open_read_only_by_id(context.io, &entry.id) {
             Err(Errno::NOT_FOUND) => return Ok(()),
-            image => match check_removable(context, &image?) {
+            image => match self.check_image(context, &image?) {
                 Err(JobError::Error(obstacle)) => obstacle,
                 checked => return checked,
             },

@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 
-use super::purge::entry_lease_name;
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::checks::{check_lock_owner, identify, users};
 use crate::images::context::JobContext;
@@ -11,7 +10,7 @@ use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
 use crate::images::marks::{
     Mark, SafetyMark, UnfinishedRollback, journal_user, removable_safety_snapshots, trash_mark,
 };
-use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
+use crate::images::scheduling::{IfPoolIsFull, Lease, entry_lease_name, with_lease};
 use crate::images::snapshot::safety_snapshot::INDEX;
 use crate::images::snapshot::to_change::{self, clones_of};
 use crate::model::Pool;

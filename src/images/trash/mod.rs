@@ -8,7 +8,8 @@ mod purger;
 mod restore;
 mod scan;
 
-pub use self::delete::{Delete, Deleted};
+pub use self::delete::{Delete, Deleted, Orphan};
 pub use self::find::{FindInTrash, KeepInTrash};
+
 pub use self::purger::{Purged, Purges};
 pub use self::restore::Restore;

@@ -2,14 +2,16 @@ use jiff::Timestamp;
 
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::checks::unfinished::is_in_pool;
-use crate::images::checks::{check_lock_owner, check_removable, identify, name_obstacle, users};
+use crate::images::checks::{
+    check_discardable, check_lock_owner, check_removable, identify, name_obstacle, some_of, users,
+};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, refuse};
 use crate::images::job::{Job, JobKind, LongWork, Operation, Summary};
-use crate::images::marks::removable_safety_snapshots;
 use crate::images::marks::trash_mark::{self, StoredMark};
-use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
-use crate::images::snapshot::safety_snapshot;
+use crate::images::marks::{journal_user, removable_safety_snapshots};
+use crate::images::scheduling::{IfPoolIsFull, Lease, entry_lease_name, with_lease};
+use crate::images::snapshot::to_change;
 use crate::model::{Pool, Reason, TrashEntry};
 
 pub struct Purge {
@@ -25,11 +27,6 @@ pub enum PurgeScope {
     ExpiredAndOurs,
     /// The caller has named it: one of ours at any time, and somebody else's once it has expired.
     Named,
-}
-
-/// `NAME@ID`, which no image can be called: a new image of the same name need not wait for a purge.
-pub fn entry_lease_name(entry: &Trashed) -> String {
-    format!("{}@{}", entry.name, entry.id)
 }
 
 pub fn has_expired(entry: &Trashed) -> bool {
@@ -102,19 +99,21 @@ impl Purge {
         }
         let image = Image::open_read_only_by_id(context.io, &self.id)?;
         let info = identify(context, &image, None)?;
-        check_removable(context, &image)?;
-        let has_safety_snapshots = !removable_safety_snapshots(&image)?.is_empty();
-        if is_named || has_safety_snapshots {
+        let orphan_of = mark.as_ref().and_then(StoredMark::orphan_of).map(String::from);
+        let going_with_it = snapshots_going_with(context, &image, &entry, orphan_of.is_some())?;
+        if is_named || !going_with_it.is_empty() {
             check_lock_owner(context, &image, &info)?;
         }
         drop(image);
         // Once a purge has begun, the image is of no use to anybody.
-        if !mark.as_ref().is_some_and(StoredMark::is_purging) {
-            users::check_trashed(context, &entry)?;
+        match (mark.as_ref().is_some_and(StoredMark::is_purging), &orphan_of) {
+            (true, _) => {}
+            (false, Some(_)) => users::check_trashed_orphan(context, &entry)?,
+            (false, None) => users::check_trashed(context, &entry)?,
         }
         lease.confirm()?;
-        if has_safety_snapshots {
-            safety_snapshot::remove_all(context, &self.id)?;
+        for snapshot_id in going_with_it {
+            to_change::remove(context, &mut Image::open_by_id(context.io, &self.id)?, snapshot_id)?;
         }
         let is_ours = mark.is_some();
         let mark = mark.map_or_else(|| trash_mark::adopt(context, &entry), Ok)?;
@@ -123,7 +122,16 @@ impl Purge {
         if !is_ours && trash_mark::of(context, &entry)?.is_some_and(|mark| !mark.is_purging()) {
             trash_mark::clear(context, &entry.id);
         }
-        Ok(removed?.then_some(described))
+        if !removed? {
+            return Ok(None);
+        }
+        if let Some(instance) = orphan_of
+            && let Some(user) =
+                journal_user(context, &entry.name, &entry.id)?.filter(|user| user.has_id(&entry.id))
+        {
+            user.key(&instance).remove(context)?;
+        }
+        Ok(Some(described))
     }
 
     /// The `rbd` command takes no lease, so it may restore the image at any point of this.
@@ -147,6 +155,25 @@ impl Purge {
         trash_mark::replace(context, &entry.id, &purging, mark)?;
         untouched
     }
+}
+
+/// Refuses an image that something keeps. Otherwise returns the ids of the snapshots that have to go first.
+fn snapshots_going_with(
+    context: &JobContext,
+    image: &Image,
+    entry: &Trashed,
+    is_orphan: bool,
+) -> JobResult<Vec<u64>> {
+    if !is_orphan {
+        check_removable(context, image)?;
+        return Ok(removable_safety_snapshots(image)?.iter().map(|(snapshot, _)| snapshot.id).collect());
+    }
+    check_discardable(context, image, &entry.name)?;
+    let clones = Vec::from_iter(image.children()?.into_iter().map(|clone| clone.path));
+    if !clones.is_empty() {
+        return refuse(Reason::ImageHasSnapshots, format!("its clones {} still need it", some_of(&clones)));
+    }
+    Ok(image.snapshots()?.iter().map(|snapshot| snapshot.id).collect())
 }
 
 fn check_may_be_named(entry: &Trashed, is_ours: bool, is_stale: bool) -> JobResult<()> {

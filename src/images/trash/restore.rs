@@ -1,4 +1,3 @@
-use super::purge::entry_lease_name;
 use crate::ceph::{Errno, Image, TrashSource, TrashState, Trashed};
 use crate::images::checks::unfinished::{put_back, too_late};
 use crate::images::checks::{check_unused, identify};
@@ -7,7 +6,7 @@ use crate::images::errors::{JobError, JobResult, check_pool_exists, refuse};
 use crate::images::image::describe;
 use crate::images::job::{Job, JobKind, Operation, Summary};
 use crate::images::marks::trash_mark;
-use crate::images::scheduling::{IfPoolIsFull, Lease, with_lease};
+use crate::images::scheduling::{IfPoolIsFull, Lease, entry_lease_name, with_lease};
 use crate::model::{ImageId, ImageInfo, ImageRef, Pool, Reason};
 
 pub struct Restore {

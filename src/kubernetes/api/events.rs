@@ -42,6 +42,11 @@ pub enum EventReason {
     VolumeMigrating,
     VolumeMigrated,
     VolumeNotMigrated,
+    VolumeHeld,
+    VolumeHandedBack,
+    HoldFailed,
+    Autogrowing,
+    AutogrowRefused,
 }
 
 impl EventReason {
@@ -57,6 +62,9 @@ impl EventReason {
                 | VolumeDeleted
                 | VolumeMigrating
                 | VolumeMigrated
+                | VolumeHeld
+                | VolumeHandedBack
+                | Autogrowing
         )
     }
 }

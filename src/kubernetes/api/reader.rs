@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
 use http_body_util::LengthLimitError;
+use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{GetParams, ListParams, WatchEvent, WatchParams};
@@ -173,6 +174,22 @@ impl Reader {
         minor.ok_or_else(|| ApiError::unreadable(ACTION, format!("it is {:?}", version.git_version)))
     }
 
+    /// By the API server's clock, which counts whole seconds. It is at most a second before the real time.
+    pub async fn server_time(&self) -> Result<jiff::Timestamp, ApiError> {
+        const ACTION: &str = "read the API server's time";
+        let answer = async { self.0.send(plain_get("/version")?.map(Into::into)).await };
+        let answer = answer.await.map_err(|error| ApiError::new(ACTION, &error))?;
+        let date = answer.headers().get(http::header::DATE).map_or(&[][..], http::HeaderValue::as_bytes);
+        DateTimeParser::new().parse_timestamp(date).map_err(|error| ApiError::unreadable(ACTION, error))
+    }
+
+    /// What the node's kubelet says of its pods and their volumes. It takes the right `nodes/proxy`.
+    pub async fn node_summary<T: DeserializeOwned>(&self, node: &str) -> Result<T, ApiError> {
+        let answer =
+            async { self.0.request(plain_get(&format!("/api/v1/nodes/{node}/proxy/stats/summary"))?).await };
+        answer.await.map_err(|error| ApiError::new(format!("ask the kubelet of node {node}"), &error))
+    }
+
     async fn fetch<K, T>(&self, key: &str) -> Result<Option<T>, ApiError>
     where
         K: Resource<DynamicType = ()>,
@@ -186,6 +203,10 @@ impl Reader {
             answer => answer.map(Some),
         }
     }
+}
+
+fn plain_get(path: &str) -> kube::Result<http::Request<Vec<u8>>> {
+    http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)
 }
 
 fn failed_to<T: Record>(verb: &str) -> impl Fn(kube::Error) -> ApiError {

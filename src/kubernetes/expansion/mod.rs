@@ -1,5 +1,6 @@
 //! What a claim that asks for more needs, decided with no I/O.
 
+pub mod status_patch;
 #[cfg(test)]
 mod tests;
 

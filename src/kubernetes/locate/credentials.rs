@@ -30,7 +30,7 @@ impl Login {
             if class.is_in_tree_rbd() {
                 Self::of_class(&class)
             } else {
-                Self::of_csi_class(&class).filter(|_| class.is_csi_rbd())
+                Self::of_csi_class(&class).filter(|_| class.cluster_id().is_some())
             }
         };
         let logins = store

@@ -52,6 +52,8 @@ pub enum ClaimError {
     Missing,
     #[error("it is not bound to a volume")]
     NotBound,
+    #[error("it was deleted more than once; name one of its images: {}", .0.join(", "))]
+    DeletedOften(Vec<String>),
     #[error("its volume {0} is gone, or is no RBD volume")]
     NotRbd(String),
     #[error(transparent)]

@@ -10,7 +10,7 @@ use super::error::{ClaimError, VolumeError};
 use super::memo::Memo;
 use super::place::Place;
 use crate::images::{Call, Depth, Identify, Images, Job, PoolIdentity, Survey, Surveyed, Target, resolve};
-use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader};
+use crate::kubernetes::api::{ApiErrorKind, Entries, NamespacedName, Reader, Selection, Stored};
 use crate::kubernetes::objects::{Claim, Class, ClusterId, CsiHandle, Source, Volume};
 use crate::model::{Credentials, Error, ImageRef, Monitors, Namespace, Pool, PoolName, Reason};
 
@@ -40,10 +40,8 @@ pub struct Location {
 
 /// A claim's image, with the pool that its PV names.
 pub struct ClaimLocation {
-    pub volume: Arc<str>,
+    pub volume: Volume,
     pub location: Location,
-    /// If there is one, the image is in the pool with this id, whatever that is called.
-    pub pool_id: Option<i64>,
 }
 
 impl Route {
@@ -106,7 +104,6 @@ impl Locator {
         Ok(location)
     }
 
-    /// An image is called missing only if there is no other cluster in which ceph-csi would look for it.
     pub async fn survey(
         &self,
         volume: &Volume,
@@ -114,8 +111,19 @@ impl Locator {
         caller: &str,
         depth: Depth,
     ) -> Result<Surveyed> {
+        self.survey_with(volume, location, caller, |image| Survey::new(image, depth)).await
+    }
+
+    /// An image is called missing only if there is no other cluster in which ceph-csi would look for it.
+    pub async fn survey_with(
+        &self,
+        volume: &Volume,
+        location: Result<&Location, &VolumeError>,
+        caller: &str,
+        job: impl FnOnce(&ImageRef) -> Survey,
+    ) -> Result<Surveyed> {
         let surveyed = match location {
-            Ok(Location { image, route }) => self.ask(route, caller, Survey(image.clone(), depth)).await,
+            Ok(Location { image, route }) => self.ask(route, caller, job(image)).await,
             Err(error) => Err(error.clone()),
         };
         if surveyed.as_ref().is_err_and(VolumeError::is_missing_image)
@@ -148,17 +156,35 @@ impl Locator {
         if volume.claim_uid != Some(claim.uid) {
             return Err(ClaimError::NotBound);
         }
+        Ok(self.locate_volume(&volume).await?)
+    }
+
+    /// By the PV that the claim has left.
+    pub async fn locate_deleted_claim(&self, name: &NamespacedName) -> Result<ClaimLocation, ClaimError> {
+        let is_left =
+            |volume: &Stored<Volume>| volume.claim.as_ref() == Some(name) && volume.holder().is_none();
+        // Whoever may not list PVs has most likely mistyped the name.
+        match &self.reader.collect_if(&Selection::default(), is_left).await.unwrap_or_default()[..] {
+            [] => Err(ClaimError::Missing),
+            [volume] => Ok(self.locate_volume(volume).await?),
+            several => {
+                Err(ClaimError::DeletedOften(several.iter().map(|volume| volume.image_path()).collect()))
+            }
+        }
+    }
+
+    async fn locate_volume(&self, volume: &Volume) -> Result<ClaimLocation> {
         let class =
             if volume.class.is_empty() { None } else { self.reader.get::<Class>(&volume.class).await? };
         let location = self
-            .locate_by_name(&volume, Login::choose(&volume, class.as_deref().map(|class| &**class)))
+            .locate_by_name(volume, Login::choose(volume, class.as_deref().map(|class| &**class)))
             .await?;
         // A caller may pass the credentials on, but cannot pass on what --monitor-map says of the fsid.
         if location.route.target.fsid.is_some() {
             let pools = self.images.pools(&location.route.call("identify", None)).await;
             pools.map_err(|error| location.route.explain(error))?;
         }
-        Ok(ClaimLocation { volume: volume.name.clone(), location, pool_id: volume.pool_id() })
+        Ok(ClaimLocation { volume: volume.clone(), location })
     }
 
     /// ceph-csi finds its own images by the pool's id. The name in the PV may be one that the pool has lost, or
@@ -185,7 +211,7 @@ impl Locator {
         Ok((route, Pool { name, namespace }))
     }
 
-    async fn pool_name(&self, route: &Route, id: i64) -> Result<PoolName> {
+    pub async fn pool_name(&self, route: &Route, id: i64) -> Result<PoolName> {
         let call = route.call("identify", None);
         let name = self.pool_names.get((route.target.clone(), id), self.images.pool_name(&call, id)).await;
         name.map_err(|error| route.explain(error))
@@ -194,7 +220,7 @@ impl Locator {
     /// The pool of a class that makes RBD volumes. `None` for any other class.
     pub async fn locate_class(&self, class: &Class) -> Result<Option<(Route, Pool)>> {
         let pool = class.parameter("pool");
-        let (cluster, login) = match class.cluster_id().filter(|_| class.is_csi_rbd() && pool.is_some()) {
+        let (cluster, login) = match class.cluster_id().filter(|_| pool.is_some()) {
             Some(cluster_id) => (self.csi_cluster(cluster_id, false).await?, Login::of_csi_class(class)),
             None if class.is_in_tree_rbd() => {
                 let monitors = class.parameter("monitors").unwrap_or_default().parse()?;

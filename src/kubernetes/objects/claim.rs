@@ -11,6 +11,7 @@ use strum::{EnumString, IntoStaticStr};
 use uuid::Uuid;
 
 use super::fields::{AccessMode, MAX_NAME_BYTES, Requirements, Resources, Text, access_modes, cut, name_in};
+use super::preferences::{Preferences, Preferred};
 use super::workload::Owner;
 use crate::kubernetes::api::{NamespacedName, ObjectId, Record, Subject, lenient};
 
@@ -45,6 +46,7 @@ pub struct Claim {
     pub unprovisioned: Option<Box<Unprovisioned>>,
     /// The JSON of its labels, annotations and spec. Only while it is being deleted, which is the last chance.
     pub remains: Option<Arc<str>>,
+    pub preferences: Preferred,
 }
 
 /// What a provisioner needs to know of a claim.
@@ -151,10 +153,12 @@ impl Record for Claim {
             resizing_since: resizing.and_then(|condition| condition.last_transition_time),
             unprovisioned: (!has_volume || has_our_finalizer).then(|| unprovisioned.into()),
             remains: None,
+            preferences: None,
         })
     }
 
     fn complete(&mut self, json: &str) {
+        self.preferences = Preferences::of(json);
         if self.is_deleting && !self.volume.is_empty() {
             self.remains = serde_json::from_str(json).ok().and_then(Remains::within_limit);
         }

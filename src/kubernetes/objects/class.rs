@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::csi_handle::ClusterId;
 use super::manifest::ReclaimPolicy;
+use super::preferences::{Preferences, Preferred};
 use crate::kubernetes::api::{ObjectId, Record};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
@@ -20,6 +21,8 @@ pub struct Class {
     pub reclaim_policy: ReclaimPolicy,
     pub mount_options: Vec<String>,
     pub parameters: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub preferences: Preferred,
 }
 
 impl Class {
@@ -53,6 +56,15 @@ impl Class {
             .find_map(|role| self.parameter(&format!("csi.storage.k8s.io/{role}-{part}")))
     }
 
+    /// In either driver's spelling.
+    pub fn fs_type(&self) -> &str {
+        self.parameter("csi.storage.k8s.io/fstype").or(self.parameter("fsType")).unwrap_or("ext4")
+    }
+
+    pub fn encrypts(&self) -> bool {
+        self.parameter("encrypted").is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    }
+
     pub fn is_csi_rbd(&self) -> bool {
         self.provisioner.ends_with("rbd.csi.ceph.com")
     }
@@ -64,6 +76,10 @@ impl Record for Class {
 
     fn read(identity: &ObjectId, class: Self) -> Option<Self> {
         Some(Self { name: identity.key.to_string(), ..class })
+    }
+
+    fn complete(&mut self, json: &str) {
+        self.preferences = Preferences::of(json);
     }
 }
 

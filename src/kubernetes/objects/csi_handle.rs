@@ -14,6 +14,13 @@ pub struct CsiHandle {
     pub uuid: String,
 }
 
+impl std::fmt::Display for CsiHandle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { cluster_id, pool_id, uuid } = self;
+        write!(f, "0001-{:04x}-{cluster_id}-{pool_id:016x}-{uuid}", cluster_id.len())
+    }
+}
+
 impl CsiHandle {
     /// `0001-`, the clusterID's length, the clusterID, the pool's id and a UUID, with dashes between them.
     pub fn parse(handle: &str) -> Option<Self> {

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::class::Class;
 use crate::kubernetes::api::NamespacedName;
+use crate::model::{Error, ImageRef, User};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -88,6 +90,26 @@ impl From<&NamespacedName> for SecretRef {
 }
 
 impl RbdSource {
+    /// As the old provisioner wrote it, but with no monitors yet.
+    pub fn of_class(class: &Class, image: &ImageRef, fs_type: Option<&str>) -> Result<Self, Error> {
+        // Kubelet passes it to `rbd --id`, which refuses the `client.` that people put in classes.
+        let parameter = if class.parameter("userId").is_some() { "userId" } else { "adminId" };
+        let user = class.parameter(parameter).unwrap_or("admin").parse::<User>();
+        let secret_ref = class.parameter("userSecretName").map(|name| SecretRef {
+            name: name.into(),
+            namespace: class.parameter("userSecretNamespace").map(Into::into),
+        });
+        Ok(Self {
+            monitors: Vec::new(),
+            pool: Some(image.pool.name.to_string()),
+            image: image.name.to_string(),
+            user: Some(
+                user.map_err(|error| error.about(format_args!("parameter {parameter}")))?.as_str().into(),
+            ),
+            secret_ref,
+            mount: MountFields { fs_type: fs_type.map(Into::into), ..MountFields::default() },
+        })
+    }
     pub fn pool(&self) -> &str {
         self.pool.as_deref().unwrap_or("rbd")
     }

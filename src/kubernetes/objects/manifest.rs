@@ -9,10 +9,21 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 use super::driver_source::{CsiSource, DriverSource, RbdSource};
+use super::volume_notes::{HELD, HOLD, Hold, PROVISIONED_BY};
 use crate::kubernetes::api::{Members, NamespacedName, ObjectId, Record, SERVERS_METADATA, manager_of};
 use crate::model::size::parse_quantity;
 
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+/// Starts the finalizer that an attacher sets on a PV and on its attachments.
+pub const ATTACHER: &str = "external-attacher/";
+pub const PROVISIONER_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+
+/// Kubernetes' own only keep a PV while it is bound, or until its image is deleted. So they may be taken from one
+/// that is about to be created again.
+pub fn is_own_finalizer(name: &str) -> bool {
+    ["kubernetes.io/pv-protection", "kubernetes.io/pv-controller", PROVISIONER_FINALIZER].contains(&name)
+        || name.starts_with(ATTACHER)
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -147,6 +158,41 @@ impl VolumeManifest {
         let mut metadata = VolumeMetadata { uid: None, finalizers: Vec::new(), ..self.metadata.clone() };
         metadata.rest.retain(|name, _| !SERVERS_METADATA.contains(&name.as_str()));
         Self::new(metadata, self.spec.clone())
+    }
+
+    pub fn created(&self) -> Option<jiff::Timestamp> {
+        self.metadata.rest.get("creationTimestamp")?.as_str()?.parse().ok()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.metadata.annotations.get(PROVISIONED_BY).is_some_and(|name| name == HELD)
+    }
+
+    /// As it would be if its deletes had never been held.
+    pub fn without_hold(mut self) -> Self {
+        if self.is_held() {
+            let hold = self
+                .metadata
+                .annotations
+                .remove(HOLD)
+                .and_then(|json| serde_json::from_str::<Hold>(&json).ok());
+            let driver = self.spec.csi.as_ref().map(|csi| csi.driver.clone());
+            self.metadata.annotations.remove(PROVISIONED_BY);
+            let provisioner = hold.map_or(driver, |hold| hold.provisioner);
+            self.metadata.annotations.extend(provisioner.map(|name| (PROVISIONED_BY.into(), name)));
+        }
+        self
+    }
+
+    /// A claim that can be bound to it, and names it.
+    pub fn claim_manifest(&self, name: &str) -> Value {
+        json!({"metadata": {"name": name}, "spec": {
+            "accessModes": self.spec.access_modes,
+            "resources": {"requests": self.spec.capacity},
+            "storageClassName": self.class(),
+            "volumeName": self.metadata.name,
+            "volumeMode": self.spec.volume_mode,
+        }})
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::claim::Claim;
 use super::class::Class;
+use super::preferences::{AnnotatedNamespace, AnnotatedSet};
 use super::table::{Indexed, Table};
 use super::volume::Volume;
 use crate::kubernetes::api::{Stored, Subject, Unreadable};
@@ -18,6 +19,10 @@ pub struct Store {
     pub claims: Table<Claim>,
     /// Indexed by provisioner.
     pub classes: Table<Class>,
+    /// These two are filled only for the features that read preferences.
+    pub namespaces: Table<AnnotatedNamespace>,
+    /// Indexed by namespace.
+    pub sets: Table<AnnotatedSet>,
     minor_version: AtomicU32,
 }
 
@@ -88,6 +93,18 @@ impl Store {
 impl Indexed for Volume {
     fn index(&self) -> &str {
         &self.image
+    }
+}
+
+impl Indexed for AnnotatedNamespace {
+    fn index(&self) -> &str {
+        ""
+    }
+}
+
+impl Indexed for AnnotatedSet {
+    fn index(&self) -> &str {
+        self.name.namespace()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use internment::ArcIntern;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -11,12 +12,13 @@ use uuid::Uuid;
 
 use super::csi_handle::{ClusterId, CsiHandle};
 use super::fields::{AccessMode, Resources, Text, access_modes, name_in};
-use crate::kubernetes::api::{Annotations, NamespacedName, ObjectId, Record, Subject, lenient};
+use super::volume_notes::{Autogrown, HELD, Hold};
+use crate::images::uuid_in;
+use crate::kubernetes::api::{NamespacedName, ObjectId, Record, Subject, lenient};
 
 /// The first Kubernetes with no in-tree RBD.
 pub const WITHOUT_IN_TREE: u32 = 31;
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
-pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Volume {
@@ -36,6 +38,17 @@ pub struct Volume {
     pub pool: Text,
     pub image: Box<str>,
     pub source: ArcIntern<Source>,
+    /// The end of its handle, if it is ceph-csi's own.
+    pub csi_uuid: Option<Uuid>,
+    pub is_deleting: bool,
+    /// Kubernetes before 1.28 does not say.
+    pub released: Option<Timestamp>,
+    pub hold: Option<ArcIntern<Hold>>,
+    /// Its driver would then delete it whoever is named as its provisioner.
+    pub is_migrated_to_driver: bool,
+    /// Whether `undelete --replace` has given its claim's name to another volume.
+    pub is_replaced: bool,
+    pub autogrown: Option<Box<Autogrown>>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Display, EnumString)]
@@ -132,7 +145,17 @@ impl Volume {
     }
 
     pub fn awaits_deletion(&self) -> bool {
-        self.is_released() && self.reclaims_by_deleting
+        self.is_released() && self.reclaims_by_deleting && self.hold.is_none()
+    }
+
+    /// Whether it waits for a claim of a given name.
+    pub fn is_reserved(&self) -> bool {
+        self.claim.is_some() && self.claim_uid.is_none() && !self.is_released()
+    }
+
+    /// Whether it has the image by its handle, whatever name it gives.
+    pub fn has_handle_of(&self, image_name: &str) -> bool {
+        self.csi_uuid.is_some() && self.csi_uuid == uuid_in(image_name).and_then(|uuid| uuid.parse().ok())
     }
 
     /// Whether it is for ceph-csi to delete now.
@@ -161,9 +184,16 @@ impl Record for Volume {
     fn read(identity: &ObjectId, Fields { metadata, spec, status }: Fields) -> Option<Self> {
         let annotations = metadata.annotations;
         let claim_namespace = spec.claim_ref.as_ref().map_or("default", |claim| &claim.namespace);
+        let handle = spec.csi.as_ref().and_then(|csi| CsiHandle::parse(&csi.volume_handle));
+        let hold = (annotations.provisioned_by.as_deref() == Some(HELD)).then(|| {
+            // One whose terms are lost still ends, after the server's period.
+            let lost =
+                || Hold { provisioner: spec.csi.as_ref().map(|csi| csi.driver.clone()), ..Hold::default() };
+            annotations.hold.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_else(lost)
+        });
         let (pool, image, source) = match (spec.rbd, spec.csi) {
             (Some(rbd), _) => rbd.read(claim_namespace, annotations.cluster_id),
-            (None, Some(csi)) => csi.read(claim_namespace)?,
+            (None, Some(csi)) => csi.read(claim_namespace, handle.as_ref())?,
             (None, None) => spec.flex_volume?.read()?,
         };
         Some(Self {
@@ -181,7 +211,18 @@ impl Record for Volume {
             has_pre_resize_capacity: annotations.pre_resize_capacity.is_some(),
             pool: pool.into(),
             image: image.into(),
+            csi_uuid: handle
+                .filter(|_| matches!(source, Source::ManagedCsi { .. }))
+                .and_then(|it| it.uuid.parse().ok()),
             source: source.into(),
+            is_deleting: metadata.deletion_timestamp.is_some(),
+            released: status
+                .last_phase_transition_time
+                .filter(|_| matches!(status.phase, Some(Phase::Released | Phase::Failed))),
+            hold: hold.map(ArcIntern::new),
+            is_migrated_to_driver: annotations.migrated_to.is_some(),
+            is_replaced: annotations.replaced_by.is_some(),
+            autogrown: annotations.autogrown.and_then(|json| serde_json::from_str(&json).ok()),
         })
     }
 
@@ -193,9 +234,16 @@ impl Record for Volume {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Fields {
-    metadata: Annotations<KnownAnnotations>,
+    metadata: Metadata,
     spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    annotations: KnownAnnotations,
+    deletion_timestamp: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -208,6 +256,14 @@ struct KnownAnnotations {
     pre_resize_capacity: Option<IgnoredAny>,
     #[serde(rename = "clusterID")]
     cluster_id: Option<String>,
+    #[serde(rename = "pv.kubernetes.io/migrated-to")]
+    migrated_to: Option<IgnoredAny>,
+    #[serde(rename = "rbd-sidecar/hold")]
+    hold: Option<String>,
+    #[serde(rename = "rbd-sidecar/replaced-by")]
+    replaced_by: Option<IgnoredAny>,
+    #[serde(rename = "rbd-sidecar/autogrown")]
+    autogrown: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -225,10 +281,12 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     #[serde(deserialize_with = "lenient")]
     phase: Option<Phase>,
+    #[serde(deserialize_with = "lenient")]
+    last_phase_transition_time: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]
@@ -293,7 +351,7 @@ struct Attributes {
 }
 
 impl CsiFields {
-    fn read(self, claim_namespace: &str) -> Option<(String, String, Source)> {
+    fn read(self, claim_namespace: &str, parsed: Option<&CsiHandle>) -> Option<(String, String, Source)> {
         let Attributes { cluster_id, pool, image_name, static_volume, migration, encrypted } =
             self.volume_attributes;
         let driver = self.driver;
@@ -306,7 +364,7 @@ impl CsiFields {
         // The spellings of Go's strconv.ParseBool, which ceph-csi uses for all but `migration`.
         let is_true = |value: &str| ["true", "True", "TRUE", "t", "T", "1"].contains(&value);
         let is_static = is_true(&static_volume) && migration != "true";
-        let pool_id = CsiHandle::parse(&handle).map(|handle| handle.pool_id).filter(|_| !is_static);
+        let pool_id = parsed.map(|handle| handle.pool_id).filter(|_| !is_static);
         let image = if is_static {
             handle
         } else if image_name.is_empty() {

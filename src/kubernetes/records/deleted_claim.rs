@@ -2,17 +2,18 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::handle::Saveable;
-use crate::kubernetes::api::NamespacedName;
-use crate::kubernetes::objects::{ClaimRef, RbdSource, ReclaimPolicy, VolumeManifest};
+use crate::images::USUAL_TRASH_PERIOD;
+use crate::kubernetes::api::{NamespacedName, record_of};
+use crate::kubernetes::objects::{ClaimRef, ReclaimPolicy, Volume, VolumeManifest};
 
 /// The starts of annotations that tell of the old binding, or of work on the old objects.
 const OUTDATED_ON_CLAIMS: [&str; 4] = [
     "pv.kubernetes.io/",
-    "rbd-sidecar/",
+    "rbd-sidecar/provision",
     "volume.beta.kubernetes.io/storage-provisioner",
     "volume.kubernetes.io/",
 ];
@@ -55,10 +56,32 @@ pub struct TrashedVolume {
     pub image_id: String,
 }
 
+impl DeletedClaim {
+    /// For a PV that has outlived its claim. `earlier` is what a server has saved of that claim.
+    pub fn of_survivor(trashed: TrashedVolume, earlier: Option<&Self>, deleted: Timestamp) -> Self {
+        let volume = &trashed.volume;
+        let lifetime = Lifetime {
+            claim_name: trashed.claim_name().to_string(),
+            claim_uid: Self::key_of(volume),
+            volume_name: volume.metadata.name.clone(),
+            recorded: earlier.map_or(deleted, |earlier| earlier.lifetime.recorded),
+            expires: Timestamp::now().checked_add(USUAL_TRASH_PERIOD).unwrap_or(Timestamp::MAX),
+            stage: UndeleteStage::Deleted,
+        };
+        Self { lifetime, claim: earlier.and_then(|earlier| earlier.claim.clone()), trashed: Some(trashed) }
+    }
+
+    /// The name of its record. A PV that is only reserved knows no claim's UID, and goes by its own.
+    pub fn key_of(volume: &VolumeManifest) -> String {
+        let of_claim = volume.claim_uid().and_then(|uid| uid.parse::<Uuid>().ok());
+        of_claim.or(volume.metadata.uid).unwrap_or_default().to_string()
+    }
+}
+
 impl TrashedVolume {
     /// `POOL/IMAGE`.
     pub fn image_path(&self) -> String {
-        self.volume.spec.rbd.as_ref().map(RbdSource::image_path).unwrap_or_default()
+        record_of::<Volume>(&self.volume).ok().flatten().map(|volume| volume.image_path()).unwrap_or_default()
     }
 
     pub fn claim_name(&self) -> NamespacedName {
@@ -67,7 +90,7 @@ impl TrashedVolume {
 
     /// With Retain, since a PV that is released before it is bound would lose its image again.
     pub fn volume_manifest(&self, claim: &NamespacedName, claim_uid: Option<Uuid>) -> VolumeManifest {
-        let mut volume = self.volume.to_create();
+        let mut volume = self.volume.to_create().without_hold();
         volume.metadata.owner_references.clear();
         volume.metadata.annotations.retain(|name, _| !starts_with_any(name, &OUTDATED_ON_VOLUMES));
         volume.spec.claim_ref = Some(ClaimRef::new(claim, claim_uid));
@@ -78,26 +101,17 @@ impl TrashedVolume {
     /// The PV gives all that binding depends on, so this also works if nothing was kept of the claim.
     pub fn claim_manifest(&self, name: &NamespacedName, kept: Option<&Value>) -> Value {
         let kept = kept.unwrap_or(&Value::Null);
-        let volume = &self.volume;
-        let mut spec = json!({
-            "accessModes": volume.spec.access_modes,
-            "resources": {"requests": volume.spec.capacity},
-            "storageClassName": volume.class(),
-        });
-        for (field, value) in kept["spec"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(field, _)| !field.starts_with("dataSource"))
-        {
-            spec[field] = value.clone();
+        let mut claim = self.volume.claim_manifest(name.name());
+        for (field, value) in kept["spec"].as_object().into_iter().flatten() {
+            if !starts_with_any(field, &["dataSource", "volumeName", "volumeMode"]) {
+                claim["spec"][field] = value.clone();
+            }
         }
-        spec["volumeName"] = json!(volume.metadata.name);
-        spec["volumeMode"] = json!(volume.spec.volume_mode);
-        let labels = &kept["metadata"]["labels"];
         let mut annotations = kept["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
         annotations.retain(|name, _| !starts_with_any(name, &OUTDATED_ON_CLAIMS));
-        json!({"metadata": {"name": name.name(), "labels": labels, "annotations": annotations}, "spec": spec})
+        claim["metadata"]["labels"] = kept["metadata"]["labels"].clone();
+        claim["metadata"]["annotations"] = annotations.into();
+        claim
     }
 }
 

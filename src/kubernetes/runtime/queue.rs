@@ -226,7 +226,7 @@ mod tests {
         for series in
             ["failures_total{controller=\"recorder\"} 2", "seconds_count{controller=\"recorder\"} 3"]
         {
-            assert!(queue.metrics.render().contains(series), "{series}");
+            assert!(String::from_iter(queue.metrics.render()).contains(series), "{series}");
         }
     }
 }

@@ -39,11 +39,11 @@ impl Evidence {
 
     /// The PVs and the moves, proven against the API server. Whatever destroys needs at least this.
     pub async fn fresh(context: &Context, image_name: &str) -> Self {
-        let Context { writer, store, fresh, .. } = context;
+        let watched = context.has_watches.then_some((&context.writer, &context.store));
         let read = async {
             // In the middle of a move the record stands for the PV. One may begin or end while the PVs are read.
             let mut moves = context.records().list_unfinished().await?;
-            let evidence = volumes_naming(&fresh.volumes, writer, store, image_name).await?;
+            let evidence = volumes_naming(&context.fresh.volumes, watched, image_name).await?;
             moves.extend(context.records().list_unfinished().await?);
             Ok(evidence.with_moves(&moves))
         };

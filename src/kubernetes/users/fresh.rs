@@ -15,14 +15,15 @@ use crate::kubernetes::objects::{Store, Volume};
 const PROBE: &str = "rbd-sidecar/watch-probe";
 const ECHO_TIME: Duration = Duration::from_secs(3);
 
-/// The answer is no older than the call.
+/// The answer is no older than the call. `watched` has the store, if watches keep that up to date.
 pub(super) async fn volumes_naming(
     list: &FreshList<Volume>,
-    writer: &Writer,
-    store: &Store,
+    watched: Option<(&Writer, &Store)>,
     image_name: &str,
 ) -> Result<Evidence, ApiError> {
-    if is_echoed(writer, store, image_name).await {
+    if let Some((writer, store)) = watched
+        && is_echoed(writer, store, image_name).await
+    {
         return Ok(Evidence::stored(store, image_name));
     }
     let listed = list.read().await?;
@@ -113,7 +114,7 @@ mod tests {
         let reader = Reader(client.clone());
         let writer = Writer::new(client, trouble == Trouble::DryRun);
         let list = FreshList::new(reader, None);
-        let callers = (0..20).map(|_| volumes_naming(&list, &writer, &store, "x"));
+        let callers = (0..20).map(|_| volumes_naming(&list, Some((&writer, &store)), "x"));
         for found in futures::future::join_all(callers).await {
             assert_eq!(found.unwrap().volumes.len(), 2);
         }

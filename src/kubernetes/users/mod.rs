@@ -6,12 +6,14 @@
 
 mod evidence;
 mod fresh;
+mod guard;
 mod mounts;
 mod refusal;
 
 use std::fmt;
 
 pub use self::evidence::Evidence;
+pub use self::guard::KubernetesGuard;
 use self::mounts::PodUser;
 use super::api::{ApiError, Unreadable};
 use super::context::Context;

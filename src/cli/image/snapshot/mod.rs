@@ -5,3 +5,4 @@ pub mod create;
 pub mod delete;
 pub mod list;
 pub mod rollback;
+mod set;

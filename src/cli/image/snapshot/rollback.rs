@@ -1,15 +1,21 @@
+use std::time::Duration;
+
 use clap::Args;
 use serde::Serialize;
 
+use super::set::{MemberView, OneOrSet, SetReport, refuse_flags_of_one};
 use crate::cli::error::{CommandError, Exit};
-use crate::cli::frame::{Command, Format, Report};
-use crate::cli::image::session::{Reply, Session};
-use crate::cli::image::subject::SnapshotOrClaim;
+use crate::cli::frame::{Command, Either, Format, Report};
+use crate::cli::image::claim::LocatedClaim;
+use crate::cli::image::session::Session;
+use crate::cli::image::subject::{ClaimSet, SnapshotOrClaim};
 use crate::cli::image::views::{DetailedImageView, ImageView, SnapshotView, human};
 use crate::cli::output::{ConditionView, line, tell};
-use crate::cli::signals::Interruptions;
+use crate::cli::signals::{Interruptions, interruptibly};
 use crate::client::Client;
-use crate::model::{ImageId, ImageRef};
+use crate::commands::claim_snapshots::{self, RollbackOptions, SetRolledBack};
+use crate::images::spread;
+use crate::model::{ImageId, ImageRef, SnapshotName, SnapshotRef};
 use crate::v1;
 
 #[derive(Args)]
@@ -34,9 +40,22 @@ pub struct Flags {
 }
 
 impl Command for Flags {
-    type Report = Reply<RollbackReport>;
+    type Report = OneOrSet<RollbackReport>;
 
     async fn run(self, _: Format) -> Result<Self::Report, CommandError> {
+        if self.subject.is_set(true) {
+            refuse_flags_of_one(&[
+                self.restore_size,
+                self.expected_id.is_some(),
+                self.expected_snapshot_id.is_some(),
+            ])?;
+            let (set, name) = self.subject.open_set_at_snapshot().await?;
+            let options = RollbackOptions {
+                allow_bound: self.allow_bound,
+                takes_safety_snapshot: !self.no_safety_snapshot,
+            };
+            return roll_back_set(&set, &name, &options).await.map(Either::Right);
+        }
         if self.restore_size && self.subject.is_claim() && !self.allow_bound {
             let message = "--restore-size can leave the claim's PV larger than its image; leave it out, or add --allow-bound";
             return Err(Exit::BadInput.because(message));
@@ -44,7 +63,7 @@ impl Command for Flags {
         let (mut session, name) = self.subject.open().await?;
         session.warn_if_kubernetes_is_unchecked();
         let checked_volume = match &session.claim {
-            Some(claim) => claim.check_rollback(self.allow_bound).await?.unwrap_or_default(),
+            Some(claim) => prepare_claim(&session, claim, &name, self.allow_bound, self.restore_size).await?,
             None => String::new(),
         };
         session.allow_hours();
@@ -68,7 +87,7 @@ impl Command for Flags {
             return Err(Exit::Unavailable.because(message).with_reason("INTERRUPTED"));
         };
         let DetailedImageView { image, conditions, .. } = reply.image.unwrap_or_default().into();
-        Ok(session.reply(RollbackReport {
+        Ok(Either::Left(session.reply(RollbackReport {
             label: session.label(&name),
             snapshot_prefix: session.snapshot_prefix(&name.image),
             conditions,
@@ -76,8 +95,62 @@ impl Command for Flags {
             previous_size_bytes: reply.previous_size_bytes,
             safety_snapshot: reply.safety_snapshot.map(Into::into),
             first_safety_snapshot: reply.first_safety_snapshot.map(Into::into),
-        }))
+        })))
     }
+}
+
+/// Returns the name of its volume if that is ceph-csi's.
+async fn prepare_claim(
+    session: &Session,
+    claim: &LocatedClaim,
+    snapshot: &SnapshotRef,
+    allow_bound: bool,
+    restore_size: bool,
+) -> Result<String, CommandError> {
+    let LocatedClaim { name, volume, location, context } = claim;
+    context.store.set_minor_version(context.reader.minor_version().await?);
+    let checked = claim_snapshots::check_unused(context, volume, location, allow_bound).await;
+    let checked = checked.map_err(|error| error.about(format!("claim {name}")))?;
+    let snapshots = session.list_snapshots(&snapshot.image, None).await?.snapshots;
+    if let Some(found) = snapshots.iter().find(|found| found.name == snapshot.name.as_str() && !restore_size)
+    {
+        let warning = claim_snapshots::let_file_system_grow_again(
+            context,
+            name,
+            volume,
+            found.size_bytes.unsigned_abs(),
+        )
+        .await;
+        warning.iter().for_each(|warning| tell(warning));
+    }
+    Ok(checked.unwrap_or_default())
+}
+
+async fn roll_back_set(
+    set: &ClaimSet,
+    name: &SnapshotName,
+    options: &RollbackOptions,
+) -> Result<SetReport, CommandError> {
+    let work = async |_: &_| claim_snapshots::roll_back(&set.context, &set.members, name, options).await;
+    let SetRolledBack { safety_snapshot, mut notes } = interruptibly(Duration::MAX, work).await??;
+    let safety_snapshot = safety_snapshot.as_ref().map(SnapshotView::from);
+    notes.extend(
+        safety_snapshot
+            .iter()
+            .flat_map(|safety| way_back("What it overwrote", &format!("{} ", set.words), safety)),
+    );
+    Ok(SetReport {
+        claims: set
+            .members
+            .iter()
+            .map(|member| MemberView::new(member, member.snapshot(name), "rolled-back"))
+            .collect(),
+        spread_seconds: Some(
+            spread(set.members.iter().filter_map(|member| member.snapshot(name))).as_secs_f64(),
+        ),
+        safety_snapshot,
+        notes,
+    })
 }
 
 #[derive(Serialize)]
@@ -107,30 +180,31 @@ impl Report for RollbackReport {
         text.extend(
             self.conditions.iter().map(|condition| line(format!("It is not whole: {}", condition.message))),
         );
-        text.extend(self.safety_snapshot.iter().map(|safety| self.way_back("What it overwrote", safety)));
         let earlier = "An earlier rollback was unfinished. The data from before that one";
-        text.extend(self.first_safety_snapshot.iter().map(|safety| self.way_back(earlier, safety)));
+        for (content, safety) in
+            [("What it overwrote", &self.safety_snapshot), (earlier, &self.first_safety_snapshot)]
+        {
+            text.extend(
+                safety.iter().flat_map(|safety| way_back(content, &self.snapshot_prefix, safety)).map(line),
+            );
+        }
         text
     }
 }
 
-impl RollbackReport {
-    fn way_back(&self, content: &str, safety: &SnapshotView) -> String {
-        let target = format!("{}{}", self.snapshot_prefix, safety.name);
-        let life = match &safety.expire_time {
-            Some(end) => format!("A server that reaches the image removes it after {end}"),
-            None => {
-                "It never expires, since on an encrypted volume it may be the only state that opens".into()
-            }
-        };
-        let lines = [
-            format!("{content} is in the snapshot {}. {life}.", safety.name),
-            format!("  To go back:   rbd-sidecar snapshot rollback {target}"),
-            format!("  To remove it: rbd-sidecar snapshot delete {target}"),
-            "  Add any flags with which you named the sidecar or the cluster.".into(),
-        ];
-        lines.map(line).concat()
-    }
+/// `prefix` is what comes before a snapshot's name in a command.
+fn way_back(content: &str, prefix: &str, safety: &SnapshotView) -> [String; 4] {
+    let target = format!("{prefix}{}", safety.name);
+    let life = match &safety.expire_time {
+        Some(end) => format!("A server that reaches the image removes it after {end}"),
+        None => "It never expires, since on an encrypted volume it may be the only state that opens".into(),
+    };
+    [
+        format!("{content} is in the snapshot {}. {life}.", safety.name),
+        format!("  To go back:   rbd-sidecar snapshot rollback {target}"),
+        format!("  To remove it: rbd-sidecar snapshot delete {target}"),
+        "  Add any flags with which you named the sidecar or the cluster.".into(),
+    ]
 }
 
 /// Leaving the call stops a rollback that has not begun. One that has is better finished than left half way.

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 
-use crate::commands::migrate::csi_class::{BINDING_MODE, CsiClass};
+use crate::commands::migrate::forms::LAST_APPLIED;
 use crate::commands::migrate::gates::file_system_objection;
 use crate::commands::migrate::image::{check_same_cluster, csi_route};
 use crate::commands::migrate::migration::Migration;
 use crate::commands::migrate::obstacle::{Obstacle, ObstacleReason as Reason};
 use crate::commands::migrate::report::Verdict;
-use crate::kubernetes::api::{ApiError, Stored, Whole, as_manifest, manager_of, record_of};
+use crate::kubernetes::api::{ApiError, Stored, Whole, as_manifest, manager_of, record_of, remove};
 use crate::kubernetes::locate::{Login, VolumeError};
-use crate::kubernetes::objects::{Claim, Class, WITHOUT_IN_TREE};
+use crate::kubernetes::objects::{Claim, Class, CsiClass, WITHOUT_IN_TREE};
 use crate::kubernetes::records::SavedClass;
 use crate::model::Pool;
+
+const BINDING_MODE: &str = "volumeBindingMode";
 
 pub async fn draft_class(
     migration: &Migration<'_>,
@@ -87,9 +89,42 @@ pub async fn replacement(
 ) -> Result<Value, ApiError> {
     let nodes = migration.patiently(|| migration.driver_objects.nodes_with_driver(&csi.driver)).await?;
     let has_topology = !nodes.is_empty() && nodes.values().all(|has_topology| *has_topology);
-    let (replacement, notes) = csi.replacement(class, object, has_topology);
-    verdict.notes.extend(notes);
+    let (replacement, notes) = as_csi_class(csi, class, object, has_topology);
+    verdict.notes.extend(notes.into_iter().map(String::from));
     Ok(replacement)
+}
+
+/// The class that makes with ceph-csi what `old` made in-tree, and notes on where it has to differ.
+fn as_csi_class(
+    csi: &CsiClass,
+    old: &Class,
+    old_object: &Value,
+    has_topology: bool,
+) -> (Value, Vec<&'static str>) {
+    let mut parameters = csi.passed_on();
+    let mut notes = Vec::from_iter(csi.expand_note);
+    if csi.encrypts {
+        notes.push(
+            "it does not encrypt, unlike --csi-class, since ceph-csi could not then clone the moved volumes",
+        );
+    }
+    parameters.insert("pool".into(), old.parameter("pool").unwrap_or("rbd").into());
+    parameters.insert("csi.storage.k8s.io/fstype".into(), old.fs_type().into());
+    parameters.extend(old.parameter("dataPool").map(|pool| ("dataPool".into(), pool.into())));
+
+    let mut manifest = as_manifest(old_object);
+    if let Some(annotations) = manifest["metadata"].get_mut("annotations") {
+        remove(annotations, &[LAST_APPLIED]);
+    }
+    manifest["provisioner"] = csi.driver.as_str().into();
+    manifest["parameters"] = serde_json::json!(parameters);
+    if manifest[BINDING_MODE] == "WaitForFirstConsumer" && !has_topology {
+        manifest[BINDING_MODE] = "Immediate".into();
+        notes.push(
+            "it binds at once, since with WaitForFirstConsumer the driver would have to report a topology",
+        );
+    }
+    (manifest, notes)
 }
 
 /// Otherwise new claims would silently go to another cluster.
@@ -99,11 +134,7 @@ async fn check_class_cluster(migration: &Migration<'_>, class: &Class) -> Result
     let pool: Pool = class.parameter("pool").unwrap_or("rbd").parse().map_err(VolumeError::Ceph)?;
     let old = migration.context.locator.route(monitors, Login::of_class(class)).await?;
     // A Secret that is named after each claim cannot be tried, and the class's own key serves as well.
-    let secret = csi
-        .secrets(&Default::default())
-        .ok()
-        .map(|secrets| secrets.provisioner)
-        .filter(|name| name.is_valid());
+    let secret = csi.secrets("", None).ok().map(|secrets| secrets.provisioner).filter(|name| name.is_valid());
     let route = match secret {
         Some(secret) => csi_route(migration.context, csi.cluster(), false, &secret).await?,
         None => {

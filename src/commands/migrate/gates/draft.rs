@@ -2,14 +2,14 @@
 
 use uuid::Uuid;
 
-use crate::commands::migrate::forms::{CsiImage, Side, csi_form, final_manifest, form_of, has_form};
+use crate::commands::migrate::forms::{Side, csi_form, final_manifest, form_of, has_form};
 use crate::commands::migrate::image::{CALLER, check_same_cluster, csi_route, examine, inspect, location_of};
 use crate::commands::migrate::migration::Migration;
 use crate::commands::migrate::obstacle::{Obstacle, ObstacleReason as Reason};
 use crate::images::{Examine, Examined, JournalEntry, JournalState, KnownImage, uuid_in};
 use crate::kubernetes::api::record_of;
 use crate::kubernetes::locate::{Location, Login, VolumeError};
-use crate::kubernetes::objects::{Driver, ReclaimPolicy, Source, Volume, VolumeManifest};
+use crate::kubernetes::objects::{CsiImage, Driver, ReclaimPolicy, Source, Volume, VolumeManifest};
 use crate::kubernetes::records::{Form, SavedImage, SavedMove};
 use crate::model::{Features, ImageInfo, ImageRef, Layout, Pool};
 
@@ -39,7 +39,7 @@ pub async fn draft_to_csi(
     }
     let csi = migration.csi.as_ref().ok_or_else(|| Reason::Failed.because("no --csi-class is given"))?;
     let secrets = csi
-        .secrets(volume)
+        .secrets(&volume.name, volume.claim.as_ref())
         .map_err(|error| Reason::CsiSecretUnusable.because(format!("--csi-class: {error}")))?;
     let new_name = match uuid_in(&volume.image) {
         None if migration.options.rename => format!("csi-vol-{}", Uuid::new_v4()),
@@ -90,7 +90,8 @@ pub async fn draft_to_csi(
         .await?;
 
     let old = form_of(object, &volume.image).ok_or_else(not_the_moved_volume)?;
-    let image = CsiImage { name: &new_name, uuid, pool_id: examined.pool_id, layout: &layout };
+    let image =
+        CsiImage { name: &new_name, uuid, pool: &volume.pool, pool_id: examined.pool_id, layout: &layout };
     let mut new = csi_form(volume, &old, csi, &secrets, &image);
     // A move of ours that is taken back removes its entry, so this one may be another cluster's.
     let shares_journal = examined.journal == JournalState::Whole;

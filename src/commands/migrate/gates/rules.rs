@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::scheduling::admits;
 use crate::commands::migrate::driver_objects::Registered;
-use crate::commands::migrate::forms::is_own_finalizer;
 use crate::commands::migrate::image::is_own_move;
 use crate::commands::migrate::obstacle::{Obstacle, ObstacleReason as Reason};
 use crate::commands::migrate::options::Permissions;
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::api::Stored;
+use crate::kubernetes::objects::is_own_finalizer;
 use crate::kubernetes::objects::{
     Claim, Node, Pod, ResizeCondition, Volume, VolumeManifest, WITHOUT_IN_TREE, Workload,
 };

@@ -10,9 +10,7 @@ use uuid::Uuid;
 use super::observe::{IMAGE_DELETED, Observation};
 use super::plan::{ClaimState, FoundVolume, Step};
 use super::{Swap, SwapError};
-use crate::commands::migrate::forms::{
-    RETAINED_FOR_MOVE, Side, is_own_finalizer, retained_manifest, side_of,
-};
+use crate::commands::migrate::forms::{RETAINED_FOR_MOVE, Side, retained_manifest, side_of};
 use crate::commands::migrate::image::{change, known_image, set_journal, set_mark};
 use crate::commands::migrate::last_seen::LastSeen;
 use crate::commands::migrate::obstacle::{Obstacle, ObstacleReason as Reason};
@@ -20,6 +18,7 @@ use crate::commands::migrate::report::State;
 use crate::images::Rename;
 use crate::kubernetes::api::{ApiError, EventReason, Precondition, Rehearsal, Stored, Subject};
 use crate::kubernetes::locate::VolumeError;
+use crate::kubernetes::objects::is_own_finalizer;
 use crate::kubernetes::objects::{Driver, Pod, ReclaimPolicy};
 use crate::kubernetes::records::SavedMove;
 use crate::kubernetes::steps::{Flow, LONGEST_PAUSE};

@@ -6,7 +6,7 @@ use super::plan::{ClaimState, Facts, FoundVolume, Holders, ImageState};
 use super::{Swap, SwapError};
 use crate::commands::migrate::driver_objects::Attachment;
 use crate::commands::migrate::forms::{
-    Side, has_form, has_same_spec, is_own_finalizer, is_retained_for_move, is_same_content, side_of,
+    Side, has_form, has_same_spec, is_retained_for_move, is_same_content, side_of,
 };
 use crate::commands::migrate::image::{examine, location_of};
 use crate::commands::migrate::migration::Migration;
@@ -14,6 +14,7 @@ use crate::commands::migrate::obstacle::{Obstacle, ObstacleReason as Reason};
 use crate::images::{Examined, JournalState};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, Stored};
+use crate::kubernetes::objects::is_own_finalizer;
 use crate::kubernetes::objects::{Claim, Driver, Pod, ResizeCondition, VolumeManifest};
 use crate::kubernetes::records::SavedMove;
 use crate::model::{self, UnfinishedWork};

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::listed::{ListedObjects, Striping, split_object_name};
-use super::one::{OBJECTS_PER_STEP, Usage, measure, striping_of};
+use super::one::{Figures, OBJECTS_PER_STEP, REQUESTS_PER_OPEN, Usage, measure, striping_of};
 use crate::ceph::{Errno, Image, IoCtx, ObjectPages};
 use crate::fault::settable;
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, explain};
 use crate::images::job::{Job, JobKind, LongWork, Operation};
-use crate::model::{Error, ImageName, Pool, Progress, Reason};
+use crate::model::{Error, Features, Pool, Progress, Reason};
 
 /// A listing may take this long for each object that it spares asking for. That is about a quarter of the time for one
 /// request on loopback, so a listing that is given up has wasted little.
@@ -24,8 +24,24 @@ const OBJECTS_PER_LISTING: u64 = 64 << 20;
 /// After so many, the other images would only wait as long again.
 const TIMEOUTS_IN_A_ROW: usize = 3;
 
-/// Each image has an outcome of its own, in the order of the names.
-pub struct UsageOfImages(pub Pool, pub Vec<ImageName>);
+#[derive(Clone)]
+pub enum ImageKey {
+    Name(String),
+    /// It may be in the trash.
+    Id(String),
+}
+
+impl ImageKey {
+    fn open<'a>(&self, io: &'a IoCtx<'a>) -> Result<Image<'a>, Errno> {
+        match self {
+            Self::Name(name) => Image::open_read_only(io, name),
+            Self::Id(id) => Image::open_read_only_by_id(io, id),
+        }
+    }
+}
+
+/// Each image has an outcome of its own, in the order of the keys.
+pub struct UsageOfImages(pub Pool, pub Vec<ImageKey>);
 
 impl Job for UsageOfImages {
     type Output = Vec<Result<Usage, Error>>;
@@ -39,11 +55,9 @@ impl Job for UsageOfImages {
 
     fn run(&self, context: &JobContext) -> JobResult<Self::Output> {
         let mut outcomes = BTreeMap::new();
-        let open = |index: usize| {
-            Image::open_read_only(context.io, self.1.get(index).ok_or(Errno::NOT_FOUND)?.as_str())
-        };
+
         let mut timeouts = 0;
-        let ended = measure_many(context, self.1.len(), open, |index, outcome| {
+        let ended = measure_many(context, &self.1, Figures::Both, |index, outcome| {
             timeouts =
                 if matches!(outcome, Err(JobError::Ceph(Errno::TIMED_OUT))) { timeouts + 1 } else { 0 };
             let outcome = match outcome {
@@ -78,23 +92,26 @@ struct Waiting {
     /// Whether each listed object simply counts in full. A listing also shows objects that only a snapshot holds, and
     /// the empty ones with which a clone hides its parent's data.
     is_plain: bool,
+    /// Those made for it so far.
+    requests: u64,
 }
 
-/// Tells `receive` the outcome for each index below `count`, in any order. ENOENT: that image is not there.
-pub fn measure_many<'a>(
+/// Tells `receive` the outcome for each index of `images`, in any order. ENOENT: that image is not there.
+pub fn measure_many(
     context: &JobContext,
-    count: usize,
-    open: impl Fn(usize) -> Result<Image<'a>, Errno>,
+    images: &[ImageKey],
+    figures: Figures,
     mut receive: impl FnMut(usize, JobResult<Usage>) -> JobResult<()>,
 ) -> JobResult<()> {
+    let count = images.len();
     let mut done = 0;
     let mut finish = |index, outcome| {
         done += 1;
         context.progress.set(done, count as u64);
         receive(index, outcome)
     };
-    let ask = |index, listed: Option<&ListedObjects>| {
-        measure(context, || open(index), listed, &Progress::default())
+    let ask = |index: usize, listed: Option<&ListedObjects>| {
+        measure(context, || images[index].open(context.io), listed, figures, &Progress::default())
     };
     let mut indices = 0..count;
     while !indices.is_empty() {
@@ -104,7 +121,7 @@ pub fn measure_many<'a>(
             && let Some(index) = indices.next()
         {
             context.check_still_wanted()?;
-            match open(index).and_then(|image| waiting(context, index, &image)) {
+            match waiting(context, index, &images[index]) {
                 Ok(Some(image)) => {
                     objects += image.objects;
                     by_pool.entry(image.data_pool.clone()).or_default().push(image);
@@ -114,13 +131,15 @@ pub fn measure_many<'a>(
             }
         }
         for (data_pool, images) in &by_pool {
-            let listing = list(context, data_pool, images)?;
+            let mut pages = 0;
+            let listing = list(context, data_pool, images, &mut pages)?;
             for image in images {
                 let outcome = match listing.as_ref().and_then(|listing| listing.get(&*image.prefix)) {
                     Some(listed) if image.is_plain => Ok(count_in_full(image.size, listed)),
                     listed => ask(image.index, listed),
                 };
-                finish(image.index, outcome)?;
+                let more = image.requests + std::mem::take(&mut pages);
+                finish(image.index, outcome.map(|usage| Usage { requests: usage.requests + more, ..usage }))?;
             }
         }
     }
@@ -128,16 +147,37 @@ pub fn measure_many<'a>(
 }
 
 /// `None` if a listing would be of no use.
-fn waiting(context: &JobContext, index: usize, image: &Image) -> Result<Option<Waiting>, Errno> {
-    if image.has_fast_diff()? {
-        return Ok(None);
-    }
+fn waiting(context: &JobContext, index: usize, key: &ImageKey) -> Result<Option<Waiting>, Errno> {
+    let id = match key {
+        ImageKey::Name(name) => context.io.id_behind(name)?,
+        ImageKey::Id(id) => Some(id.clone()),
+    };
+    let header = id.map(|id| context.io.header(&id)).transpose()?;
+    let waiting = match header {
+        Some(header) if header.features.contains(Features::FAST_DIFF) => None,
+        Some(header) if header.is_simple(Features::PLAIN_OBJECTS) => Some(Waiting {
+            index,
+            data_pool: context.rados.pool_name(header.data_pool_id.unwrap_or(context.io.pool_id()))?,
+            prefix: header.object_prefix,
+            striping: Striping { object_size: header.object_size, objects_per_set: 1 },
+            size: header.size,
+            objects: header.size.div_ceil(header.object_size.max(1)),
+            is_plain: true,
+            requests: 2,
+        }),
+        _ => Some(waiting_once_opened(context, index, &key.open(context.io)?)?),
+    };
+    Ok(waiting.filter(|waiting| waiting.objects <= OBJECTS_PER_LISTING))
+}
+
+fn waiting_once_opened(context: &JobContext, index: usize, image: &Image) -> Result<Waiting, Errno> {
     let layout = image.layout()?;
     let striping = striping_of(image)?;
     let largest = image.snapshots()?.iter().map(|snapshot| snapshot.size).fold(layout.size, u64::max);
     let objects = largest.div_ceil(striping.object_size.max(1));
-    let waiting = Waiting {
+    Ok(Waiting {
         index,
+        requests: REQUESTS_PER_OPEN,
         data_pool: layout.data_pool.unwrap_or_else(|| context.pool.name.to_string()),
         prefix: image.object_prefix()?,
         striping,
@@ -146,8 +186,7 @@ fn waiting(context: &JobContext, index: usize, image: &Image) -> Result<Option<W
         is_plain: striping.objects_per_set == 1
             && image.all_snapshot_names()?.is_empty()
             && image.parent()?.is_none(),
-    };
-    Ok((objects <= OBJECTS_PER_LISTING).then_some(waiting))
+    })
 }
 
 /// By prefix. `None` if the objects are better asked for, which also shows any lasting fault as an image's own.
@@ -155,6 +194,7 @@ fn list<'a>(
     context: &JobContext,
     pool: &str,
     images: &'a [Waiting],
+    pages: &mut u64,
 ) -> JobResult<Option<HashMap<&'a str, ListedObjects>>> {
     let objects: u64 = images.iter().map(|image| image.objects).sum();
     if objects < FEWEST_OBJECTS || context.rados.has_cache_tier(pool) != Ok(false) {
@@ -172,6 +212,7 @@ fn list<'a>(
     let mut listing = HashMap::from_iter(images.iter().map(none_yet));
     for page in ObjectPages::of(&io) {
         context.check_still_wanted()?;
+        *pages += 1;
         let Some(names) = page.ok().filter(|_| started.elapsed() < limit) else { return Ok(None) };
         for (prefix, number) in names.iter().filter_map(|name| split_object_name(name)) {
             if let Some(listed) = listing.get_mut(prefix) {
@@ -184,5 +225,5 @@ fn list<'a>(
 
 fn count_in_full(size: u64, listed: &ListedObjects) -> Usage {
     let allocated = listed.ranges(size, OBJECTS_PER_STEP).map(|range| range.end - range.start).sum();
-    Usage { size, allocated, allocated_without_snapshots: allocated, has_fast_diff: false }
+    Usage { size, allocated, allocated_without_snapshots: allocated, has_fast_diff: false, requests: 0 }
 }

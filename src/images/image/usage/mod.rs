@@ -5,6 +5,6 @@ mod many;
 mod one;
 mod pool;
 
-pub use self::many::UsageOfImages;
+pub use self::many::{ImageKey, UsageOfImages};
 pub use self::one::{ImageUsage, Usage};
-pub use self::pool::{FreeSpace, PoolUsage};
+pub use self::pool::{FreeSpace, PoolUsage, Room};

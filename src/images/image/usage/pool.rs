@@ -1,14 +1,13 @@
 //! The sums over a pool's images, and the room that it has left.
 
-use super::many::measure_many;
-use super::one::Usage;
-use crate::ceph::{Errno, Image, PoolSpace};
+use super::many::{ImageKey, measure_many};
+use super::one::{Figures, Usage};
+use crate::ceph::{Errno, PoolSpace};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobError, JobResult, check_pool_exists};
+use crate::images::image::stock::all_images;
 use crate::images::job::{Job, JobKind, LongWork, Operation};
 use crate::model::{ObjectSize, Pool};
-
-const NAMES_PER_REQUEST: usize = 1024;
 
 /// The sums over the images of a pool or namespace, without those in its trash.
 pub struct PoolUsage(pub Pool);
@@ -32,19 +31,14 @@ impl Job for PoolUsage {
     }
 
     fn run(&self, context: &JobContext) -> JobResult<PoolSums> {
-        let ids = image_ids(context)?;
-        let old_names = context.io.format_1_names()?;
-        check_pool_exists(context.rados, context.io, &self.0)?;
-        let open = |index: usize| match ids.get(index) {
-            Some(id) => Image::open_read_only_by_id(context.io, id),
-            None => {
-                let name = old_names.get(index - ids.len()).ok_or(Errno::NOT_FOUND)?;
-                Image::open_read_only(context.io, &String::from_utf8_lossy(name))
-            }
+        let key = |(name, id): (String, String)| {
+            if id.is_empty() { ImageKey::Name(name) } else { ImageKey::Id(id) }
         };
+        let images = Vec::from_iter(all_images(context)?.into_iter().map(key));
+        check_pool_exists(context.rados, context.io, &self.0)?;
         let mut sums = PoolSums::default();
-        measure_many(context, ids.len() + old_names.len(), open, |_, usage| sums.add(usage))?;
-        Ok(PoolSums { available: available(context)?, ..sums })
+        measure_many(context, &images, Figures::Total, |_, usage| sums.add(usage))?;
+        Ok(PoolSums { available: space(context)?.as_ref().and_then(room), ..sums })
     }
 }
 
@@ -62,22 +56,20 @@ impl PoolSums {
     }
 }
 
-fn image_ids(context: &JobContext) -> JobResult<Vec<String>> {
-    let mut ids = Vec::new();
-    let mut after = Vec::new();
-    loop {
-        let listed = context.io.listed_after(&after, NAMES_PER_REQUEST)?;
-        let Some((last, _)) = listed.last() else { return Ok(ids) };
-        after.clone_from(last);
-        ids.extend(listed.into_iter().map(|(_, id)| id));
-    }
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Room {
+    /// The bytes that can still be written.
+    pub available: u64,
+    pub stored: u64,
+    /// By Ceph's own flag.
+    pub is_near_full: bool,
 }
 
-/// The bytes that can still be written to a pool, if Ceph says.
+/// A pool's room, if Ceph says.
 pub struct FreeSpace(pub Pool);
 
 impl Job for FreeSpace {
-    type Output = Option<u64>;
+    type Output = Option<Room>;
     const OPERATION: Operation = Operation::FreeSpace;
     const KIND: JobKind = JobKind::Read;
     /// Its answer is only ever advice.
@@ -87,16 +79,19 @@ impl Job for FreeSpace {
         (&self.0, None)
     }
 
-    fn run(&self, context: &JobContext) -> JobResult<Option<u64>> {
-        available(context)
+    fn run(&self, context: &JobContext) -> JobResult<Option<Room>> {
+        let Some(space) = space(context)? else { return Ok(None) };
+        let is_near_full = context.rados.is_near_full(self.0.name.as_str()).ok();
+        let known = room(&space).zip(is_near_full);
+        Ok(known.map(|(available, is_near_full)| Room { available, stored: space.stored, is_near_full }))
     }
 }
 
-fn available(context: &JobContext) -> JobResult<Option<u64>> {
+fn space(context: &JobContext) -> JobResult<Option<PoolSpace>> {
     match context.rados.pool_space(context.io.pool_id()) {
         // No monitor answers, or the user may not ask. Neither is a fault of the connection.
         Err(Errno(libc::ETIMEDOUT | libc::EACCES | libc::EPERM)) => Ok(None),
-        space => Ok(space?.as_ref().and_then(room)),
+        space => Ok(space?),
     }
 }
 

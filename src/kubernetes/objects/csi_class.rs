@@ -1,16 +1,21 @@
-//! What the class named by `--csi-class` says about ceph-csi. No I/O.
+//! What a class of ceph-csi's says about the driver, and the PV that it would make of an image. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
-use crate::kubernetes::api::{NamespacedName, as_manifest, remove};
-use crate::kubernetes::objects::{Class, ClusterId, Volume};
+use super::class::Class;
+use super::csi_handle::{ClusterId, CsiHandle};
+use super::driver_source::{CsiSource, MountFields};
+use super::volume_notes::PROVISIONED_BY;
+use crate::kubernetes::api::NamespacedName;
+use crate::model::Layout;
 
 /// A handle has at most 128 bytes, 64 of them for the rest.
 const MAX_CLUSTER_ID_BYTES: usize = 64;
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-pub const BINDING_MODE: &str = "volumeBindingMode";
+/// The annotations for its name and its namespace.
+pub const DELETION_SECRET: [&str; 2] = [
+    "volume.kubernetes.io/provisioner-deletion-secret-name",
+    "volume.kubernetes.io/provisioner-deletion-secret-namespace",
+];
 const PREFIX: &str = "csi.storage.k8s.io/";
 /// The parameters that say how a node maps any image. Others, such as `encrypted`, are true only of
 /// images that ceph-csi made.
@@ -19,7 +24,19 @@ const MOUNT_PARAMETERS: [&str; 6] =
 
 const EXPAND: &str = "controller-expand";
 
+/// What ceph-csi needs to know of an image.
+pub struct CsiImage<'a> {
+    pub name: &'a str,
+    /// `None` for a static volume.
+    pub uuid: Option<&'a str>,
+    pub pool: &'a str,
+    pub pool_id: i64,
+    pub layout: &'a Layout,
+}
+
 pub struct CsiClass {
+    pub name: String,
+    pub encrypts: bool,
     pub driver: String,
     pub cluster_id: String,
     parameters: BTreeMap<String, String>,
@@ -68,6 +85,8 @@ impl CsiClass {
             return Err(CsiClassError::LongClusterId);
         }
         let mut csi = Self {
+            name: class.name.clone(),
+            encrypts: class.encrypts(),
             driver: class.provisioner.clone(),
             cluster_id: cluster_id.clone(),
             parameters,
@@ -122,7 +141,7 @@ impl CsiClass {
     }
 
     /// The parameters that a replaced class takes over.
-    fn passed_on(&self) -> BTreeMap<String, String> {
+    pub fn passed_on(&self) -> BTreeMap<String, String> {
         let mut parameters = self.parameters.clone();
         parameters.retain(|name, _| {
             // The provisioner refuses a class that names the file system in both ways.
@@ -140,33 +159,39 @@ impl CsiClass {
         names.iter().find_map(|name| self.parameters.get_key_value(name))
     }
 
-    pub fn mount_parameters(&self) -> BTreeMap<String, String> {
+    fn mount_parameters(&self) -> BTreeMap<String, String> {
         MOUNT_PARAMETERS
             .into_iter()
             .filter_map(|name| Some((name.into(), self.parameters.get(name)?.clone())))
             .collect()
     }
 
-    pub fn secrets(&self, volume: &Volume) -> Result<CsiSecrets, CsiClassError> {
+    /// For the PV of this name.
+    pub fn secrets(&self, volume: &str, claim: Option<&NamespacedName>) -> Result<CsiSecrets, CsiClassError> {
         let required = |role| {
-            self.secret(role, volume)?
+            self.secret(role, volume, claim)?
                 .ok_or_else(|| CsiClassError::Lacks(format!("{PREFIX}{role}-secret-name")))
         };
         Ok(CsiSecrets {
             node_stage: required("node-stage")?,
             expand: required(EXPAND)?,
-            publish: self.secret("controller-publish", volume)?,
+            publish: self.secret("controller-publish", volume, claim)?,
             provisioner: required("provisioner")?,
         })
     }
 
-    fn secret(&self, role: &str, volume: &Volume) -> Result<Option<NamespacedName>, CsiClassError> {
+    fn secret(
+        &self,
+        role: &str,
+        volume: &str,
+        claim: Option<&NamespacedName>,
+    ) -> Result<Option<NamespacedName>, CsiClassError> {
         let part = |part: &str| {
             let Some((name, template)) = self.template(role, part) else {
                 return Ok(None);
             };
-            let mut text = template.replace("${pv.name}", &volume.name);
-            if let Some(claim) = &volume.claim {
+            let mut text = template.replace("${pv.name}", volume);
+            if let Some(claim) = claim {
                 text =
                     text.replace("${pvc.namespace}", claim.namespace()).replace("${pvc.name}", claim.name());
             }
@@ -178,26 +203,50 @@ impl CsiClass {
             .map(|(namespace, name)| NamespacedName::new(&namespace, &name)))
     }
 
-    /// The class that makes with ceph-csi what `old` made in-tree, and notes on where it has to differ.
-    pub fn replacement(&self, old: &Class, old_object: &Value, has_topology: bool) -> (Value, Vec<String>) {
-        let mut parameters = self.passed_on();
-        let mut notes = Vec::from_iter(self.expand_note);
-        if self.parameters.get("encrypted").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
-            notes.push("it does not encrypt, unlike --csi-class, since ceph-csi could not then clone the moved volumes");
+    /// A PV's `spec.csi`, and the annotations that go with it.
+    pub fn source(
+        &self,
+        secrets: &CsiSecrets,
+        image: &CsiImage,
+        mount: MountFields,
+    ) -> (CsiSource, BTreeMap<String, String>) {
+        let mut source = CsiSource {
+            driver: self.driver.clone(),
+            volume_handle: image.name.into(),
+            volume_attributes: self.mount_parameters(),
+            node_stage_secret_ref: Some((&secrets.node_stage).into()),
+            mount,
+            ..CsiSource::default()
+        };
+        let features = image.layout.features.chosen().names().join(",");
+        let mut attributes =
+            vec![("clusterID", &*self.cluster_id), ("pool", image.pool), ("imageFeatures", &*features)];
+        let mut annotations = Vec::new();
+        if let Some(uuid) = image.uuid {
+            let handle =
+                CsiHandle { cluster_id: self.cluster_id.clone(), pool_id: image.pool_id, uuid: uuid.into() };
+            source.volume_handle = handle.to_string();
+            // ceph-csi's controller cannot find a static volume. With these it would try to, and then never detach it.
+            source.controller_expand_secret_ref = Some((&secrets.expand).into());
+            source.controller_publish_secret_ref = secrets.publish.as_ref().map(Into::into);
+            attributes.extend([("journalPool", image.pool), ("imageName", image.name)]);
+            attributes.extend(image.layout.data_pool.as_deref().map(|pool| ("dataPool", pool)));
+            annotations.push((PROVISIONED_BY, &*self.driver));
+            annotations.extend(
+                DELETION_SECRET
+                    .into_iter()
+                    .zip([secrets.provisioner.name(), secrets.provisioner.namespace()]),
+            );
+        } else {
+            attributes.push(("staticVolume", "true"));
         }
-        parameters.insert("pool".into(), old.parameter("pool").unwrap_or("rbd").into());
-        parameters.insert(format!("{PREFIX}fstype"), old.parameter("fsType").unwrap_or("ext4").into());
-        parameters.extend(old.parameter("dataPool").map(|pool| ("dataPool".into(), pool.into())));
-        let mut manifest = as_manifest(old_object);
-        if let Some(annotations) = manifest["metadata"].get_mut("annotations") {
-            remove(annotations, &[LAST_APPLIED]);
-        }
-        manifest["provisioner"] = self.driver.as_str().into();
-        manifest["parameters"] = serde_json::json!(parameters);
-        if manifest[BINDING_MODE] == "WaitForFirstConsumer" && !has_topology {
-            manifest[BINDING_MODE] = "Immediate".into();
-            notes.push("it binds at once, since with WaitForFirstConsumer the driver would have to report a topology");
-        }
-        (manifest, notes.into_iter().map(String::from).collect())
+        let owned = |(name, value): (&str, &str)| (name.to_owned(), value.to_owned());
+        source.volume_attributes.extend(attributes.into_iter().map(owned));
+        (source, annotations.into_iter().map(owned).collect())
+    }
+
+    /// The attributes with which a node opens an image that this class has encrypted.
+    pub fn encryption_parameters(&self) -> impl Iterator<Item = (String, String)> {
+        self.parameters.clone().into_iter().filter(|(name, _)| name.starts_with("encrypt"))
     }
 }

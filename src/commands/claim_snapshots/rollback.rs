@@ -1,0 +1,144 @@
+//! Rolls claims back to a snapshot.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{CALLER, Member, NOTHING_CHANGED, SetError, all_or_error};
+use crate::images::{Call, Harm, ListedSnapshot, RehearseRollback, Rollback, safety_snapshot_name};
+use crate::kubernetes::Context;
+use crate::kubernetes::api::{ApiError, NamespacedName, Precondition, Selection};
+use crate::kubernetes::expansion::{ExpansionFacts, status_patch};
+use crate::kubernetes::locate::Location;
+use crate::kubernetes::objects::{Claim, Volume};
+use crate::kubernetes::users::Evidence;
+use crate::model::{Error, Reason, SnapshotName};
+
+const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+pub struct RollbackOptions {
+    pub allow_bound: bool,
+    pub takes_safety_snapshot: bool,
+}
+
+pub struct SetRolledBack {
+    /// The one that holds the data from before the first attempt.
+    pub safety_snapshot: Option<ListedSnapshot>,
+    pub notes: Vec<String>,
+}
+
+/// A sidecar may have no Kubernetes, or another than the user's. Returns the volume's name if it is ceph-csi's.
+pub async fn check_unused(
+    context: &Context,
+    volume: &Volume,
+    location: &Location,
+    allow_bound: bool,
+) -> Result<Option<String>, Error> {
+    let Context { reader, store, .. } = context;
+    // A class may name the only Secret that opens another volume's cluster. Without it, that one stays in doubt.
+    let _ = reader.list(&Selection::default(), |update| store.classes.apply(update)).await;
+    let evidence = Evidence::fresh(context, location.image.name.as_str()).await.with_mounts(context).await;
+    let users = evidence.users_of_volume(context, &volume.name, location).await;
+    users.allow(Harm::Rollback { shrinks: false }, allow_bound)?;
+    Ok(users.csi_volumes().into_iter().find(|name| **name == *volume.name))
+}
+
+/// The image keeps its size, but its file system goes back to the snapshot's. Kubelet grows one only while the claim's
+/// status says that it is smaller than its volume. This comes before the rollback, so that no kill can lose it.
+///
+/// Returns a warning if that could not be written.
+pub async fn let_file_system_grow_again(
+    context: &Context,
+    name: &NamespacedName,
+    volume: &Volume,
+    snapshot_size: u64,
+) -> Option<String> {
+    let write = async {
+        let claim = context.reader.get::<Claim>(&name.0).await?;
+        let Some(claim) = claim.filter(|claim| volume.needs_node() && snapshot_size < claim.resize.capacity)
+        else {
+            return Ok(());
+        };
+        let mut smaller = claim.record.clone();
+        smaller.resize.capacity = snapshot_size;
+        let (minor_version, max_size) =
+            (context.store.minor_version(), context.images.policy().max_image_size);
+        let wanted =
+            ExpansionFacts { claim: &smaller, volume, class: None, minor_version, max_size, verified: None }
+                .grown();
+        let patch = json!({"status": status_patch::between(&claim.resize, &wanted, "", Timestamp::now())});
+        context.writer.patch(&claim, Precondition::SameObject, patch).await.map(drop)
+    };
+    let failure: ApiError = write.await.err()?;
+    Some(format!(
+        "The file system of claim {name} goes back to an earlier size, and may stay so until the claim next grows: we {failure}"
+    ))
+}
+
+/// Every image is marked and has its safety snapshot before any is overwritten. So after a kill the audit shows each
+/// one that has not gone back, and one name leads back for all.
+pub async fn roll_back(
+    context: &Context,
+    members: &[Member],
+    name: &SnapshotName,
+    options: &RollbackOptions,
+) -> Result<SetRolledBack, SetError> {
+    context.store.set_minor_version(context.reader.minor_version().await?);
+    let check = async |member: &Member| {
+        let missing =
+            || Error::new(Reason::SnapshotNotFound, format!("it has no snapshot {:?}", name.as_str()));
+        member.snapshot(name).ok_or_else(missing)?;
+        let checked = check_unused(context, &member.volume, &member.location, options.allow_bound).await?;
+        let job = RehearseRollback {
+            image: member.location.image.clone(),
+            takes_safety_snapshot: options.takes_safety_snapshot,
+        };
+        context.locator.ask(&member.location.route, CALLER, job).await?;
+        Ok(checked)
+    };
+    let checked = all_or_error(
+        members,
+        join_all(members.iter().map(|member| Box::pin(check(member)))).await,
+        NOTHING_CHANGED,
+    )?;
+    let snapshots = Vec::from_iter(members.iter().filter_map(|member| member.snapshot(name)));
+    if BTreeSet::from_iter(snapshots.iter().map(|listed| listed.set.as_ref().map(|mark| &mark.set))).len() > 1
+    {
+        return Err(SetError::MixedSets(name.to_string()));
+    }
+
+    let mut notes = Vec::new();
+    for (member, listed) in members.iter().zip(&snapshots) {
+        notes.extend(
+            let_file_system_grow_again(context, &member.claim, &member.volume, listed.snapshot.size).await,
+        );
+    }
+    let run_all = async |only_begin_as: Option<String>| {
+        let run = async |((member, listed), checked): ((&Member, &&ListedSnapshot), &Option<String>)| {
+            let job = Rollback {
+                target: member.target(name, Some(listed.snapshot.id)),
+                restore_size: false,
+                takes_safety_snapshot: options.takes_safety_snapshot && only_begin_as.is_some(),
+                checked_volume: checked.clone(),
+                only_begin_as: only_begin_as.clone(),
+            };
+            let route = &member.location.route;
+            let call = Call { allow_bound: options.allow_bound, ..route.call(CALLER, Some(TIMEOUT)) };
+            context.images.run(call, job).await.map_err(|error| route.explain(error))
+        };
+        join_all(members.iter().zip(&snapshots).zip(&checked).map(run)).await
+    };
+    let untouched = "no data was changed, but the others count as unfinished; repeat this, or run `snapshot abandon-rollback` on them";
+    all_or_error(members, run_all(Some(safety_snapshot_name(Timestamp::now()))).await, untouched)?;
+    let done = all_or_error(
+        members,
+        run_all(None).await,
+        "the others have gone back, so keep the pods stopped and repeat this",
+    )?;
+    let safety_snapshot =
+        done.into_iter().filter_map(|done| done.first_safety_snapshot).min_by_key(|listed| listed.created);
+    Ok(SetRolledBack { safety_snapshot, notes })
+}
