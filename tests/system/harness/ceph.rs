@@ -158,6 +158,23 @@ impl Ceph {
         writer.close()
     }
 
+    /// Gives the image a small ext4, and returns its bytes.
+    pub fn format(&self, image: &str) -> Vec<u8> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        Run::of(Command::new("/sbin/mkfs.ext4").args(["-qF"]).arg(file.path()).arg("2M")).ok();
+        let mut writer = self.open(image);
+        writer.append(std::fs::read(&file).unwrap());
+        writer.close()
+    }
+
+    /// Until the monitors know the room in the pools.
+    pub fn start_manager(&self, modules: &str) {
+        self.lab.run(&format!("manager-up {modules}"));
+        wait_until("the manager's figures", || {
+            self.attempt("ceph df -f json").json()["pools"][0]["stats"]["max_avail"].as_u64() > Some(0)
+        });
+    }
+
     /// Names, from the oldest, with those that Ceph only keeps for clones.
     pub fn snapshots(&self, image: &str) -> Vec<String> {
         let all = self.attempt(format!("rbd snap ls --all {image} --format json")).json();
@@ -219,7 +236,10 @@ pub struct Writer {
 impl Writer {
     /// Appends 16 KiB of random data.
     pub fn write(&mut self) {
-        let data: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(16 << 10).collect();
+        self.append(std::iter::repeat_with(|| fastrand::u8(..)).take(16 << 10).collect());
+    }
+
+    fn append(&mut self, data: Vec<u8>) {
         let [offset, length] = [self.written.len(), data.len()].map(|number| (number as u64).to_le_bytes());
         self.send(&[&b"w"[..], &offset, &length, &data].concat());
         self.written.extend(data);

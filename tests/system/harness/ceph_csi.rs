@@ -10,7 +10,8 @@ use super::lab::from_dev;
 use super::{Ceph, Kube, Owned, json, scratch, wait_until};
 
 /// Their own limit is five requests a second.
-const SIDECAR_FLAGS: &str = "--timeout 150s --kube-api-qps 10000 --kube-api-burst 10000";
+const SIDECAR_FLAGS: &str =
+    "--timeout 150s --retry-interval-max 5s --kube-api-qps 10000 --kube-api-burst 10000";
 
 pub struct CephCsi {
     pub programs: Vec<Owned>,
@@ -20,6 +21,10 @@ pub struct CephCsi {
 
 impl CephCsi {
     pub fn start(ceph: &Ceph, driver: &str, cluster_id: &str) -> Self {
+        Self::with_flags(ceph, driver, cluster_id, "")
+    }
+
+    pub fn with_flags(ceph: &Ceph, driver: &str, cluster_id: &str, flags: &str) -> Self {
         let binaries = std::fs::canonicalize(from_dev("CSI_BIN")).expect("CSI_BIN names no folder");
         let mut csi = Self { programs: Vec::new(), folder: scratch(), binaries };
         let folder = csi.folder.path().to_owned();
@@ -34,7 +39,7 @@ impl CephCsi {
         // It has fixed paths in /etc and /tmp.
         let script = format!(
             r#"mount --bind "$0/etc" /etc; mount --bind "$0" /tmp
-            exec /tmp/cephcsi --drivername {driver} --type rbd --controllerserver --nodeid a --endpoint unix:///tmp/csi.sock"#
+            exec /tmp/cephcsi --drivername {driver} --type rbd --controllerserver {flags} --nodeid a --endpoint unix:///tmp/csi.sock"#
         );
         csi.launch(
             "cephcsi",
@@ -46,11 +51,13 @@ impl CephCsi {
 
     pub fn start_sidecars(&mut self, kube: &Kube) {
         for (name, flag) in [
-            ("csi-provisioner", "--immediate-topology=false"),
+            ("csi-provisioner", "--immediate-topology=false --extra-create-metadata"),
             ("csi-resizer", "--handle-volume-inuse-error=false"),
         ] {
             let mut command = Command::new(self.binaries.join(name));
-            command.args(["--kubeconfig", &kube.config, "--csi-address", &self.endpoint(), flag]);
+            command
+                .args(["--kubeconfig", &kube.config, "--csi-address", &self.endpoint()])
+                .args(flag.split(' '));
             self.launch(name, command.args(SIDECAR_FLAGS.split(' ')));
         }
     }
@@ -64,7 +71,7 @@ impl CephCsi {
         };
         for kind in ["volumesnapshots", "volumesnapshotclasses", "volumesnapshotcontents"] {
             let file = self.binaries.join(format!("snapshot.storage.k8s.io_{kind}.yaml"));
-            super::Run::of(kubectl().args(["create", "-f"]).arg(file)).ok();
+            super::Run::of(kubectl().args(["apply", "-f"]).arg(file)).ok();
         }
         super::Run::of(kubectl().args(["wait", "--for=condition=Established", "crd", "--all"])).ok();
         let endpoint = self.endpoint();

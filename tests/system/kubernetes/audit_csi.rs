@@ -1,25 +1,9 @@
 //! What the audit finds in a cluster of ceph-csi's, on objects that are laid out as ceph-csi does.
 
 use super::audit_truth::{assert_report, audit};
+use super::csi_cluster::{CONTENTS, install_snapshot_kinds};
 use super::static_csi::Csi;
 use crate::harness::*;
-
-const CONTENTS: &str = "/apis/snapshot.storage.k8s.io/v1/volumesnapshotcontents";
-
-fn install_snapshot_kind(kube: &Kube) {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    kube.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", json!({
-        "metadata": {"name": "volumesnapshotcontents.snapshot.storage.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
-        "spec": {
-            "group": "snapshot.storage.k8s.io", "scope": "Cluster",
-            "names": {"plural": "volumesnapshotcontents", "kind": "VolumeSnapshotContent"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    }));
-    wait_until("the kind to be served", || {
-        kube.get("/apis").to_string().contains("snapshot.storage") && !kube.get(CONTENTS).is_null()
-    });
-}
 
 /// Returns its image, and its object in the journal.
 fn take_snapshot(scene: &Scene, volume: &str) -> (String, String) {
@@ -69,7 +53,7 @@ fn broken_snapshots_stuck_deletes_and_images_that_a_pod_waits_for_are_found() {
     let limited =
         format!("audit {} --kubeconfig {}", csi.flag(), kube.config_as("auditor", "system:authenticated"));
     wait_until("the audit to pass", || Run::of(&mut Sidecar::command(&limited)).code == 0);
-    install_snapshot_kind(&kube);
+    install_snapshot_kinds(&kube);
     let refused = Run::of(&mut Sidecar::command(&limited));
     assert!(refused.code == 9 && refused.stdout.contains("volumesnapshotcontents"), "{refused:?}");
 

@@ -1,0 +1,195 @@
+//! The snapshots of several claims as one set, and `clone` of a claim.
+
+use super::csi_cluster::*;
+use super::provisioner::FLAG;
+use crate::harness::*;
+
+on_both!(a_clone_is_ceph_csis_own_and_goes_with_its_claim);
+
+pub fn stateful_set(templates: &[&str]) -> Value {
+    let pod =
+        json!({"metadata": {"labels": {"app": "db"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+    let templates = Vec::from_iter(templates.iter().map(|name| claim_json(name, "any", "1Gi")));
+    json!({"metadata": {"name": "db"}, "spec": {"selector": {"matchLabels": {"app": "db"}}, "template": pod, "volumeClaimTemplates": templates}})
+}
+
+/// Returns the images of its claims, in order of name.
+fn database(scene: &Scene) -> Vec<String> {
+    scene
+        .kube
+        .create(&format!("/apis/apps/v1/{}", scene.path("statefulsets")), stateful_set(&["data", "log"]));
+    let image = |name: &str| {
+        let metadata = json!({"name": name, "labels": {"part": &name[..3]}});
+        format!("kube/{}", scene.volume_with(|_, claim| claim["metadata"] = metadata))
+    };
+    ["data-db-0", "data-db-1", "log-db-0", "log-db-1"].map(image).into()
+}
+
+fn fill(scene: &Scene, images: &[String]) -> Vec<Vec<u8>> {
+    images.iter().map(|image| scene.ceph.fill(image)).collect()
+}
+
+fn assert_hold(scene: &Scene, images: &[String], data: &[Vec<u8>]) {
+    images.iter().zip(data).for_each(|(image, data)| scene.ceph.assert_holds(image, data));
+}
+
+#[test]
+fn a_statefulset_is_copied_and_goes_back_as_one() {
+    let scene = Scene::new(Kube::without_expander());
+    let (images, ceph) = (database(&scene), scene.ceph);
+    let bystander = scene.volume();
+    let good = fill(&scene, &images);
+    wait_until("the ServiceAccount", || !scene.kube.get(&scene.path("serviceaccounts/default")).is_null());
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "log-db-1"}}]);
+    scene.kube.create(&scene.path("pods"), json!({"metadata": {"name": "db-1"}, "spec": {"containers": [{"name": "a", "image": "a"}], "volumes": volumes}}));
+    let taken = scene.command("snapshot create statefulset/db good -o json").json();
+    assert_eq!(rows(&taken["claims"], &["outcome"]), ["created"; 4]);
+    assert!(
+        taken["spread_seconds"].is_f64() && taken["notes"].to_string().contains("these are not: db-1"),
+        "{taken}"
+    );
+    assert_eq!(
+        rows(&scene.command("snapshot create sts/db@good -o json").json()["claims"], &["outcome"]),
+        ["already-there"; 4]
+    );
+    assert_eq!(scene.command("snapshot list -l part=log").ok().matches(" good ").count(), 2);
+    scene.command(&format!("snapshot create sts/db pvc/{bystander} good")).fails(5, "not of one set");
+    scene.command("snapshot create sts/other good").fails(3, "selects no claim");
+    assert_eq!(ceph.snapshots(&format!("kube/{bystander}")), [""; 0]);
+
+    let watcher = scene.watcher("");
+    scene.request("data-db-0", "2Gi");
+    scene.await_grown("data-db-0", "2Gi", 2 * GIB);
+    scene.patch_status("data-db-0", json!({"capacity": {"storage": "2Gi"}, "conditions": null}));
+    let damaged = fill(&scene, &images);
+    let writer = ceph.open(&images[1]);
+    let refusal = scene.command("snapshot rollback statefulset/db good").fails(5, "pod db-1 of claim");
+    assert_has(refusal, "data-db-1");
+    writer.close();
+    scene.kube.delete(&scene.path("pods/db-1"));
+    scene.command(&format!("snapshot rollback sts/db pvc/{bystander} good")).fails(3, "has no snapshot");
+    scene.command(&format!("snapshot create pvc/{bystander} good")).ok();
+    scene.command(&format!("snapshot rollback sts/db pvc/{bystander} good")).fails(5, "not taken together");
+    assert_hold(&scene, &images, &damaged);
+
+    scene.kill_at("rolling-back", "snapshot rollback statefulset/db good", || {});
+    assert_eq!(scene.command("volumes").ok().matches("rollback-unfinished").count(), 4);
+    wait_until("the watches to end", || {
+        images.iter().all(|image| ceph.run(format!("rbd status {image}")).contains("none"))
+    });
+    let done = scene.command("snapshot rollback statefulset/db good -o json").json();
+    assert_hold(&scene, &images, &good);
+    assert_eq!(
+        (scene.claim("data-db-0")["status"]["capacity"]["storage"].take(), ceph.size(&images[0])),
+        ("1Gi".into(), 2 * GIB)
+    );
+    assert_eq!(
+        [scene.conditions("data-db-0"), scene.conditions("data-db-1")],
+        [vec!["FileSystemResizePending"], vec![]]
+    );
+    drop(watcher);
+
+    scene
+        .command(&format!(
+            "snapshot rollback sts/db {} --no-safety-snapshot",
+            done["safety_snapshot"]["name"].as_str().unwrap()
+        ))
+        .ok();
+    assert_hold(&scene, &images, &damaged);
+    ceph.run(format!("rbd snap protect {}@good", images[3]));
+    scene.command("snapshot delete sts/db good").fails(5, "nothing was changed");
+    assert!(ceph.snapshots(&images[0]).contains(&"good".into()));
+    assert_eq!(
+        rows(&scene.command("snapshot delete sts/db good --force -o json").json()["claims"], &["outcome"]),
+        ["deleted"; 4]
+    );
+    scene.command("snapshot delete sts/db good").fails(3, "no snapshot");
+}
+
+#[test]
+fn a_set_that_fails_leaves_nothing_and_one_that_is_killed_is_replaced() {
+    let scene = Scene::new(Kube::without_expander());
+    let (images, ceph) = (database(&scene), scene.ceph);
+    let counts = || Vec::from_iter(images.iter().map(|image| ceph.snapshots(image).len()));
+    ceph.run(format!("rbd snap limit set {} --limit 0", images[2]));
+    assert_has(scene.command("snapshot create sts/db copy").stderr, "log-db-0");
+    assert_eq!(counts(), [0; 4]);
+    ceph.run(format!("rbd snap limit clear {}", images[2]));
+
+    let step = format!("snapshotting-one-of-a-set,{}", &images[2]["kube/".len()..]);
+    scene.kill_at(&step, "snapshot create sts/db copy", || {
+        wait_until("the others", || counts() == [1, 1, 0, 1])
+    });
+    let later = fill(&scene, &images);
+    scene.command("snapshot create sts/db copy").ok();
+    let snapshots = Vec::from_iter(images.iter().map(|image| format!("{image}@copy")));
+    assert_hold(&scene, &snapshots, &later);
+}
+
+#[test]
+fn an_in_tree_clone_is_a_claim_within_the_quota_and_goes_with_it() {
+    let scene = Scene::with(Kube::without_expander(), Ceph::shared(), |class| {
+        class["parameters"]["fsType"] = "xfs".into()
+    });
+    let _provisioner = scene.sidecar(&format!("{FLAG} --trash-period 0s"));
+    scene.kube.create(&scene.path("persistentvolumeclaims"), claim_json("data", &scene.id, "1Gi"));
+    let source = scene.image_of(&scene.await_bound("data"));
+    let data = scene.ceph.fill(&source);
+    scene.command("snapshot create pvc/data good").ok();
+    scene.ceph.fill(&source);
+
+    let hard = json!({"persistentvolumeclaims": "1"});
+    scene
+        .kube
+        .create(&scene.path("resourcequotas"), json!({"metadata": {"name": "q"}, "spec": {"hard": hard}}));
+    scene.kube.patch(&scene.path("resourcequotas/q/status"), json!({"status": {"hard": hard, "used": hard}}));
+    scene.command("clone pvc/data@missing --as look").fails(3, "no snapshot");
+    scene.command("clone pvc/data@good --as data").fails(4, "another claim");
+    scene.command("clone pvc/data@good --as look").fails(6, "exceeded quota");
+    assert_eq!(scene.ceph.run(format!("rbd children {source}")), "");
+    scene.kube.delete(&scene.path("resourcequotas/q"));
+
+    for step in ["claim-created", "image-cloned"] {
+        scene.kill_at(step, "clone pvc/data@good --as look", || {});
+    }
+    assert_has(scene.command("clone pvc/data@good --as look").ok(), "is now a clone");
+    assert_has(scene.command("clone pvc/data@good --as look").ok(), "is already");
+    let volume = scene.await_bound("look");
+    let image = scene.image_of(&volume);
+    scene.ceph.assert_holds(&image, &data);
+    assert_eq!(scene.pv(&volume)["spec"]["mountOptions"], json!(["nouuid"]));
+    scene.kube.delete(&scene.claim_path("look"));
+    wait_until("the PV to go", || scene.pv(&volume).is_null());
+    scene.command("snapshot delete pvc/data good").ok();
+    assert!(!scene.ceph.exists(&image) && scene.ceph.snapshots(&source).is_empty());
+}
+
+fn a_clone_is_ceph_csis_own_and_goes_with_its_claim(cluster: &mut CsiCluster) {
+    let source = cluster.provision("data");
+    cluster.snapshot("nightly", "data", &source);
+    cluster.run("snapshot create -n shop pvc/data good").ok();
+    let listed = cluster.report(0, "snapshot list -n shop pvc/data");
+    assert_eq!(
+        [rows(&listed["snapshots"], &["name"]), rows(&listed["volume_snapshots"], &["name"])],
+        [["good"], ["nightly"]]
+    );
+    cluster.ceph.fill(&source.image);
+
+    cluster.run("clone -n shop pvc/data@good --as look").ok();
+    let clone = cluster.await_provisioned("look");
+    cluster.ceph.assert_holds(&clone.image, &source.data);
+    cluster.report(0, "audit");
+    if cluster.is_real() {
+        cluster.request("look", "2Gi");
+        wait_until("ceph-csi to grow it", || cluster.ceph.size(&clone.image) == 2 * GIB);
+    }
+    cluster.delete_claim("look");
+    cluster.await_gone(&clone.volume);
+    wait_until("ceph-csi to finish", || !cluster.has_trace_of(&clone.image));
+
+    cluster.ceph.run(format!("rbd image-meta set {} rbd.csi.ceph.com/encrypted encrypted", source.image));
+    cluster.run("clone -n shop pvc/data@good --as look").fails(5, "encrypted");
+    cluster.release("data");
+    assert_has(cluster.run("snapshot list -n shop pvc/data").ok(), "volumesnapshot/nightly");
+    cluster.run("snapshot delete -n shop pvc/data good").ok();
+}
