@@ -33,11 +33,39 @@ static int ignore_progress(uint64_t done, uint64_t total, void *data) {
   return 0;
 }
 
+static void set_key(const char *object, const char *key, const char *value) {
+  size_t length = strlen(value);
+  rados_write_op_t write = rados_create_write_op();
+  rados_write_op_omap_set(write, &key, &value, &length, 1);
+  check(rados_write_op_operate(write, pool, object, NULL, 0), object);
+  rados_release_write_op(write);
+}
+
+/* The name is csi-vol-UUID, and is also that of the PV. */
+static void create_with_journal(const char *name) {
+  int order = 22;
+  char id[64], record[128], key[128];
+  const char *uuid = name + strlen("csi-vol-");
+  rbd_image_t image;
+  check(rbd_create2(pool, name, size, RBD_FEATURE_LAYERING, &order), name);
+  check(rbd_open_read_only(pool, name, &image, NULL), name);
+  check(rbd_get_id(image, id, sizeof id), name);
+  check(rbd_close(image), name);
+  snprintf(record, sizeof record, "csi.volume.%s", uuid);
+  snprintf(key, sizeof key, "csi.volume.%s", name);
+  set_key(record, "csi.imagename", name);
+  set_key(record, "csi.volname", name);
+  set_key(record, "csi.imageid", id);
+  set_key("csi.volumes.default", key, uuid);
+}
+
 static void operate(const char *name) {
   rbd_image_t image;
   if (!strcmp(operation, "create")) {
     int order = 22;
     check(rbd_create2(pool, name, size, RBD_FEATURE_LAYERING, &order), name);
+  } else if (!strcmp(operation, "csi")) {
+    create_with_journal(name);
   } else if (!strcmp(operation, "info")) {
     rbd_image_info_t info;
     check(rbd_open_read_only(pool, name, &image, NULL), name);

@@ -138,7 +138,9 @@ spec:
           image: "registry.invalid/rbd-sidecar:0.1.0"
           imagePullPolicy: IfNotPresent
           env:
+            - {name: RBD_SIDECAR_CLAIM_METRICS, value: "false"}
             - {name: RBD_SIDECAR_DRY_RUN, value: "false"}
+            - {name: RBD_SIDECAR_HOLD_DELETES, value: "false"}
             - {name: RBD_SIDECAR_HTTP_LISTEN, value: "0.0.0.0:9928"}
             - {name: RBD_SIDECAR_LEADER_ELECT, value: "true"}
             - {name: RBD_SIDECAR_LEADER_ELECT_NAME, value: "rbd-sidecar"}

@@ -1,9 +1,13 @@
 //! Measures the product beside its alternatives, alternating between them. Run it with `./dev bench`.
 #![allow(clippy::unwrap_used)]
 
+mod autogrow;
 mod ceph_csi;
 mod chart;
 mod claims;
+mod copies;
+mod csi_scale;
+mod curves;
 mod deferred;
 mod deletes;
 mod floor;
@@ -14,7 +18,11 @@ mod memory;
 mod migration;
 mod operations;
 mod report;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/controllers/autogrow/rule.rs"]
+mod rule;
 mod scale;
+mod sets;
 #[allow(dead_code)]
 #[path = "../../tests/system/kubernetes/migrate/site.rs"]
 mod site;
@@ -50,6 +58,8 @@ enum Part {
     Usage,
     Claims,
     Scale,
+    CsiScale,
+    Autogrow,
     Migration,
     Memory,
     Deletes,
@@ -66,7 +76,15 @@ fn main() -> ExitCode {
         match part {
             Part::Operations => operations::measure(&ceph, &mut report),
             Part::Deferred => deferred::measure(&ceph, &mut report),
-            Part::Snapshots => snapshots::measure(&ceph, &mut report),
+            Part::Snapshots => {
+                snapshots::measure(&ceph, &mut report);
+                sets::measure(&ceph, &mut report);
+            }
+            Part::CsiScale => csi_scale::measure(&ceph, &mut report),
+            Part::Autogrow => {
+                curves::measure(&mut report);
+                autogrow::measure(&ceph, &mut report);
+            }
             Part::Usage => usage::measure(&ceph, &mut report),
             Part::Claims => claims::measure(&ceph, &mut report),
             Part::Migration => migration::measure(&ceph, &mut report),

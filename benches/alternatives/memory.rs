@@ -1,15 +1,11 @@
 //! The controllers' memory with more volumes than a lab can hold.
 
-use http::{Response, Uri};
-use uuid::Uuid;
-
+use crate::copies::Copies;
 use crate::floor::Floor;
 use crate::harness::*;
 use crate::report::Target::AtMost;
 use crate::report::{Report, mebibytes};
 use crate::volumes;
-
-const NAMESPACES: usize = 1000;
 
 pub fn measure(ceph: &Ceph, report: &mut Report) {
     let kube = Kube::private(Kube::DEFAULT, "LAB_KCM=off");
@@ -18,10 +14,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     let pattern = volumes::make(&scene, &mut floor, 1, 1).names().remove(0);
     for (count, by) in [(25_000, "25,000 volumes"), (50_000, "50,000 volumes"), (100_000, "100,000 volumes")]
     {
-        let copies = Copies::new(&scene, &pattern, count);
-        let gateway = Gateway::to(&kube, move |uri| {
-            copies.page(uri).map(Response::new).map_or(Treatment::Pass, Treatment::Answer)
-        });
+        let gateway = Copies::before(&scene, &pattern, count);
         let sidecar = scene.watcher(&format!("--provisioner ceph.com/rbd --kubeconfig {}", gateway.config));
         sidecar.await_log("controllers started");
         let real = volumes::make(&scene, &mut floor, 8, 25);
@@ -31,56 +24,16 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
             report.judge("MiB at the peak with 100,000 volumes", peak, AtMost(160.0));
         }
     }
-}
 
-/// Bound volumes and their claims, which exist only in the answers to lists.
-struct Copies {
-    count: usize,
-    /// The JSON of each, with `$N`, `$TENANT` and `$UID` in the places where the copies differ.
-    volume: String,
-    claim: String,
-    /// From which the real API server's watch takes over.
-    version: Value,
-}
-
-impl Copies {
-    fn new(scene: &Scene, pattern: &str, count: usize) -> Self {
-        let mut volume = scene.pv(pattern);
-        let mut claim = scene.claim(pattern);
-        for (field, value) in
-            [("namespace", "tenant-$TENANT"), ("name", "data-postgresql-$N"), ("uid", "$UID")]
-        {
-            claim["metadata"][field] = value.into();
-            volume["spec"]["claimRef"][field] = value.into();
-        }
-        volume["metadata"]["name"] = "pvc-$UID".into();
-        claim["spec"]["volumeName"] = "pvc-$UID".into();
-        volume["metadata"]["uid"] = "$UID".into();
-        volume["status"]["phase"] = "Bound".into();
-        volume["spec"]["rbd"]["image"] = "kubernetes-dynamic-pvc-$UID".into();
-        volume["spec"]["rbd"]["secretRef"] = json!({"name": "ceph"});
-        let version = scene.kube.get("persistentvolumes?limit=1")["metadata"]["resourceVersion"].take();
-        Self { count, volume: volume.to_string(), claim: claim.to_string(), version }
-    }
-
-    /// `None` for any other request.
-    fn page(&self, uri: &Uri) -> Option<String> {
-        let pattern = match (uri.path(), parameter(uri, "watch")) {
-            ("/api/v1/persistentvolumes", None) => &self.volume,
-            ("/api/v1/persistentvolumeclaims", None) => &self.claim,
-            _ => return None,
-        };
-        let number = |name| parameter(uri, name).map(|text| text.parse::<usize>().unwrap());
-        let first = number("continue").unwrap_or(0);
-        let end = self.count.min(first + number("limit")?);
-        let copy = |n: usize| {
-            let uid = Uuid::from_u128(n as u128).to_string();
-            let tenant = (n % NAMESPACES).to_string();
-            pattern.replace("$UID", &uid).replace("$TENANT", &tenant).replace("$N", &n.to_string())
-        };
-        let items = Vec::from_iter((first..end).map(copy)).join(",");
-        let metadata =
-            json!({"resourceVersion": self.version, "continue": (end < self.count).then(|| end.to_string())});
-        Some(format!(r#"{{"metadata": {metadata}, "items": [{items}]}}"#))
-    }
+    let gateway = Copies::before(&scene, &pattern, 50_000);
+    let sidecar = scene
+        .watcher(&format!("--claim-metrics --claim-metrics-budget 100000 --kubeconfig {}", gateway.config));
+    let series = || sidecar.http("/metrics").1.matches("rbd_sidecar_claim_info{").count();
+    wait_until("the series", || series() == 50_000);
+    (0..20).for_each(|_| assert_eq!(series(), 50_000));
+    report.judge(
+        "MiB at the peak with --claim-metrics and 50,000 claims",
+        mebibytes(sidecar.usage("VmHWM")),
+        AtMost(160.0),
+    );
 }

@@ -81,7 +81,7 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
 fn surveys(scene: &Scene, total: usize, by: &'static str, report: &mut Report) -> f64 {
     let ours =
         |line| Run::of(&mut Sidecar::command(&format!("{line} --kubeconfig {}", scene.kube.config))).stdout;
-    let ways: [(&str, &dyn Fn()); 4] = [
+    let ways: [(&str, &dyn Fn()); 5] = [
         ("rbd ls -l", &|| assert_eq!(scene.ceph.run("rbd ls -l kube").lines().count(), total + 1)),
         ("audit", &|| {
             assert_has(
@@ -89,20 +89,23 @@ fn surveys(scene: &Scene, total: usize, by: &'static str, report: &mut Report) -
                 format!("Volumes: {total}. Findings: 1. Unchecked: 0."),
             )
         }),
+        ("audit -o json", &|| {
+            assert_has(ours("audit -o json --ignore blocks-upgrade"), format!("\"volumes\": {total}"))
+        }),
         ("volumes", &|| assert_eq!(ours("volumes -A").matches(" GiB ").count(), 2 * total)),
         ("volumes -o wide", &|| assert_eq!(ours("volumes -A -o wide").matches(" GiB ").count(), 2 * total)),
     ];
     let rounds = [(); 3].map(|()| ways.map(|(_, run)| timed(run) / 1000.0));
-    let [rbd, audit, volumes, _] = std::array::from_fn(|way| {
+    let times: [f64; 5] = std::array::from_fn(|way| {
         report.measured(ways[way].0, by, "s", rounds.map(|round| round[way]).into())
     });
-    for (what, time) in [("audit", audit), ("volumes", volumes)] {
-        report.judge(format!("{what} of {by}: rbd ls -l ÷ ours"), rbd / time, AtLeast(4.0));
+    for ((what, _), time) in ways.iter().zip(times).skip(1) {
+        report.judge(format!("{what} of {by}: rbd ls -l ÷ ours"), times[0] / time, AtLeast(4.0));
     }
-    audit
+    times[1]
 }
 
-fn timed(work: impl FnOnce()) -> f64 {
+pub fn timed(work: impl FnOnce()) -> f64 {
     let started = Instant::now();
     work();
     milliseconds(started.elapsed())

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use crate::harness::*;
 use crate::report::Report;
-use crate::report::Target::AtLeast;
+use crate::report::Target::{AtLeast, AtMost};
+use crate::scale::timed;
 
 const IMAGES: usize = 23;
 /// As many objects as 20 GiB has of 4 MiB. They are small here, since the lab's OSD keeps them in memory.
@@ -48,4 +49,24 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
     for_each_image("rbd snap rm #@s");
     write(OBJECTS, "seq");
     compare("usage, fully allocated", 5.0);
+    one_small_image(ceph, &sidecar, report);
+}
+
+/// A listing of the pool would take far longer than the image's own objects.
+fn one_small_image(ceph: &Ceph, sidecar: &Sidecar, report: &mut Report) {
+    let more = (200_000 - IMAGES * OBJECTS) * 4;
+    ceph.run(format!("rbd create kube/more --image-feature layering --object-size 4K --size {more}K"));
+    ceph.run(format!(
+        "rbd bench kube/more --io-type write --io-size 4K --io-total {more}K --rbd-cache=false"
+    ));
+    let image = ceph.image("layering");
+    let old = Sidecar::start(ceph, &released());
+    let time =
+        |server: &Sidecar, program: &str| timed(|| drop(server.cli(format!("{program} usage {image}")).ok()));
+    let (ours, theirs) = (0..100).map(|_| (time(sidecar, ""), time(&old, &released()))).unzip();
+    let what = "usage of 1 GiB among 200,000 objects";
+    let ratio = report.measured(what, "usage IMAGE", "ms", ours)
+        / report.measured(what, "the last release", "ms", theirs);
+    // The twentieth on top is for noise.
+    report.judge(format!("{what}: ours ÷ the last release"), ratio, AtMost(1.05));
 }

@@ -15,10 +15,15 @@ const REQUESTS_AT_ONCE: usize = 16;
 /// After this long with no write, the last one has been made.
 const SILENCE: Duration = Duration::from_secs(4);
 
-/// Writes the binding itself: the controller manager would take minutes at its rate limit.
 pub fn make(scene: &Scene, floor: &mut Floor, callers: usize, each: usize) -> Batch {
     let batch = Batch::new(callers, each);
     floor.run("create", &batch, 1);
+    bind(scene, batch.names(), |_, _| {});
+    batch
+}
+
+/// Writes the binding itself: the controller manager would take minutes at its rate limit. `edit` gets each PV.
+pub fn bind(scene: &Scene, names: Vec<String>, edit: impl Fn(&str, &mut Value)) {
     let make_one = async |name: String| {
         let (mut volume, mut claim) = scene.objects(&name);
         let send =
@@ -28,13 +33,13 @@ pub fn make(scene: &Scene, floor: &mut Floor, callers: usize, each: usize) -> Ba
         let uid = send("POST", scene.path("persistentvolumeclaims"), &claim).await["metadata"]["uid"].take();
         volume["metadata"]["annotations"] = json!({"pv.kubernetes.io/provisioned-by": "ceph.com/rbd", "rbdProvisionerIdentity": "ceph.com/rbd"});
         volume["spec"]["claimRef"] = json!({"namespace": scene.id, "name": name, "uid": uid});
+        edit(&name, &mut volume);
         send("POST", "persistentvolumes".into(), &volume).await;
         let status =
             json!({"phase": "Bound", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}});
         send("PATCH", format!("{}/status", scene.claim_path(&name)), &json!({"status": status})).await;
     };
-    block_on(stream::iter(batch.names()).for_each_concurrent(REQUESTS_AT_ONCE, make_one));
-    batch
+    block_on(stream::iter(names).for_each_concurrent(REQUESTS_AT_ONCE, make_one));
 }
 
 /// Has the scene's provisioner make them.

@@ -71,3 +71,45 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Calls keep being refused because a limit is reached.
+
+      # The rest need --claim-metrics, --hold-deletes or --autogrow.
+      - alert: RbdSidecarPoolWillFill
+        expr: predict_linear(max by (fsid, pool) (rbd_sidecar_pool_available_bytes)[6h:5m], 3 * 86400) < 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: At the rate of the last six hours, pool {{ $labels.pool }} is full within three days.
+
+      - alert: RbdSidecarMuchIsHeld
+        expr: max(rbd_sidecar_held_bytes) > (min(rbd_sidecar_pool_available_bytes) or vector(2 ^ 40))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The volumes of deleted claims may take {{ $value | humanize1024 }}B, which no quota counts.
+
+      - alert: RbdSidecarHoldOverdue
+        expr: max(rbd_sidecar_held_volumes{state="overdue"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Held volumes that cannot be handed back: {{ $value }}."
+
+      - alert: RbdSidecarClaimAtLimit
+        expr: max(rbd_sidecar_autogrow_claims{state="at_limit"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claims that are filling and have reached their limit: {{ $value }}."
+
+      - alert: RbdSidecarGrowthRefused
+        expr: max by (state) (rbd_sidecar_autogrow_claims{state=~"pool|quota|failed"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claims that are filling and may not grow ({{ $labels.state }}): {{ $value }}."
+
+      - alert: RbdSidecarFiguresSilent
+        expr: max(rbd_sidecar_autogrow_source_silent_seconds) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus gives none of kubelet's figures, so no claim grows by itself.

@@ -18,11 +18,21 @@ dryRun: false
 storageClasses: []
 # Provision and delete the volumes of classes with this provisioner, such as ceph.com/rbd.
 provisioner: ""
-# ceph-csi's ConfigMap as NAMESPACE/NAME, to grow static ceph-csi volumes.
+# ceph-csi's ConfigMap as NAMESPACE/NAME, without which no image of ceph-csi's can be found.
 csiConfigMap: ""
+# Give ceph-csi's volumes the trash period. Before you switch it off or uninstall, see docs/install.md.
+holdDeletes: false
+# Export each claim's size and allocated bytes, and each pool's room.
+claimMetrics: false
+# Grow annotated claims before they fill. A CA and a token go in extraArgs and extraVolumes.
+autogrow:
+  # The address of a Prometheus that has kubelet's figures, such as http://prometheus.monitoring:9090.
+  prometheus: ""
+  # Those of this cluster's series, if it has several clusters, such as [cluster=blue].
+  labels: []
 
 # Refuse a gRPC call that would delete or shrink the image of a bound volume. Has no effect unless
-# watchClaims or provisioner is set.
+# a controller runs.
 protectBound: true
 # How long a deleted image can be restored.
 trashPeriod: 7d

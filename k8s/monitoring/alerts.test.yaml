@@ -144,3 +144,62 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: Calls keep being refused because a limit is reached.}
+
+  - name: a pool that fills within three days alerts; one that takes a month does not
+    interval: 5m
+    input_series:
+      - {series: 'rbd_sidecar_pool_available_bytes{fsid="a", pool="quick"}', values: 500-1x100}
+      - {series: 'rbd_sidecar_pool_available_bytes{fsid="a", pool="slow"}', values: 9000-1x100}
+    alert_rule_test:
+      - alertname: RbdSidecarPoolWillFill
+        eval_time: 8h
+        exp_alerts:
+          - exp_labels: {severity: warning, fsid: a, pool: quick}
+            exp_annotations: {summary: "At the rate of the last six hours, pool quick is full within three days."}
+
+  - name: more is held than a pool has room for, and a hold does not end
+    interval: 1m
+    input_series:
+      - {series: rbd_sidecar_held_bytes, values: 1024x30 4096x60}
+      - {series: rbd_sidecar_pool_available_bytes, values: 2048x90}
+      - {series: 'rbd_sidecar_held_volumes{state="overdue"}', values: 1x90}
+    alert_rule_test:
+      - {alertname: RbdSidecarMuchIsHeld, eval_time: 30m}
+      - {alertname: RbdSidecarHoldOverdue, eval_time: 30m}
+      - alertname: RbdSidecarMuchIsHeld
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The volumes of deleted claims may take 4kiB, which no quota counts."}
+      - alertname: RbdSidecarHoldOverdue
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Held volumes that cannot be handed back: 1."}
+
+  - name: claims that may not grow, and a source that is silent
+    interval: 1m
+    input_series:
+      - {series: 'rbd_sidecar_autogrow_claims{state="at_limit"}', values: 0x5 2x20}
+      - {series: 'rbd_sidecar_autogrow_claims{state="quota"}', values: 0x5 3x20}
+      - {series: 'rbd_sidecar_autogrow_claims{state="watched"}', values: 9x25}
+      - {series: rbd_sidecar_autogrow_source_silent_seconds, values: 0+60x25}
+    alert_rule_test:
+      - {alertname: RbdSidecarClaimAtLimit, eval_time: 5m}
+      - {alertname: RbdSidecarGrowthRefused, eval_time: 5m}
+      - {alertname: RbdSidecarFiguresSilent, eval_time: 5m}
+      - alertname: RbdSidecarClaimAtLimit
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Claims that are filling and have reached their limit: 2."}
+      - alertname: RbdSidecarGrowthRefused
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: quota}
+            exp_annotations: {summary: "Claims that are filling and may not grow (quota): 3."}
+      - alertname: RbdSidecarFiguresSilent
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Prometheus gives none of kubelet's figures, so no claim grows by itself."}

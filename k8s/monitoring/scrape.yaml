@@ -2,6 +2,8 @@
 # serves the chart, the controller manager's pod and a provisioner's pod alike.
 scrape_configs:
   - job_name: rbd-sidecar
+    # The label `namespace` of a claim's series is the claim's, and not the pod's.
+    honor_labels: true
     kubernetes_sd_configs:
       - role: pod
     relabel_configs:

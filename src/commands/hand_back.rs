@@ -31,7 +31,8 @@ pub async fn run(context: &Context, ends_waiting: bool) -> Vec<HeldVolume> {
             .store
             .claim_of(volume)
             .is_some_and(|claim| volume.claim_uid == Some(claim.uid) && !claim.is_deleting);
-        let is_waiting = volume.reclaims_by_deleting && volume.claim_uid.is_some() && !has_claim;
+        let is_waiting =
+            volume.reclaims_by_deleting && (volume.is_released() || volume.claim_uid.is_some() && !has_claim);
         let outcome = if is_waiting && !ends_waiting {
             None
         } else {

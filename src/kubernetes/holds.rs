@@ -7,7 +7,9 @@ use super::api::{EventReason, Precondition, Stored};
 use super::context::Context;
 use super::locate::{Location, VolumeError};
 use super::objects::Volume;
-use crate::images::{HoldStamp, PrepareHandBack, StampHold};
+use super::users::Evidence;
+use crate::images::{Harm, HoldStamp, PrepareHandBack, StampHold};
+use crate::model::{Error, Reason};
 
 /// For the removal of safety snapshots.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -25,24 +27,39 @@ pub async fn hand_back(
     let Some(hold) = &volume.hold else { return Ok(true) };
     let is_final = volume.is_released() && volume.reclaims_by_deleting;
     if is_final && !writer.is_dry_run() {
-        let Location { image, route } = context.locate(volume).await?;
+        let location = context.locate(volume).await?;
+        check_alone(context, volume, &location).await?;
+        let Location { image, route } = location;
         let job = PrepareHandBack { image, stamp: due.cloned() };
         let call = route.call(volume.subject(), Some(TIMEOUT));
         if !images.run(call, job).await.map_err(|error| route.explain(error))? {
             return Ok(false);
         }
         crate::fault::hold_at("handing-back");
+    } else if hold.stamp.is_some() && !writer.is_dry_run() {
+        // Nothing would remove it later, and it would let a PV from a backup end the volume.
+        stamp_image(context, volume, None).await?;
     }
     store.volumes.learn(writer.patch(volume, Precondition::Unchanged, hold.hand_back_patch()).await?);
     if is_final {
         let message =
             format!("the hold has ended, and ceph-csi now deletes image {} for good", volume.image_path());
         writer.publish(&volume.subject(), EventReason::VolumeHandedBack, message).await;
-    } else if hold.stamp.is_some() && !writer.is_dry_run() {
-        // The job logs its own failure, and the hold has ended either way.
-        let _ = stamp_image(context, volume, None).await;
     }
     Ok(true)
+}
+
+/// Somebody may have rescued the data with a second PV, of which ceph-csi would know nothing.
+async fn check_alone(context: &Context, volume: &Volume, location: &Location) -> Result<(), Error> {
+    let evidence = Evidence::listed(context, location.image.name.as_str()).await;
+    let mut users = evidence.users_of_volume(context, &volume.name, location).await;
+    users.volumes.retain(|user| user.volume.name != volume.name);
+    match users.keeper(Harm::Purge) {
+        Some(other) => {
+            Err(Error::new(Reason::ImageBound, format!("{other}; set this PV to Retain, and delete it")))
+        }
+        None => users.allow(Harm::Purge, false),
+    }
 }
 
 /// A deadline on a PV counts only while its image has it too.

@@ -51,7 +51,9 @@ impl Pools {
     pub async fn find(store: &Store, locator: &Locator, classes: &ClassFilter) -> Self {
         let mut pools = Self::default();
         for class in store.classes.all().iter().filter(|class| classes.serves(&class.name)) {
-            pools.add_class(locator, class).await;
+            for class in class.for_each_pool() {
+                pools.add_class(locator, &class).await;
+            }
         }
 
         let mut alike = HashMap::<_, Vec<_>>::new();

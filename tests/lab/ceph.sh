@@ -38,8 +38,8 @@ osd heartbeat interval = 1
 osd op queue = wpq
 # In Ceph 18.2, a placement group with one copy stays laggy for good once a stalled OSD has missed this lease.
 osd pool default read lease ratio = 30
-memstore device bytes = 4294967296
-bluestore block size = 4294967296
+memstore device bytes = $((${LAB_STORE_GIB:-4} << 30))
+bluestore block size = $((${LAB_STORE_GIB:-4} << 30))
 END
   local daemon
   for daemon in mon osd; do

@@ -59,6 +59,17 @@ kube_upgrade() { # VERSION
   [[ ${LAB_KCM:-on} != on ]] || relaunch_from "$(kubernetes_bin "$1")" kube-controller-manager
 }
 
+kube_wipe() {
+  local name
+  for name in kube-controller-manager kube-apiserver etcd; do halt "$name"; done
+  rm -r "$LAB_STATE/kube/etcd"
+  relaunch etcd
+  relaunch kube-apiserver
+  await "the API server" kubectl get --raw /readyz
+  relaunch kube-controller-manager
+  await "the controller manager" kubectl get serviceaccount default
+}
+
 # Starts a daemon again with the same arguments, but with the program in another folder.
 relaunch_from() { # FOLDER NAME
   local command

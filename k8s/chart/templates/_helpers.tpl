@@ -40,5 +40,5 @@ labels:
 
 {{/* Not empty if any controller runs. */}}
 {{- define "rbd-sidecar.usesKubernetes" -}}
-{{- if or .Values.watchClaims .Values.provisioner }}yes{{ end }}
+{{- if or .Values.watchClaims .Values.provisioner .Values.holdDeletes .Values.claimMetrics .Values.autogrow.prometheus }}yes{{ end }}
 {{- end }}

@@ -1,6 +1,9 @@
 {{/* The server's settings. They are variables, not flags, so that `kubectl set env` can change them. */}}
 {{- define "rbd-sidecar.settings" -}}
 {{- include "rbd-sidecar.checkTrashPeriod" .Values.trashPeriod }}
+{{- if and .Values.holdDeletes (not (regexMatch "[1-9]" .Values.trashPeriod)) }}
+{{- fail "holdDeletes needs a trashPeriod above zero" }}
+{{- end }}
 {{- if hasPrefix "kubernetes.io/" .Values.provisioner }}
 {{- fail "provisioner: kube-controller-manager serves kubernetes.io/ classes itself; give it the shim instead (docs/kubeadm.md)" }}
 {{- end }}
@@ -15,8 +18,14 @@ STATE_NAMESPACE: {{ quote .Release.Namespace }}
 PROVISIONER: {{ quote .Values.provisioner }}
 CSI_CONFIG_MAP: {{ quote .Values.csiConfigMap }}
 PROTECT_BOUND: {{ quote .Values.protectBound }}
+HOLD_DELETES: {{ quote .Values.holdDeletes }}
+CLAIM_METRICS: {{ quote .Values.claimMetrics }}
+{{- if .Values.autogrow.prometheus }}
+AUTOGROW: {{ quote .Values.autogrow.prometheus }}
+PROMETHEUS_LABEL: {{ join "," .Values.autogrow.labels | quote }}
+{{- end }}
 {{- else if or .Values.dryRun .Values.storageClasses }}
-{{- fail "dryRun and storageClasses need watchClaims or provisioner; to refuse changes over gRPC add --read-only to extraArgs" }}
+{{- fail "dryRun and storageClasses need watchClaims or another controller; to refuse changes over gRPC add --read-only to extraArgs" }}
 {{- end }}
 DRY_RUN: {{ quote .Values.dryRun }}
 STORAGE_CLASS: {{ join "," .Values.storageClasses | quote }}

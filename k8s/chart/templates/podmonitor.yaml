@@ -14,4 +14,6 @@ spec:
       {{- include "rbd-sidecar.labels" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
+      # The label `namespace` of a claim's series is the claim's, and not the pod's.
+      honorLabels: true
 {{- end }}

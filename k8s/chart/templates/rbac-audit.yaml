@@ -7,7 +7,7 @@ metadata:
   {{- include "rbd-sidecar.roleMetadata" $role | nindent 2 }}
 rules:
   # Read the volumes, and why a claim is stuck.
-  - {apiGroups: [""], resources: [persistentvolumeclaims, events], verbs: [list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, namespaces, events], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}

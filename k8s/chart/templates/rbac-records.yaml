@@ -1,3 +1,6 @@
+{{- if and .Values.holdDeletes (or (not .Values.keepRecords) (eq .Release.Namespace "kube-system")) }}
+{{- fail "holdDeletes needs keepRecords, and so a namespace other than kube-system" }}
+{{- end }}
 {{- if include "rbd-sidecar.usesKubernetes" . }}
 {{- $role := dict "root" . "kind" "Role" "name" (print .Release.Name "-records") "namespace" .Release.Namespace }}
 apiVersion: rbac.authorization.k8s.io/v1

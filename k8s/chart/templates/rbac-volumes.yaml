@@ -16,6 +16,20 @@ rules:
   # Record the size that Ceph confirmed, and hand the claim on to kubelet.
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims/status], verbs: [patch]}
   {{- end }}
+  {{- if .Values.csiConfigMap }}
+  # See that no VolumeSnapshot needs an orphan that is to be purged.
+  - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [list]}
+  {{- end }}
+  {{- if or .Values.holdDeletes .Values.autogrow.prometheus }}
+  # Read the annotations of namespaces, and note a hold or a growth on the volume.
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [patch]}
+  {{- end }}
+  {{- if .Values.autogrow.prometheus }}
+  # Read the annotations of StatefulSets, and raise a claim's request.
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [patch]}
+  {{- end }}
   {{- with .Values.provisioner }}
   # Provision and delete. A finalizer holds a claim while its image has no volume yet.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, delete]}

@@ -41,7 +41,7 @@ pub struct Flags {
     #[arg(long, value_name = "MODE")]
     #[arg(value_parser = PossibleValuesParser::new(["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"]).try_map(|name| name.parse::<AccessMode>()))]
     access_mode: Option<AccessMode>,
-    /// ceph-csi's --clustername; images with another are left
+    /// ceph-csi's --clustername, if it had one; images with another are left
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     cluster_name: Option<String>,
     /// Create the claims too, and their namespaces
@@ -91,9 +91,10 @@ impl Command for Flags {
             creates_claims: self.claims,
         };
         let report = recover::run(&context, &options).await.map_err(|error| Exit::NotFound.because(error))?;
-        let images = Vec::from_iter(report.images.into_iter().map(RecoveryView::from));
         // An image that was never a claim's is no failure of a run over the whole pool.
-        let has_left = images.iter().any(|view| view.why.is_some() && (is_named || view.claim.is_some()));
+        let has_left =
+            report.images.iter().any(|image| image.volume.is_err() && (is_named || image.was_ours));
+        let images = Vec::from_iter(report.images.into_iter().map(RecoveryView::from));
         Ok(RecoverOutput {
             images,
             unchecked: report.unchecked.into_iter().map(Into::into).collect(),
@@ -132,7 +133,9 @@ struct RecoveryView {
 }
 
 impl From<Recovery> for RecoveryView {
-    fn from(Recovery { image, size, claim, volume, is_mode_guessed, is_created, note }: Recovery) -> Self {
+    fn from(
+        Recovery { image, size, claim, volume, is_mode_guessed, is_created, note, .. }: Recovery,
+    ) -> Self {
         let manifest = volume.as_ref().ok();
         Self {
             image,

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 
 pub use self::members::{MAX_MEMBERS, Member, find};
 pub use self::rollback::{
@@ -17,9 +18,12 @@ use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Selection};
 use crate::kubernetes::locate::{ClaimError, VolumeError};
 use crate::kubernetes::objects::Pod;
+use crate::kubernetes::steps::pause;
 use crate::model::{Reason, SnapshotName};
 
 const CALLER: &str = "snapshot";
+/// It outlasts the leases of a run that was killed.
+const LEASE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetError {
@@ -67,7 +71,20 @@ pub async fn take(
     name: &SnapshotName,
     timeout: Option<Duration>,
 ) -> Result<Vec<TakenTogether>, SetError> {
-    let meeting = Meeting::new(members.len());
+    let since = Instant::now();
+    loop {
+        // A set that waited with some leases could wait for another set that has the rest. So it lets go of all.
+        match take_once(context, members, name, timeout).await {
+            Err(SetError::Failed { failures, .. })
+                if failures.iter().all(|(_, error)| error.ceph_reason() == Some(Reason::ImageLocked))
+                    && since.elapsed() < timeout.unwrap_or(LEASE_PATIENCE) => pause(since).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn take_once(context: &Context, members: &[Member], name: &SnapshotName, timeout: Option<Duration>) -> Result<Vec<TakenTogether>, SetError> {
+let meeting = Meeting::new(members.len());
     let mut by_way = HashMap::<_, Vec<_>>::new();
     for (index, member) in members.iter().enumerate() {
         by_way.entry(&member.location.route.target).or_default().push(index);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{CALLER, Member, NOTHING_CHANGED, SetError, all_or_error};
-use crate::images::{Call, Harm, ListedSnapshot, RehearseRollback, Rollback, safety_snapshot_name};
+use crate::images::{Call, Harm, ListedSnapshot, RehearseRollback, Rollback, SetPass, safety_snapshot_name};
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Precondition, Selection};
 use crate::kubernetes::expansion::{ExpansionFacts, status_patch};
@@ -116,14 +116,14 @@ pub async fn roll_back(
             let_file_system_grow_again(context, &member.claim, &member.volume, listed.snapshot.size).await,
         );
     }
-    let run_all = async |only_begin_as: Option<String>| {
+    let run_all = async |pass: SetPass| {
         let run = async |((member, listed), checked): ((&Member, &&ListedSnapshot), &Option<String>)| {
             let job = Rollback {
                 target: member.target(name, Some(listed.snapshot.id)),
                 restore_size: false,
-                takes_safety_snapshot: options.takes_safety_snapshot && only_begin_as.is_some(),
+                takes_safety_snapshot: options.takes_safety_snapshot,
                 checked_volume: checked.clone(),
-                only_begin_as: only_begin_as.clone(),
+                pass: Some(pass.clone()),
             };
             let route = &member.location.route;
             let call = Call { allow_bound: options.allow_bound, ..route.call(CALLER, Some(TIMEOUT)) };
@@ -132,13 +132,25 @@ pub async fn roll_back(
         join_all(members.iter().zip(&snapshots).zip(&checked).map(run)).await
     };
     let untouched = "no data was changed, but the others count as unfinished; repeat this, or run `snapshot abandon-rollback` on them";
-    all_or_error(members, run_all(Some(safety_snapshot_name(Timestamp::now()))).await, untouched)?;
+    let safety_name = safety_snapshot_name(Timestamp::now());
+    let begun = all_or_error(members, run_all(SetPass::Begin(safety_name.clone())).await, untouched)?;
+    crate::fault::hold_at("set-begun");
     let done = all_or_error(
         members,
-        run_all(None).await,
+        run_all(SetPass::Overwrite(safety_name)).await,
         "the others have gone back, so keep the pods stopped and repeat this",
     )?;
-    let safety_snapshot =
-        done.into_iter().filter_map(|done| done.first_safety_snapshot).min_by_key(|listed| listed.created);
+    // An attempt that has not taken all its safety snapshots has overwritten nothing.
+    let is_on_all = |first: &ListedSnapshot| {
+        first
+            .snapshot
+            .name
+            .parse()
+            .is_ok_and(|name| members.iter().all(|member| member.snapshot(&name).is_some()))
+    };
+    let earlier = done.into_iter().filter_map(|done| done.first_safety_snapshot).filter(is_on_all);
+    let safety_snapshot = earlier
+        .min_by_key(|listed| listed.created)
+        .or(begun.into_iter().find_map(|begun| begun.safety_snapshot));
     Ok(SetRolledBack { safety_snapshot, notes })
 }

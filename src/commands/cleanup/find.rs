@@ -46,7 +46,7 @@ impl Finder<'_> {
         let mut volumes = self.context.store.volumes.all();
         volumes.retain(|volume| volume.is_released() && *volume.source != Source::Flex);
         let of_volume = async |volume: &Arc<Stored<Volume>>| {
-            (format!("pv/{}", volume.name), self.of_volume(volume).await.map(Some))
+            (format!("pv/{}", volume.name), self.of_volume(survey, volume).await.map(Some))
         };
         let mut findings: Vec<Finding> =
             stream::iter(&volumes).map(of_volume).buffered(CONCURRENCY).collect().await;
@@ -102,7 +102,11 @@ impl Finder<'_> {
         waste.with(Removal::Trash, obstacle)
     }
 
-    async fn of_volume(&self, volume: &Arc<Stored<Volume>>) -> Result<Waste, VolumeError> {
+    async fn of_volume(
+        &self,
+        survey: &ClusterSurvey,
+        volume: &Arc<Stored<Volume>>,
+    ) -> Result<Waste, VolumeError> {
         let location = self.context.locate(volume).await?;
         let dossier = self.investigate(&location, None).await?;
         let stamp = volume.hold.as_ref().and_then(|hold| hold.stamp.as_ref());
@@ -118,7 +122,17 @@ impl Finder<'_> {
             .volumes
             .first()
             .map(ToString::to_string);
-        let obstacle = sharer.or_else(|| obstacle_in(&dossier));
+        let is_named = survey.named_paths.contains(&location.image.to_string())
+            || survey.named_paths.contains(&volume.image_path());
+        let named = is_named.then(|| "an inline volume or an unfinished undelete has its image".into());
+        let claim = self
+            .context
+            .store
+            .claims
+            .indexed(&volume.name)
+            .first()
+            .map(|claim| format!("claim {} names it", claim.name));
+        let obstacle = sharer.or(named).or(claim).or(survey.doubt.clone()).or_else(|| obstacle_in(&dossier));
         Ok(if volume.awaits_deletion() {
             Waste {
                 note: obstacle.or(Some("its policy is Delete, so its provisioner deletes it".into())),

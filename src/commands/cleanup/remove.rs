@@ -100,7 +100,7 @@ impl<'a> Remover<'a> {
                 (
                     WasteState::Trashed,
                     Some(format!(
-                        "{undo} brings it back until {}; no space is freed before then",
+                        "{undo} brings it back until {}; from then on `cleanup --apply` or a server frees its space",
                         entry.expires
                     )),
                 )

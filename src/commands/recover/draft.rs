@@ -18,7 +18,9 @@ pub fn choose_class<'a>(
     options: &RecoverOptions,
     minor_version: u32,
 ) -> Result<&'a Class, String> {
-    if dossier.is_encrypted && (options.class.is_none() || options.is_block.is_none()) {
+    if dossier.is_encrypted
+        && (options.images.is_empty() || options.class.is_none() || options.is_block.is_none())
+    {
         return Err("it is encrypted, so nothing shows what it holds; name the image, its --class and its --volume-mode".into());
     }
     let fits = |class: &&&Class| match class.cluster_id() {

@@ -3,11 +3,11 @@
 mod draft;
 mod names;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 
-use self::names::{ClusterName, claim_of, volume_name};
+use self::names::{check_journal_leads_here, claim_of, may_have_inherited, volume_name};
 use crate::images::uuid_in;
 use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Rehearsal};
@@ -50,6 +50,8 @@ pub struct Recovery {
     pub claim: Option<NamespacedName>,
     /// Or why it is left.
     pub volume: Result<VolumeManifest, String>,
+    /// Whether it may have been a volume of this cluster, so that its claim gets an empty one if it is left.
+    pub was_ours: bool,
     pub is_mode_guessed: bool,
     pub is_created: bool,
     pub note: Option<String>,
@@ -68,16 +70,7 @@ pub async fn run(context: &Context, options: &RecoverOptions) -> Result<RecoverR
     let survey = ClusterSurvey::take(context, pools, &survey_options).await;
     let mut strays =
         Vec::from_iter(survey.strays.iter().filter(|stray| !stray.is_temp() && !stray.is_snapshot()));
-    let cluster = match &options.cluster_name {
-        Some(name) => ClusterName::Given(name.clone()),
-        None if BTreeSet::from_iter(strays.iter().filter_map(|it| it.dossier.names.cluster.as_ref()))
-            .len()
-            > 1 =>
-        {
-            ClusterName::Several
-        }
-        None => ClusterName::AtMostOne,
-    };
+
     strays.retain(|stray| options.selects(&stray.location.image, stray.namespace()));
 
     let mut images = Vec::new();
@@ -86,7 +79,7 @@ pub async fn run(context: &Context, options: &RecoverOptions) -> Result<RecoverR
             |(way, _): &(&PoolWay, &Class)| way.fsid == stray.fsid && way.pool == stray.location.image.pool;
         let classes =
             Vec::from_iter(survey.pools.ways.iter().zip(&classes).filter(is_its_way).map(|(_, class)| class));
-        images.push(plan(context, options, stray, &classes, &cluster).await);
+        images.push(plan(context, options, stray, &classes).await);
     }
     leave_rivals(&mut images);
     images.extend(in_trash(&survey, options));
@@ -136,11 +129,12 @@ async fn find_pools(
         if let Some(pool) =
             options.pool.as_ref().filter(|_| class.cluster_id().is_some() || class.is_in_tree_rbd())
         {
-            class.parameters.retain(|name, _| !name.eq_ignore_ascii_case("pool"));
-            class.parameters.insert("pool".into(), pool.to_string());
+            class = class.with_pool(pool.as_str(), class.parameter("dataPool"));
         }
-        if pools.add_class(locator, &class).await {
-            classes.push(class);
+        for class in class.for_each_pool() {
+            if pools.add_class(locator, &class).await {
+                classes.push(class);
+            }
         }
     }
     if classes.is_empty() && pools.unreached.is_empty() {
@@ -150,21 +144,18 @@ async fn find_pools(
     }
 }
 
-async fn plan(
-    context: &Context,
-    options: &RecoverOptions,
-    stray: &Stray,
-    classes: &[&Class],
-    cluster: &ClusterName,
-) -> Recovery {
+async fn plan(context: &Context, options: &RecoverOptions, stray: &Stray, classes: &[&Class]) -> Recovery {
     let Stray { location, dossier, verdict, .. } = stray;
     let store = &context.store;
-    let claim = options.claim.clone().map_or_else(|| claim_of(dossier, cluster), Ok);
+    let image_name = location.image.name.as_str();
+    let its_cluster = dossier.names.cluster.as_deref();
+    let cluster = if options.images.is_empty() { options.cluster_name.as_deref() } else { its_cluster };
+    let claim = options.claim.clone().map_or_else(|| claim_of(dossier, image_name, cluster), Ok);
     let present = claim.as_ref().ok().and_then(|claim| store.claims.get(&claim.0));
     let name =
         match present.as_ref().filter(|claim| store.lacks_volume_of(claim) && dossier.journal.is_none()) {
             Some(lost) if options.claim.is_some() => lost.volume.to_string(),
-            _ => volume_name(dossier, options.claim.is_some(), location.image.name.as_str()),
+            _ => volume_name(dossier, options.claim.is_some(), image_name),
         };
     let draft = async {
         match verdict {
@@ -178,6 +169,7 @@ async fn plan(
             }
             _ => {}
         }
+        check_journal_leads_here(dossier, image_name)?;
         let claim = claim.as_ref()?;
         if let Some(rival) = store
             .volumes
@@ -192,6 +184,11 @@ async fn plan(
             ));
         }
         let class = draft::choose_class(classes, dossier, options, store.minor_version())?;
+        if let Some(cluster_id) = class.cluster_id().filter(|_| dossier.journal.is_none())
+            && context.locator.is_cluster_mapped(cluster_id).await != Some(false)
+        {
+            return Err("it would be a static volume, which ceph-csi looks for in the cluster that its clusterID is mapped to".into());
+        }
         let fs_type = draft::fs_type(dossier, class, options.is_block)?;
         let modes = vec![options.access_mode.unwrap_or(AccessMode::ReadWriteOnce).to_string()];
         draft::manifest(stray, (&name, claim), class, fs_type, modes)
@@ -206,6 +203,9 @@ async fn plan(
         image: location.image.to_string(),
         size: Some(dossier.info.layout.size),
         claim: claim.ok(),
+        was_ours: (dossier.journal.is_some()
+            || stray.former_claim().is_some() && !may_have_inherited(dossier, image_name))
+            && cluster.zip(its_cluster).is_none_or(|(ours, its)| ours == its),
         is_mode_guessed: options.is_block.is_none(),
         is_created: false,
         note: dossier
@@ -255,6 +255,7 @@ fn in_trash(survey: &ClusterSurvey, options: &RecoverOptions) -> Vec<Recovery> {
                 found.push(Recovery {
                     image,
                     size: None,
+                    was_ours: claim.is_some(),
                     claim,
                     volume,
                     is_mode_guessed: false,

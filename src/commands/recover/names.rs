@@ -2,15 +2,40 @@
 //!
 //! Metadata can be forged, stale or inherited. So it only ever suggests names, and the PV points at the image that was read.
 
-use crate::images::Dossier;
+use crate::images::{Dossier, uuid_in};
 use crate::kubernetes::api::NamespacedName;
 use crate::kubernetes::records::stable_hash;
 
 pub const NAME_IT: &str = "to recover it, name the image, and its claim with -n and --as";
 
+/// A copy that somebody has made by hand has its parent's metadata. A provisioner's image has a UUID in its name.
+pub fn may_have_inherited(Dossier { journal, info, .. }: &Dossier, image_name: &str) -> bool {
+    journal.is_none() && info.details.parent.is_some() && uuid_in(image_name).is_none()
+}
+
+/// ceph-csi goes from the handle to the image that its journal names, and would format another that is empty.
+pub fn check_journal_leads_here(
+    Dossier { journal, info, .. }: &Dossier,
+    image_name: &str,
+) -> Result<(), String> {
+    match journal {
+        Some(journal)
+            if journal.image_name != image_name
+                || journal.image_id.is_some() && !journal.has_id(&info.id) =>
+        {
+            Err(format!(
+                "{journal}, but with another image's name or id; rename it so that its name does not end in that UUID"
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `cluster` is ceph-csi's `--clustername`, if the image has to have one.
 pub fn claim_of(
-    Dossier { names, journal, info, .. }: &Dossier,
-    cluster: &ClusterName,
+    dossier @ Dossier { names, journal, .. }: &Dossier,
+    image_name: &str,
+    cluster: Option<&str>,
 ) -> Result<NamespacedName, String> {
     let claim = names
         .namespace
@@ -29,30 +54,22 @@ pub fn claim_of(
         {
             format!("its metadata says claim {claim}, but {journal}")
         }
-        (Some(claim), None) if info.details.parent.is_some() => {
+        (Some(claim), None) if may_have_inherited(dossier, image_name) => {
             format!("it is a clone, and may have the name {claim} from its parent")
         }
-        (Some(claim), _) => match (cluster, &names.cluster) {
-            (ClusterName::Given(ours), Some(its)) if ours != its => {
-                format!("it was claim {claim} of the cluster {its:?}")
-            }
-            (ClusterName::Several, Some(its)) => {
-                return Err(format!(
-                    "it was claim {claim} of the cluster {its:?}, and others have other names; choose with --cluster-name"
-                ));
-            }
-            _ => return Ok(claim),
-        },
+        (Some(claim), _) if names.cluster.as_deref() == cluster => return Ok(claim),
+        (Some(claim), _) => {
+            return Err(match &names.cluster {
+                Some(its) => format!(
+                    "it was claim {claim} of the cluster {its:?}; if that is this one, give --cluster-name"
+                ),
+                None => format!(
+                    "it was claim {claim} of a cluster with no name; if that is this one, give no --cluster-name"
+                ),
+            });
+        }
     };
     Err(format!("{why}; {NAME_IT}"))
-}
-
-/// The `--clustername` that this cluster's images have.
-pub enum ClusterName {
-    Given(String),
-    /// The images do not agree on one.
-    Several,
-    AtMostOne,
 }
 
 /// The old name where there is one, since ceph-csi's journal and a claim from a backup both have it.
@@ -94,20 +111,21 @@ mod tests {
 
     #[test]
     fn a_name_is_taken_only_if_nothing_speaks_against_it() {
-        let blue = || ClusterName::Given("blue".into());
-        assert_eq!(claim_of(&dossier(), &blue()), Ok(NamespacedName::new("shop", "data")));
-        let cases: [(fn(&mut ClaimNames), _, _); 6] = [
+        let blue = || Some("blue");
+        assert_eq!(claim_of(&dossier(), "a", blue()), Ok(NamespacedName::new("shop", "data")));
+        let cases: [(fn(&mut ClaimNames), _, _); 7] = [
             (|names| names.claim = None, blue(), "no claim's name"),
             (|names| names.claim = Some("../x".into()), blue(), "no claim's name"),
             (|names| names.namespace = Some("other".into()), blue(), "but ceph-csi's journal"),
             (|names| names.volume = Some("pvc-2".into()), blue(), "but ceph-csi's journal"),
             (|names| names.cluster = Some("green".into()), blue(), "of the cluster \"green\""),
-            (|_| {}, ClusterName::Several, "--cluster-name"),
+            (|_| {}, None, "give --cluster-name"),
+            (|names| names.cluster = None, blue(), "give no --cluster-name"),
         ];
         for (edit, cluster, part) in cases {
             let mut dossier = dossier();
             edit(&mut dossier.names);
-            let why = claim_of(&dossier, &cluster).unwrap_err();
+            let why = claim_of(&dossier, "a", cluster).unwrap_err();
             assert!(why.contains(part), "{why}");
         }
     }

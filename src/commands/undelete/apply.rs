@@ -12,7 +12,7 @@ use crate::kubernetes::Context;
 use crate::kubernetes::api::{ApiError, NamespacedName, Precondition};
 use crate::kubernetes::holds::stamp_image;
 use crate::kubernetes::locate::{Location, VolumeError};
-use crate::kubernetes::objects::{REPLACED_BY, ReclaimPolicy, is_own_finalizer};
+use crate::kubernetes::objects::{Hold, REPLACED_BY, ReclaimPolicy, is_own_finalizer};
 use crate::kubernetes::records::UndeleteStage;
 use crate::kubernetes::steps::{Flow, Halt, Patience, Steps};
 
@@ -148,7 +148,13 @@ impl Steps for Restoration<'_> {
             Step::AwaitName | Step::AwaitBinding => {}
             Step::RestorePolicy => {
                 self.check_survivor().await?;
-                patch(&objects.volume, trashed.volume.spec.reclaim_policy.patch()).await?;
+                // In one write, so that a PV which was held is never in its provisioner's hands.
+                let mut restore = old
+                    .hold
+                    .as_deref()
+                    .map_or(json!({}), |hold| Hold { stamp: None, ..hold.clone() }.patch());
+                restore["spec"] = trashed.volume.spec.reclaim_policy.patch()["spec"].take();
+                patch(&objects.volume, restore).await?;
             }
             Step::Finish => {
                 self.check_survivor().await?;
@@ -216,6 +222,7 @@ impl<'a> Restoration<'a> {
         match conflict {
             NameConflict::ClaimNameTaken => UndeleteError::ClaimNameTaken(claim),
             NameConflict::ClaimInUse => UndeleteError::ClaimInUse(claim),
+            NameConflict::ReplacedWouldGo => UndeleteError::ReplacedWouldGo(claim),
             NameConflict::ClaimMadeAgain => UndeleteError::ClaimMadeAgain(claim),
             NameConflict::VolumeNameTaken => {
                 UndeleteError::VolumeNameTaken(self.candidate.volume.name.to_string())

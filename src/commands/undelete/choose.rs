@@ -8,7 +8,7 @@ use super::UndeleteError;
 use super::find::{Candidates, Prospect, Restorable, candidates};
 use super::labels::Labels;
 use crate::kubernetes::Context;
-use crate::kubernetes::api::{ApiError, NamespacedName};
+use crate::kubernetes::api::{ApiError, NamespacedName, Selection};
 use crate::kubernetes::objects::{NamedObject, Workload, WorkloadOf, split_ordinal};
 use crate::kubernetes::records::{Lifetime, UndeleteStage};
 
@@ -23,23 +23,18 @@ pub struct Wanted {
 impl Wanted {
     pub(super) async fn find(&self, context: &Context) -> Result<Candidates, ApiError> {
         let mut sets = Vec::new();
-        for target in &self.targets {
-            if let (NamedObject::StatefulSet(name), Some(namespace)) = (target, &self.namespace) {
-                sets.push((
-                    name,
-                    context
-                        .reader
-                        .get::<WorkloadOf<StatefulSet>>(&NamespacedName::new(namespace, name).0)
-                        .await?,
-                ));
-            }
+        if self.targets.iter().any(|target| matches!(target, NamedObject::StatefulSet(_))) {
+            let selection = Selection::within(self.namespace.as_deref());
+            let found = context.reader.collect_if::<WorkloadOf<StatefulSet>>(&selection, |_| true).await?;
+            sets.extend(found.iter().map(|set| (NamespacedName(set.identity.key.clone()), set.0.clone())));
         }
         let is_wanted = |claim: &NamespacedName| {
-            let is_named = self.targets.is_empty()
-                || self.targets.contains(&NamedObject::Claim(claim.name().into()))
-                || sets
-                    .iter()
-                    .any(|(name, set)| is_of_set(claim.name(), name, set.as_ref().map(|set| &set.0)));
+            let names_it = |target: &NamedObject| match target {
+                NamedObject::Claim(name) => name == claim.name(),
+                NamedObject::StatefulSet(name) => is_of_set(claim.name(), name, &sets),
+                NamedObject::Volume(_) => false,
+            };
+            let is_named = self.targets.is_empty() || self.targets.iter().any(names_it);
             is_named && self.namespace.as_ref().is_none_or(|namespace| namespace == claim.namespace())
         };
         let mut found = candidates(context, is_wanted).await?;
@@ -47,15 +42,14 @@ impl Wanted {
         Ok(found)
     }
 
-    /// Those that are named one by one, and of the others those that can come back or have.
+    /// All that the targets mean, so that none is missed silently. Without targets, those that can come back.
     pub(super) fn names(&self, found: &Candidates) -> Vec<NamespacedName> {
         let named = self.targets.iter().filter_map(|target| match target {
             NamedObject::Claim(name) => Some(NamespacedName::new(self.namespace.as_ref()?, name)),
             _ => None,
         });
-        let hopeful = found.all.iter().filter(|one| {
-            one.prospect() < Prospect::Back || one.prospect() == Prospect::Back && !self.targets.is_empty()
-        });
+        let hopeful =
+            found.all.iter().filter(|one| one.prospect() < Prospect::Back || !self.targets.is_empty());
         let mut names =
             Vec::from_iter(BTreeSet::from_iter(named.chain(hopeful.map(|one| one.claim.clone()))));
         names.sort_by(|a, b| split_ordinal(&a.0).cmp(&split_ordinal(&b.0)));
@@ -64,11 +58,13 @@ impl Wanted {
 }
 
 /// Once the StatefulSet has gone, only the form of the name is left to go by.
-fn is_of_set(claim: &str, name: &str, set: Option<&Workload>) -> bool {
+fn is_of_set(claim: &str, name: &str, sets: &[(NamespacedName, Workload)]) -> bool {
+    let has_it = |(name, set): &(NamespacedName, Workload)| set.template_of(name.name(), claim).is_some();
     let (stem, ordinal) = split_ordinal(claim);
-    set.map_or(ordinal.is_some() && stem.ends_with(&format!("-{name}")), |set| {
-        set.template_of(name, claim).is_some()
-    })
+    match sets.iter().find(|(found, _)| found.name() == name) {
+        Some(set) => has_it(set),
+        None => ordinal.is_some() && stem.ends_with(&format!("-{name}")) && !sets.iter().any(has_it),
+    }
 }
 
 pub async fn choose(
@@ -106,7 +102,7 @@ pub async fn choose(
     };
     let is_superseded = id.is_none() && found.lifetimes.iter().any(is_later);
     match best {
-        Prospect::Restorable if is_superseded => {
+        Prospect::Begun | Prospect::Restorable if is_superseded => {
             Err(UndeleteError::NotTheLatest(claim.clone(), latest.id().into()))
         }
         Prospect::Back if is_superseded => Err(UndeleteError::Purged(claim.clone())),

@@ -26,7 +26,7 @@ pub enum UndeleteError {
     #[error("claim {} was deleted more than once; see `undelete --list`, and choose an image with --id: {}", .0, .1.join(", "))]
     Ambiguous(NamespacedName, Vec<String>),
     #[error(
-        "claim {0} was deleted again later, and that image is not in the trash; for the earlier one, give --id {1}"
+        "claim {0} was deleted again later; see `undelete --list`, and for the earlier image give --id {1}"
     )]
     NotTheLatest(NamespacedName, String),
     #[error("namespace {0} does not exist; create it as it was, with the Secrets that its volumes name")]
@@ -39,6 +39,12 @@ pub enum UndeleteError {
         "a pod has the claim that is called {0} now; stop it and whatever would start it again, then run this again"
     )]
     ClaimInUse(NamespacedName),
+    #[error(
+        "the PV of the claim that is called {0} now is being deleted, and would go with that claim; use --as"
+    )]
+    ReplacedWouldGo(NamespacedName),
+    #[error("claim {0} is being deleted again; once it has gone, run this again")]
+    DeletedAgain(NamespacedName),
     #[error(
         "something has made claim {0} again, and it was not bound to the old volume; see that it asks for no more than \
          that has, or pause that tool, and run this again"

@@ -117,6 +117,9 @@ pub async fn run(
         if holder != claim {
             return Err(UndeleteError::BackUnderAnotherName(old_name.clone(), holder));
         }
+        if context.store.claims.get(&claim.0).is_none_or(|now| now.is_deleting) {
+            return Err(UndeleteError::DeletedAgain(claim));
+        }
         // Kubernetes may have been restored to before a second delete.
         let is_in_pool = fate == ImageFate::InPool;
         if !is_in_pool && !context.writer.is_dry_run() {

@@ -49,6 +49,7 @@ impl Objects {
         FoundClaim::Foreign(match &self.replaced {
             _ if is_ours && !claim.is_deleting => return FoundClaim::Ours { is_bound: claim.is_bound },
             _ if self.has_pod => Stranger::HasPod,
+            Some(volume) if volume.is_deleting() && !claim.is_deleting => Stranger::LastOfItsVolume,
             Some(volume) if !is_kept(volume) => Stranger::Bound { is_kept: false },
             _ if claim.is_deleting => Stranger::Deleting,
             Some(_) => Stranger::Bound { is_kept: true },
@@ -70,7 +71,11 @@ impl Objects {
             .zip(old.spec.rbd.as_ref())
             .map(|(csi, rbd)| (csi.attribute("pool"), rbd.pool()));
         if is_for_our_claim && has_its_image {
-            FoundVolume::Ours { has_its_policy: now.spec.reclaim_policy == old.spec.reclaim_policy }
+            // We leave the policy of a held PV alone, so any change is its owner's.
+            let was_left_alone = old.is_held() && now.metadata.uid == old.metadata.uid;
+            FoundVolume::Ours {
+                has_its_policy: was_left_alone || now.spec.reclaim_policy == old.spec.reclaim_policy,
+            }
         } else if is_for_our_claim && pools.is_some_and(|(now, old)| now == old) {
             // `migrate` has moved it meanwhile, and its policy is that command's choice.
             FoundVolume::Ours { has_its_policy: true }

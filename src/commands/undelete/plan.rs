@@ -35,6 +35,8 @@ pub enum FoundClaim {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stranger {
     HasPod,
+    /// Its PV is being deleted, and only the claim keeps that.
+    LastOfItsVolume,
     Deleting,
     Unbound,
     /// `is_kept`: its PV has Retain, and says that it was replaced.
@@ -94,6 +96,7 @@ pub enum Step {
 pub enum NameConflict {
     ClaimNameTaken,
     ClaimInUse,
+    ReplacedWouldGo,
     ClaimMadeAgain,
     VolumeNameTaken,
 }
@@ -110,6 +113,7 @@ pub fn next_step(&Facts { is_begun, has_image, replacing, claim, volume }: &Fact
             Step::AwaitBinding
         }
         (FoundClaim::Foreign(Stranger::HasPod), _) => Step::Refuse(NameConflict::ClaimInUse),
+        (FoundClaim::Foreign(Stranger::LastOfItsVolume), _) => Step::Refuse(NameConflict::ReplacedWouldGo),
         (FoundClaim::Foreign(Stranger::Bound { .. } | Stranger::Unbound), _) if has_replaced => {
             Step::Refuse(NameConflict::ClaimMadeAgain)
         }
@@ -142,7 +146,10 @@ mod tests {
     fn every_case() -> Vec<Facts> {
         let mut claims = vec![FoundClaim::Vacant];
         let mut volumes = vec![FoundVolume::Vacant, FoundVolume::Reserved, FoundVolume::Foreign];
-        claims.extend([Stranger::HasPod, Stranger::Deleting, Stranger::Unbound].map(FoundClaim::Foreign));
+        claims.extend(
+            [Stranger::HasPod, Stranger::LastOfItsVolume, Stranger::Deleting, Stranger::Unbound]
+                .map(FoundClaim::Foreign),
+        );
         for flag in [false, true] {
             claims.extend([
                 FoundClaim::Ours { is_bound: flag },

@@ -117,7 +117,7 @@ impl Autogrower<'_> {
             let Managed { claim, volume, .. } = one;
             let mut memory = earlier.remove(&claim.uid).unwrap_or_default();
             let own = figures.and_then(|figures| figures.get(&claim.name)).copied();
-            own.iter().for_each(|own| memory.trends.observe(own));
+            own.iter().for_each(|own| memory.trends.observe(claim, own));
             let trends = memory.trends;
             self.memories.insert(claim.uid, memory);
             let plan = match one.settings.clone() {

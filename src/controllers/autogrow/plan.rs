@@ -18,14 +18,28 @@ const SECONDS_TO_SHOW: i64 = 900;
 pub struct Trends {
     bytes: Trend,
     inodes: Trend,
+    /// The claim's capacity while no resize was asked for, and the figures of that time.
+    settled: Option<(u64, Fullness)>,
 }
 
 impl Trends {
-    pub fn observe(&mut self, figures: &Fullness) {
+    pub fn observe(&mut self, claim: &Claim, figures: &Fullness) {
+        if claim.request <= claim.resize.capacity && !self.awaits_resize(claim, figures) {
+            self.settled = Some((claim.resize.capacity, *figures));
+        }
         self.bytes.observe(figures.used, figures.time);
         if let Some((all, free)) = figures.inodes {
             self.inodes.observe(all.saturating_sub(free), figures.time);
         }
+    }
+
+    /// Whether the claim has grown, whoever asked for that, and the figures do not show it yet.
+    fn awaits_resize(&self, claim: &Claim, figures: &Fullness) -> bool {
+        self.settled.is_some_and(|(size, before)| {
+            claim.resize.capacity > size
+                && figures.capacity <= before.capacity
+                && figures.time - before.time < SECONDS_TO_SHOW
+        })
     }
 }
 
@@ -120,7 +134,8 @@ impl Facts<'_> {
         let is_from_before = last.is_some_and(|last| {
             figures.time <= last.figures_time || figures.capacity <= last.file_system_bytes
         });
-        if is_from_before && last.is_some_and(|last| figures.time - last.figures_time < SECONDS_TO_SHOW) {
+        let is_recent = last.is_some_and(|last| figures.time - last.figures_time < SECONDS_TO_SHOW);
+        if is_from_before && is_recent || self.trends.awaits_resize(self.claim, &figures) {
             return Err(Plan::Wait(AutogrowState::Growing));
         }
         if is_from_before

@@ -121,6 +121,21 @@ fn a_resize_by_hand_does_not_make_it_wait() {
 }
 
 #[test]
+fn figures_from_before_a_resize_by_hand_grow_nothing() {
+    let mut case = Case::new();
+    case.trends.observe(&case.claim, &figures(10 * GIB, 9 * GIB, 1000));
+    case.claim.request = 12 * GIB;
+    case.finish_growth();
+    for (seen, expected) in
+        [(figures(10 * GIB, 9 * GIB, 1030), Err(Growing)), (figures(12 * GIB, 9 * GIB, 1060), Err(Watched))]
+    {
+        case.trends.observe(&case.claim, &seen);
+        case.figures = Some(seen);
+        assert_eq!(case.plan(), expected);
+    }
+}
+
+#[test]
 fn inodes_count_only_where_there_are_figures() {
     let with =
         |inodes| after(|case| case.figures = Some(Fullness { inodes, ..figures(10 * GIB, GIB, 1000) }));
@@ -200,7 +215,7 @@ fn with_cleanups_restarts_and_a_failing_source_no_figures_serve_twice() {
             // A scrape has its own time, and may bring any of the last measurements.
             let seen = measured[measured.len() - 1 - random.usize(..measured.len().min(3))];
             case.figures = (random.u8(..8) > 0).then_some(Fullness { time, ..seen });
-            case.figures.iter().for_each(|seen| case.trends.observe(seen));
+            case.figures.iter().for_each(|seen| case.trends.observe(&case.claim, seen));
             if let Ok(to) = case.plan() {
                 let size = case.volume.capacity;
                 assert!(

@@ -62,7 +62,9 @@ impl Controller for Keeper {
         match plan {
             Plan::Nothing => None,
             // These need no Ceph, and must not wait for one that is down.
-            Plan::Take | Plan::HandBack => Some(String::new()),
+            Plan::Take | Plan::HandBack if volume.hold.as_ref().is_none_or(|hold| hold.stamp.is_none()) => {
+                Some(String::new())
+            }
             _ => Some(volume.cluster_id()?.id.into()),
         }
     }

@@ -69,6 +69,12 @@ pub fn check_removable(context: &JobContext, image: &Image) -> JobResult<()> {
 /// As `check_removable`, for an orphan. Its clones go on working while it is in the trash, and keep it there.
 pub fn check_discardable(context: &JobContext, image: &Image, name: &str) -> JobResult<()> {
     check_unused(context, image)?;
+    if image.all_snapshot_names()?.len() > image.snapshots()?.len() + image.hidden_snapshots()?.len() {
+        return refuse(
+            Reason::ImageHasSnapshots,
+            "it has a mirror's or a group's snapshots; see `rbd snap ls --all`",
+        );
+    }
     let snapshots = foreign_snapshots(image, name)?;
     if !snapshots.is_empty() {
         let names = some_of(&snapshots);

@@ -38,6 +38,9 @@ pub struct UnfinishedRollback {
     pub at: Option<i64>,
     /// Holds the data from before the first attempt.
     pub safety_snapshot_id: Option<u64>,
+    /// It is one of several images, and nothing of it has been overwritten yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_untouched: bool,
 }
 
 impl Mark for UnfinishedRollback {

@@ -16,6 +16,8 @@ use crate::images::errors::JobResult;
 use crate::model::{TrashEntry, User};
 
 const ATTRIBUTE: &CStr = c"rbd-sidecar.trashed";
+/// Format 2 purges what has the other without asking who uses it, and takes this one for somebody else's entry.
+const ATTRIBUTE_OF_ORPHAN: &CStr = c"rbd-sidecar.orphaned";
 /// How long the move may take to begin. Both times come from this host's clock.
 const MOVE_WINDOW_SECONDS: i64 = 120;
 /// How far the clock of the host that purges may be ahead of ours.
@@ -45,6 +47,10 @@ struct TrashMark {
 }
 
 impl TrashMark {
+    fn attribute(&self) -> &'static CStr {
+        if self.orphan_of.is_some() { ATTRIBUTE_OF_ORPHAN } else { ATTRIBUTE }
+    }
+
     fn matches(&self, entry: &Trashed) -> bool {
         let deleted = entry.deleted.as_second();
         let expires = entry.expires.as_second();
@@ -101,7 +107,7 @@ pub fn set(
         orphan_of,
         by: context.is_own_cluster.then(|| context.settings.own_cluster.user.as_str().into()),
     });
-    Ok(context.io.set_attribute(&header_object(image_id), ATTRIBUTE, Some(&mark.text))?)
+    Ok(context.io.set_attribute(&header_object(image_id), mark.mark.attribute(), Some(&mark.text))?)
 }
 
 /// Makes somebody else's entry ours, so that its purge can be marked. The caller has read it under its lease.
@@ -124,7 +130,7 @@ pub fn adopt(context: &JobContext, entry: &Trashed) -> JobResult<StoredMark> {
 
 /// Says whether the mark was still `old`.
 pub fn replace(context: &JobContext, image_id: &str, old: &StoredMark, new: &StoredMark) -> JobResult<bool> {
-    match context.io.replace_attribute(&header_object(image_id), ATTRIBUTE, &old.text, &new.text) {
+    match context.io.replace_attribute(&header_object(image_id), old.mark.attribute(), &old.text, &new.text) {
         Err(Errno::CANCELED | Errno::NOT_FOUND) => Ok(false),
         replaced => Ok(replaced.map(|()| true)?),
     }
@@ -132,14 +138,21 @@ pub fn replace(context: &JobContext, image_id: &str, old: &StoredMark, new: &Sto
 
 /// Only tidiness: a mark that stays matches no later entry, or at worst keeps one.
 pub fn clear(context: &JobContext, image_id: &str) {
-    let _ = context.io.set_attribute(&header_object(image_id), ATTRIBUTE, None);
+    for attribute in [ATTRIBUTE, ATTRIBUTE_OF_ORPHAN] {
+        let _ = context.io.set_attribute(&header_object(image_id), attribute, None);
+    }
     let _ = WantedBy::store(None, context, image_id);
 }
 
 /// The entry's mark, if the entry is ours.
 pub fn of(context: &JobContext, entry: &Trashed) -> JobResult<Option<StoredMark>> {
-    let text = context.io.attribute(&header_object(&entry.id), ATTRIBUTE)?;
-    Ok(text.and_then(|text| parse(text, entry, Timestamp::now())))
+    for attribute in [ATTRIBUTE, ATTRIBUTE_OF_ORPHAN] {
+        let text = context.io.attribute(&header_object(&entry.id), attribute)?;
+        if let Some(mark) = text.and_then(|text| parse(text, entry, Timestamp::now())) {
+            return Ok(Some(mark));
+        }
+    }
+    Ok(None)
 }
 
 fn parse(text: String, entry: &Trashed, now: Timestamp) -> Option<StoredMark> {

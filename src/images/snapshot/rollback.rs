@@ -19,8 +19,15 @@ pub struct Rollback {
     pub takes_safety_snapshot: bool,
     /// A PV whose pods and nodes the caller has checked.
     pub checked_volume: Option<String>,
-    /// For one of several images: stop once the rollback is noted, and give the safety snapshot this name.
-    pub only_begin_as: Option<String>,
+    pub pass: Option<SetPass>,
+}
+
+/// Several images go back in two passes. Each has the name of their safety snapshots.
+#[derive(Clone)]
+pub enum SetPass {
+    /// Stops once that snapshot is taken and the rollback is noted.
+    Begin(String),
+    Overwrite(String),
 }
 
 pub struct RolledBack {
@@ -79,7 +86,8 @@ impl Rollback {
         let size = if self.restore_size { snapshot.size } else { previous_size.max(snapshot.size) };
         check_unused(context, &image)?;
         check_lock_owner(context, &image, &info)?;
-        if earlier.is_some() {
+        let is_untouched = earlier.as_ref().is_none_or(|earlier| earlier.is_untouched);
+        if !is_untouched {
             mend_object_map(context, &mut image, &info)?;
         }
         let harm = Harm::Rollback { shrinks: size < previous_size };
@@ -95,9 +103,15 @@ impl Rollback {
             safety_snapshot_id: safety_snapshot.as_ref().map(|taken| taken.snapshot.id),
             ..UnfinishedRollback::default()
         });
-        let mark = UnfinishedRollback { snapshot_id: snapshot.id, size: previous_size, ..first_attempt };
+        let only_begins = matches!(self.pass, Some(SetPass::Begin(_)));
+        let mark = UnfinishedRollback {
+            snapshot_id: snapshot.id,
+            size: previous_size,
+            is_untouched: is_untouched && only_begins,
+            ..first_attempt
+        };
         UnfinishedRollback::store(Some(&mark), context, &info.id)?;
-        if self.only_begin_as.is_some() {
+        if only_begins {
             return Ok(RolledBack { info, previous_size, safety_snapshot, first_safety_snapshot: None });
         }
         context.history.before_write.get_or_init(|| info.clone());
@@ -142,7 +156,21 @@ impl Rollback {
         if !self.takes_safety_snapshot {
             return Ok(None);
         }
-        let name = self.only_begin_as.as_deref();
+        let name = match &self.pass {
+            Some(SetPass::Begin(name)) => Some(&**name),
+            Some(SetPass::Overwrite(name)) => {
+                // It may have waited for hours, with no lease.
+                if image.allocated(Some(name), 0..info.layout.size)? > 0 {
+                    return refuse(
+                        Reason::ImageInUse,
+                        "it has been written to since its safety snapshot was taken",
+                    );
+                }
+                lease.confirm()?;
+                return check_unused(context, image).map(|()| None);
+            }
+            None => None,
+        };
         let taken = match safety_snapshot::take(context, lease, image, self.target.image_name(), info, name) {
             Err(JobError::Error(error))
                 if matches!(error.reason, Reason::TooManySnapshots | Reason::PoolFull) =>

@@ -41,7 +41,7 @@ pub fn take(
         // After a rotation of the key, this may be the only state that the present key opens.
         expires: (!is_encrypted(image, info)?).then(|| expiry(now)),
         is_csi_volume: journal_user(context, image_name, &info.id)?.is_some(),
-        interrupted: UnfinishedRollback::of(&image.attributes),
+        interrupted: UnfinishedRollback::of(&image.attributes).filter(|rollback| !rollback.is_untouched),
     };
     context.io.omap_set(INDEX, &[(&info.id, "")], IfObjectExists::Add)?;
     SafetyMark::store(Some(&mark), context, &info.id, &name)?;

@@ -10,6 +10,8 @@ use super::manifest::ReclaimPolicy;
 use super::preferences::{Preferences, Preferred};
 use crate::kubernetes::api::{ObjectId, Record};
 
+const TOPOLOGY_POOLS: &str = "topologyConstrainedPools";
+
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Class {
@@ -30,6 +32,29 @@ impl Class {
     pub fn parameter(&self, name: &str) -> Option<&str> {
         let found = self.parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
         found.map(|(_, value)| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// Itself, and a copy for each pool of its topology.
+    pub fn for_each_pool(&self) -> Vec<Self> {
+        let topology: Vec<serde_json::Value> = self
+            .parameter(TOPOLOGY_POOLS)
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default();
+        let copies = topology
+            .iter()
+            .filter_map(|it| Some(self.with_pool(it["poolName"].as_str()?, it["dataPool"].as_str())));
+        std::iter::once(self.clone()).chain(copies).collect()
+    }
+
+    /// As if that were its only one.
+    pub fn with_pool(&self, pool: &str, data_pool: Option<&str>) -> Self {
+        let mut class = self.clone();
+        class.parameters.retain(|name, _| {
+            !["pool", "dataPool", TOPOLOGY_POOLS].iter().any(|it| name.eq_ignore_ascii_case(it))
+        });
+        class.parameters.insert("pool".into(), pool.into());
+        class.parameters.extend(data_pool.map(|name| ("dataPool".into(), name.into())));
+        class
     }
 
     pub fn waits_for_consumer(&self) -> bool {

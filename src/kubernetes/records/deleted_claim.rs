@@ -9,6 +9,7 @@ use super::handle::Saveable;
 use crate::images::USUAL_TRASH_PERIOD;
 use crate::kubernetes::api::{NamespacedName, record_of};
 use crate::kubernetes::objects::{ClaimRef, ReclaimPolicy, Volume, VolumeManifest};
+use crate::model::size::parse_quantity;
 
 /// The starts of annotations that tell of the old binding, or of work on the old objects.
 const OUTDATED_ON_CLAIMS: [&str; 4] = [
@@ -103,7 +104,12 @@ impl TrashedVolume {
         let kept = kept.unwrap_or(&Value::Null);
         let mut claim = self.volume.claim_manifest(name.name());
         for (field, value) in kept["spec"].as_object().into_iter().flatten() {
-            if !starts_with_any(field, &["dataSource", "volumeName", "volumeMode"]) {
+            // A growth that had not happened may be why the claim was deleted, and could not be undone.
+            let asks_for_more =
+                value["requests"]["storage"].as_str().and_then(parse_quantity) > self.volume.capacity();
+            if !asks_for_more
+                && !starts_with_any(field, &["dataSource", "storageClassName", "volumeName", "volumeMode"])
+            {
                 claim["spec"][field] = value.clone();
             }
         }

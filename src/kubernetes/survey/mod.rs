@@ -48,6 +48,10 @@ pub struct ClusterSurvey {
     pub unlisted: Vec<(String, String)>,
     /// An image that may be a stray, and why it could not be read.
     pub unread: Vec<(String, String)>,
+    /// The `POOL/IMAGE` of inline volumes, and of claims that are being brought back.
+    pub named_paths: HashSet<String>,
+    /// Why something may refer to any image.
+    pub doubt: Option<String>,
 }
 
 pub struct PoolStock {
@@ -121,6 +125,8 @@ impl ClusterSurvey {
             strays: Vec::new(),
             unlisted: Vec::new(),
             unread: Vec::new(),
+            named_paths: HashSet::new(),
+            doubt: None,
         };
         survey.take_stock(context, &options.csi_instance).await;
 
@@ -148,6 +154,7 @@ impl ClusterSurvey {
                 Err(unread) => survey.unread.push(unread),
             }
         }
+        (survey.named_paths, survey.doubt) = (references.paths.clone(), references.doubt.clone());
         survey.let_temp_images_follow();
         survey
     }

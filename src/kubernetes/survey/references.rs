@@ -18,7 +18,7 @@ pub struct References<'a> {
     pub context: &'a Context,
     moves: Vec<SavedMove>,
     /// The `POOL/IMAGE` of inline volumes, and of claims that are being brought back.
-    paths: HashSet<String>,
+    pub paths: HashSet<String>,
     contents: Vec<Arc<Stored<SnapshotContent>>>,
     /// The ends of the handles of volumes and snapshots.
     handles: HashSet<Uuid>,

@@ -39,7 +39,16 @@ impl Evidence {
 
     /// The PVs and the moves, proven against the API server. Whatever destroys needs at least this.
     pub async fn fresh(context: &Context, image_name: &str) -> Self {
-        let watched = context.has_watches.then_some((&context.writer, &context.store));
+        Self::read(context, image_name, context.has_watches).await
+    }
+
+    /// As `fresh`, for a caller that is about to write to the version of a released PV that it has judged.
+    pub async fn listed(context: &Context, image_name: &str) -> Self {
+        Self::read(context, image_name, false).await
+    }
+
+    async fn read(context: &Context, image_name: &str, may_probe: bool) -> Self {
+        let watched = may_probe.then_some((&context.writer, &context.store));
         let read = async {
             // In the middle of a move the record stands for the PV. One may begin or end while the PVs are read.
             let mut moves = context.records().list_unfinished().await?;

@@ -5,6 +5,7 @@ ALL_OPTIONS=(
   --set 'secrets={a/one,b/two}' --set provisioner=ceph.com/rbd --set csiConfigMap=ceph/config
   --set 'storageClasses={fast,slow}' --set 'extraArgs={--allow-pool=kube}' --set ipv6=true
   --set 'grpc.enabled=true,grpc.tlsSecret=tls,grpc.allowClients={backup}'
+  --set 'holdDeletes=true,claimMetrics=true,autogrow.prometheus=http://prometheus.example'
   --set 'ceph.monitors=mon.example,ceph.keySecret=ceph'
   --set 'imagePullSecrets[0].name=registry,nodeSelector.disk=ssd,tolerations[0].operator=Exists'
 )
@@ -50,6 +51,8 @@ mistaken_values_are_refused() {
   fails_with secrets chart --set 'secrets={kube-system/}'
   fails_with secrets chart --set 'secrets={ceph-admin}'
   fails_with csiConfigMap chart --set csiConfigMap=ceph/
+  fails_with 'above zero' chart --set holdDeletes=true,trashPeriod=0s
+  fails_with keepRecords chart --set holdDeletes=true,keepRecords=false
   fails_with grpc.tlsSecret chart --set grpc.enabled=true
   fails_with ceph.keySecret chart --set ceph.monitors=mon.example
   fails_with 'need watchClaims' chart --set watchClaims=false,dryRun=true
@@ -71,11 +74,15 @@ by_default_no_secret_is_granted() {
 each_option_adds_only_its_own_rights() {
   prints "$(lines 'a get secrets '{one,three} 'b get secrets two')" added_rights --set 'secrets={a/one,b/two,a/three}'
   prints '' added_rights --set 'secrets={}'
-  prints 'ceph get configmaps config' added_rights --set csiConfigMap=ceph/config
-  prints "$(lines 'rook get configmaps rook-ceph-csi-'{config,mapping-config})" \
+  prints "$(lines '* list volumesnapshotcontents *' 'ceph get configmaps config')" added_rights --set csiConfigMap=ceph/config
+  prints "$(lines '* list volumesnapshotcontents *' 'rook get configmaps rook-ceph-csi-'{config,mapping-config})" \
     added_rights --set csiConfigMap=rook/rook-ceph-csi-config
   prints "$(lines '* '{create,delete}' persistentvolumes *' '* list endpoints ceph.com-rbd' \
     '* patch persistentvolumeclaims *')" added_rights --set provisioner=ceph.com/rbd
+  prints '' added_rights --set claimMetrics=true
+  prints "$(lines '* '{list,watch}' namespaces *')" added_rights --set holdDeletes=true
+  prints "$(lines '* list '{namespaces,statefulsets}' *' '* patch persistentvolumeclaims *' '* watch '{namespaces,statefulsets}' *')" \
+    added_rights --set autogrow.prometheus=http://prometheus.example
   prints '' rights --set watchClaims=false
   mentions 'patch persistentvolumes ' rights --set watchClaims=false,provisioner=ceph.com/rbd
   # A chart that does not render must not pass for one that adds no right.

@@ -47,7 +47,7 @@ ceph_csi_starts() {
 
 the_workloads_write_to_in_tree_volumes() {
   create_in_tree_classes
-  create_statefulset
+  create_statefulset db ext4 block
   create_claim xfs-web "$(claim_spec xfs 1)"
   create_deployment web xfs
   local claim

@@ -103,15 +103,21 @@ the_provisioner_has_the_rights_it_needs() {
   no_request_was_forbidden
 }
 
-static_csi_volumes_have_the_rights_they_need() {
-  need_cluster
-  rbd create kube/static --size 1G --image-feature layering
-  quietly kubectl create -f - <<END
+create_csi_configuration() {
+  quietly kubectl apply -f - <<END
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: ceph-csi-config, namespace: kube-system},
  data: {config.json: '[{"clusterID": "lab", "monitors": ["$LAB_MON"]}]'}}
 ---
 {apiVersion: v1, kind: Secret, metadata: {name: csi}, stringData: {userID: kube, userKey: "$LAB_KEY"}}
+END
+}
+
+static_csi_volumes_have_the_rights_they_need() {
+  need_cluster
+  rbd create kube/static --size 1G --image-feature layering
+  create_csi_configuration
+  quietly kubectl create -f - <<END
 ---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: static}, provisioner: rbd.csi.ceph.com,
  allowVolumeExpansion: true}
@@ -139,6 +145,50 @@ END
   request_size static 2
   eventually has_grown static 2
   no_request_was_forbidden
+}
+
+holds_and_autogrow_have_the_rights_they_need() {
+  need_cluster
+  need_room
+  legacy_volume data
+  csi_volume doomed
+  mkdir -p "$(pod_root figures)"
+  launch_figures "$((LAB_PORT + 10))" default/data 90
+  install_chart --set "holdDeletes=true,trashPeriod=1s,autogrow.prometheus=http://127.0.0.1:$((LAB_PORT + 10))" \
+    --set csiConfigMap=kube-system/ceph-csi-config --set 'secrets={kube-system/ceph-admin,default/csi}'
+  start_replica protector
+  claim=data quietly from_docs autogrow annotate
+  eventually has_grown data 2
+  eventually prints rbd-sidecar/held provisioner_of doomed
+  quietly kubectl delete pvc doomed
+  eventually prints rbd.csi.ceph.com provisioner_of doomed
+  no_request_was_forbidden
+
+  csi_volume kept
+  eventually prints rbd-sidecar/held provisioner_of kept
+  quietly from_docs install helm-uninstall
+  PATH=$LAB_STATE/programs:$PATH quietly from_docs install hand-back
+  prints rbd.csi.ceph.com provisioner_of kept
+}
+
+provisioner_of() { field '.metadata.annotations.pv\.kubernetes\.io/provisioned-by' "pv/$1"; }
+
+# A bound volume with a handle of ceph-csi's own.
+csi_volume() { # NAME
+  local uuid
+  uuid=$(</proc/sys/kernel/random/uuid)
+  rbd create "kube/csi-vol-$uuid" --size 1G --image-feature layering
+  create_csi_configuration
+  quietly kubectl create -f - <<END
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: $1, annotations: {pv.kubernetes.io/provisioned-by: rbd.csi.ceph.com}},
+  spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, persistentVolumeReclaimPolicy: Delete,
+    csi: {driver: rbd.csi.ceph.com, volumeHandle: 0001-0003-lab-0000000000000001-$uuid,
+      nodeStageSecretRef: {namespace: default, name: csi}, volumeAttributes: {clusterID: lab, pool: kube, imageName: csi-vol-$uuid}}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: $1},
+  spec: {accessModes: [ReadWriteOnce], volumeName: $1, resources: {requests: {storage: 1Gi}}}}
+END
 }
 
 issue_certificate() { # FOLDER NAME

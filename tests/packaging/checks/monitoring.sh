@@ -54,7 +54,8 @@ start_prometheus() { # POD
 start_monitoring() {
   need_cluster
   legacy_volume data
-  install_chart
+  need_room
+  install_chart --set claimMetrics=true
   start_replica scraped
   start_prometheus scraped
   eventually has_data 'count(up{job="rbd-sidecar"}) == 1 and sum(up{pod="kube-controller-manager"}) == 1'
@@ -68,6 +69,7 @@ prometheus_finds_the_sidecar_and_has_data_for_every_panel_and_alert() {
     --monitors "$LAB_MON" --ceph-user kube --key-file "$LAB_STATE/ceph/kube.key"
   # Above the limit, so that a claim is stuck.
   request_size data 100000
+  eventually has_data 'rbd_sidecar_claim_size_bytes{namespace="default", persistentvolumeclaim="data"}'
   dashboard_queries_have_data
   alerts_select_series_that_exist
 }

@@ -42,13 +42,12 @@ spec:
   volumeClaimTemplates:
     - {metadata: {name: cache}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}
 END
-  install_chart --set watchClaims=false,provisioner=ceph.com/rbd,trashPeriod=0s
+  install_chart --set watchClaims=false,provisioner=ceph.com/rbd
   start_replica provisioner
   eventually prints "$(lines pod/db-{0,1})" kubectl -n staging get pods -o name
   bystanders_before=$(bystanders)
   export namespace=staging claim=cache-db-0 statefulset=db class=growing
-  # The recipes save files in the current folder.
-  export EDIT="1i cd '$LAB_STATE/pods/provisioner'"
+  export PATH=$LAB_STATE/programs:$PATH
 }
 
 bystanders() {
@@ -103,11 +102,11 @@ the_recipe_gives_a_volume_a_class() {
   local before
   before=$(field .spec.rbd pv/ours)
   quietly kubectl create -f - <<<'{"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "growing"}, "provisioner": "a"}'
-  fails_with 'is not Retain' paste_from_docs expansion recreate-volume
+  fails_with 'is not Retain' paste_from_docs expansion change-class
   keep_the_volume_and_stop_the_pods
-  class=mistyped fails_with 'not found' paste_from_docs expansion recreate-volume
-  stops_at_any_failure expansion recreate-volume namespace claim class
-  quietly paste_from_docs expansion recreate-volume
+  class=mistyped fails_with 'not found' paste_from_docs expansion change-class
+  stops_at_any_failure expansion change-class namespace claim class
+  quietly paste_from_docs expansion change-class
   nothing_is_lost
   prints growing field .spec.storageClassName -n staging pvc/cache-db-0
   prints "growing Retain $before" field '.spec.storageClassName} {.spec.persistentVolumeReclaimPolicy} {.spec.rbd' pv/ours

@@ -4,6 +4,8 @@
 # For each value that the server reads, samples that the chart must pass on (+) or refuse (-), as JSON.
 SAMPLES=(
   '+ watchClaims false' '+ dryRun true' '+ protectBound false' '+ ipv6 false' '+ grpc.enabled false'
+  '+ holdDeletes true' '+ claimMetrics true' '+ autogrow.labels ["cluster=a b"]' '- autogrow.labels ["cluster"]'
+  '+ autogrow.prometheus "http://127.0.0.1:1/a"' '- autogrow.prometheus "prometheus:9090"'
   '+ provisioner "ceph.com/rbd"' '- provisioner "kubernetes.io/rbd"' '- provisioner " "'
   '+ trashPeriod "0"' '+ trashPeriod "1week 2days3h"' '+ trashPeriod "3650d"'
   '- trashPeriod "7"' '- trashPeriod "7D"' '- trashPeriod "-1d"' '- trashPeriod "9y 13M"' '- trashPeriod " "'
@@ -28,7 +30,8 @@ the_server_starts_with_every_value_that_the_chart_accepts() {
   for sample in "${SAMPLES[@]}"; do
     read -r verdict name json <<<"$sample"
     jq -n --arg name "$name" --argjson value "$json" '{grpc: {enabled: true, tlsSecret: "tls"},
-      ceph: {monitors: "127.0.0.1:1", keySecret: "ceph"}} | setpath($name | split("."); $value)' >"$values"
+      ceph: {monitors: "127.0.0.1:1", keySecret: "ceph"}, autogrow: {prometheus: "http://127.0.0.1:1"}} |
+      setpath($name | split("."); $value)' >"$values"
     if [[ $verdict == - ]]; then
       fails_with "${name##*.}" chart --values "$values"
       continue

@@ -19,6 +19,13 @@ need_cluster() {
   earlier_requests=$(wc -l <"$LAB_STATE/kube/audit.log")
 }
 
+# Ceph knows the room in a pool only while a manager runs, which `remove_pods` ends.
+need_room() {
+  mkdir -p "$(pod_root mgr)"
+  quietly "$LAB" manager-up
+  eventually mentions '"max_avail":[1-9]' ceph df -f json
+}
+
 # Namespaces are emptied and kept, since deleting one takes five seconds.
 empty_kubernetes() {
   local names

@@ -5,7 +5,7 @@
 # Deployment. In a pod, the claim's data is the device /dev/block, or the file /KIND/data.
 
 start_control_plane() {
-  local controllers=attachdetach,nodelifecycle,statefulset,deployment,replicaset,disruption,garbagecollector
+  local controllers=attachdetach,nodelifecycle,statefulset,deployment,replicaset,disruption,garbagecollector,namespace
   # With the real rbd, the controller manager provisions in-tree volumes by itself.
   KCM_PATH=$LAB_TOOLS/bin "$LAB" kube-up "$DEFAULT_KUBERNETES" --controllers "$controllers"
   load_lab
@@ -67,24 +67,24 @@ writer_template() { # NAME FIELD KIND...
     {metadata: {labels: {app: $name}}, spec: .}' --args "${paths[@]}"
 }
 
-create_statefulset() {
+create_statefulset() { # NAME KIND KIND
   quietly kubectl create -f - <<END
 apiVersion: apps/v1
 kind: StatefulSet
-metadata: {name: db}
+metadata: {name: $1}
 spec:
   replicas: 2
-  serviceName: db
-  selector: {matchLabels: {app: db}}
-  template: $(writer_template db metadata.name ext4 block | jq -c '.spec.volumes |= map(select(.hostPath))')
+  serviceName: $1
+  selector: {matchLabels: {app: $1}}
+  template: $(writer_template "$1" metadata.name "$2" "$3" | jq -c '.spec.volumes |= map(select(.hostPath))')
   volumeClaimTemplates:
-    - {metadata: {name: ext4}, spec: $(claim_spec ext4 1)}
-    - {metadata: {name: block}, spec: $(claim_spec block 1)}
+    - {metadata: {name: $2}, spec: $(claim_spec "$2" 1)}
+    - {metadata: {name: $3}, spec: $(claim_spec "$3" 1)}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata: {name: db}
-spec: {minAvailable: 1, selector: {matchLabels: {app: db}}}
+metadata: {name: $1}
+spec: {minAvailable: 1, selector: {matchLabels: {app: $1}}}
 END
 }
 

@@ -90,7 +90,7 @@ fn orphans_go_only_by_name_and_to_the_trash(cluster: &mut CsiCluster) {
         .unwrap()
         .replace(&kept.image["kube/csi-snap-".len()..], &snapshot.image["kube/csi-snap-".len()..]);
     content["metadata"] = json!({"name": "from-backup"});
-    content["status"].take();
+    content.as_object_mut().unwrap().remove("status");
     content["spec"] = json!({"driver": "paused.example.com", "deletionPolicy": "Retain", "source": {"snapshotHandle": handle}, "volumeSnapshotRef": {"namespace": "shop", "name": "old"}});
     cluster.kube.create(CONTENTS, content);
     server.cli(format!("purge kube --id {}", ids[2])).fails(5, "VolumeSnapshot shop/old refers to it");
@@ -167,6 +167,15 @@ fn a_released_volume_goes_by_name_and_comes_back(cluster: &mut CsiCluster) {
     let name = format!("pv/{}", old.volume);
     assert_eq!(listed(cluster, "--apply --min-age 0s"), [format!("{name} released-volume removable")]);
     cluster.report(5, format!("cleanup --apply {name}"));
+    let mut early = claim_json("early", "csi", "1Gi");
+    early["spec"]["volumeName"] = json!(old.volume);
+    cluster.kube.create(&cluster.path("persistentvolumeclaims"), early);
+    assert_has(
+        cluster.report(5, format!("cleanup --apply --min-age 0s {name}")).to_string(),
+        "claim shop/early names it",
+    );
+    cluster.kube.delete(&cluster.claim_path("early"));
+    wait_until("the claim to go", || cluster.claim("early").is_null());
     cluster.run(format!("cleanup --apply --min-age 0s pv/{}", live.volume)).fails(5, "is in use");
     cluster.run(format!("cleanup --apply --min-age 0s {}", old.image)).fails(5, "is in use");
     assert_eq!(

@@ -7,7 +7,8 @@ on_both!(
     a_deleted_namespace_comes_back,
     a_hold_ends_after_its_period_and_leaves_nothing,
     nobody_is_locked_in,
-    no_deadline_from_a_backup_ends_a_volume_that_has_been_back
+    no_deadline_from_a_backup_ends_a_volume_that_has_been_back,
+    no_hold_ends_an_image_that_another_volume_has
 );
 
 const HELD: &str = "rbd-sidecar/held";
@@ -124,7 +125,7 @@ fn a_hold_ends_after_its_period_and_leaves_nothing(cluster: &mut CsiCluster) {
     let writes = cluster.kube.writes_by("sidecar");
     assert_eq!(writes.iter().filter(|write| write.ends_with(&plain.volume)).count(), 3, "{writes:?}");
 
-    cluster.await_event(&rolled_back.volume, "HoldFailed", "it has snapshots \"mine\"");
+    cluster.await_event(&rolled_back.volume, "HoldFailed", "it has snapshots mine");
     assert_eq!(
         (provisioner_of(cluster, &rolled_back), cluster.ceph.snapshots(&rolled_back.image).len()),
         (HELD.into(), 2)
@@ -134,6 +135,20 @@ fn a_hold_ends_after_its_period_and_leaves_nothing(cluster: &mut CsiCluster) {
     cluster.await_gone(&rolled_back.volume);
     wait_until("ceph-csi to finish", || !cluster.has_trace_of(&rolled_back.image));
     cluster.ceph.assert_holds(&kept.image, &kept.data);
+}
+
+fn no_hold_ends_an_image_that_another_volume_has(cluster: &mut CsiCluster) {
+    let _sidecar = cluster.serve("--hold-deletes --trash-period 1s");
+    let [volume] = held(cluster, ["data"]);
+    let (mut rescue, claim) = cluster.objects("rescue");
+    rescue["spec"]["rbd"].take();
+    rescue["spec"]["csi"] = cluster.pv(&volume.volume)["spec"]["csi"].take();
+    cluster.bind(rescue, claim);
+    cluster.delete_claim("data");
+    cluster.await_event(&volume.volume, "HoldFailed", "points at the same image");
+    assert_has(cluster.run("hand-back --delete-waiting").stdout, "points at the same image");
+    cluster.play_provisioner();
+    cluster.ceph.assert_holds(&volume.image, &volume.data);
 }
 
 fn nobody_is_locked_in(cluster: &mut CsiCluster) {

@@ -76,8 +76,13 @@ fn what_is_in_doubt_is_left_until_the_user_chooses(old: &mut CsiCluster) {
     let ceph = old.ceph;
     let earlier = old.provision("twice");
     old.orphan("twice");
-    let [later, open, forged, nameless, trashed, encrypted] =
-        ["twice", "open", "forged", "nameless", "trashed", "encrypted"].map(|name| old.provision(name));
+    let [later, open, forged, nameless, trashed, encrypted, mut renamed, foreign] =
+        ["twice", "open", "forged", "nameless", "trashed", "encrypted", "renamed", "foreign"]
+            .map(|name| old.provision(name));
+    let aside = renamed.image.replace("kube/", "kube/old-");
+    ceph.run(format!("rbd rename {} {aside}", renamed.image));
+    renamed.image = aside;
+    ceph.run(format!("rbd image-meta set {} csi.ceph.com/cluster/name green", foreign.image));
     ceph.run(format!("rbd image-meta set {} csi.storage.k8s.io/pvc/namespace bank", forged.image));
     ceph.run(format!("rbd image-meta remove {} csi.storage.k8s.io/pvc/name", nameless.image));
     ceph.run(format!("rbd image-meta set {} rbd.csi.ceph.com/encrypted encrypted", encrypted.image));
@@ -92,6 +97,8 @@ fn what_is_in_doubt_is_left_until_the_user_chooses(old: &mut CsiCluster) {
             (&forged, "its metadata says claim bank/forged"),
             (&nameless, "it has no claim's name"),
             (&trashed, "is in the trash"),
+            (&renamed, "another image's name or id"),
+            (&foreign, "give --cluster-name"),
             (&encrypted, "its --class and its --volume-mode"),
         ] {
             assert_has(

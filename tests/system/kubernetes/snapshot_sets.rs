@@ -107,12 +107,26 @@ fn a_statefulset_is_copied_and_goes_back_as_one() {
 }
 
 #[test]
+fn what_is_written_while_an_image_waits_for_its_turn_is_not_overwritten() {
+    let scene = Scene::new(Kube::without_expander());
+    let images = database(&scene);
+    scene.command("snapshot create sts/db good").ok();
+    let mut run = scene.start_until("set-begun", "snapshot rollback sts/db good");
+    let written = scene.ceph.fill(&images[2]);
+    run.0.stdin.take();
+    assert_eq!(run.0.wait().unwrap().code(), Some(5));
+    scene.ceph.assert_holds(&images[2], &written);
+}
+
+#[test]
 fn a_set_that_fails_leaves_nothing_and_one_that_is_killed_is_replaced() {
     let scene = Scene::new(Kube::without_expander());
     let (images, ceph) = (database(&scene), scene.ceph);
     let counts = || Vec::from_iter(images.iter().map(|image| ceph.snapshots(image).len()));
-    ceph.run(format!("rbd snap limit set {} --limit 0", images[2]));
+    ceph.run(format!("rbd snap create {}@only", images[2]));
+    ceph.run(format!("rbd snap limit set {} --limit 1", images[2]));
     assert_has(scene.command("snapshot create sts/db copy").stderr, "log-db-0");
+    ceph.run(format!("rbd snap rm --no-progress {}@only", images[2]));
     assert_eq!(counts(), [0; 4]);
     ceph.run(format!("rbd snap limit clear {}", images[2]));
 

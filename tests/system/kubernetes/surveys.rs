@@ -1,4 +1,4 @@
-//! The quick way to an image's size, beside librbd's. `-o wide` takes librbd's for every image.
+//! The quick ways to an image's size and details, on every kind of image.
 
 use std::collections::BTreeMap;
 
