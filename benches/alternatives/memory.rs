@@ -30,6 +30,9 @@ pub fn measure(ceph: &Ceph, report: &mut Report) {
         .watcher(&format!("--claim-metrics --claim-metrics-budget 100000 --kubeconfig {}", gateway.config));
     let series = || sidecar.http("/metrics").1.matches("rbd_sidecar_claim_info{").count();
     wait_until("the series", || series() == 50_000);
+    // The copies have no images, so they get no figures of allocation.
+    let batches = "operations_total{operation=\"image_usage\",outcome=\"OK\"}";
+    wait_until("a round of measuring", || series() == 50_000 && sidecar.metric(batches) >= 5.0);
     (0..20).for_each(|_| assert_eq!(series(), 50_000));
     report.judge(
         "MiB at the peak with --claim-metrics and 50,000 claims",

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use rbd_sidecar::v1::GetImageUsageRequest;
+
 use crate::harness::*;
 use crate::report::Report;
 use crate::report::Target::{AtLeast, AtMost};
@@ -61,12 +63,21 @@ fn one_small_image(ceph: &Ceph, sidecar: &Sidecar, report: &mut Report) {
     ));
     let image = ceph.image("layering");
     let old = Sidecar::start(ceph, &released());
-    let time =
+    let call = |server: &Sidecar| {
+        let (mut client, request) =
+            (server.client(), GetImageUsageRequest { image: reference(&image), cluster: None });
+        timed(|| drop(block_on(client.get_image_usage(request)).unwrap()))
+    };
+    let command =
         |server: &Sidecar, program: &str| timed(|| drop(server.cli(format!("{program} usage {image}")).ok()));
-    let (ours, theirs) = (0..100).map(|_| (time(sidecar, ""), time(&old, &released()))).unzip();
+    let rounds =
+        [(); 200].map(|()| [call(sidecar), call(&old), command(sidecar, ""), command(&old, &released())]);
     let what = "usage of 1 GiB among 200,000 objects";
-    let ratio = report.measured(what, "usage IMAGE", "ms", ours)
-        / report.measured(what, "the last release", "ms", theirs);
+    let ways = ["gRPC", "the last release's gRPC", "usage IMAGE", "the last release's usage IMAGE"];
+    let times: [f64; 4] = std::array::from_fn(|way| {
+        report.measured(what, ways[way], "ms", rounds.map(|round| round[way]).into())
+    });
+    let ratio = times[0] / times[1];
     // The twentieth on top is for noise.
     report.judge(format!("{what}: ours ÷ the last release"), ratio, AtMost(1.05));
 }

@@ -34,7 +34,7 @@ Exit codes:
   audit, status: 8 findings, 9 no findings but something could not be checked
   purge: 5 an expired entry had to stay
   cleanup, recover: 5 something that was asked for is left
-  volumes, cleanup, recover: 9 something could not be read
+  volumes, cleanup, recover, undelete --list: 9 something could not be read
   migrate: 5 something is left as it was, 7 something is unfinished";
 
 #[derive(Parser)]
@@ -49,7 +49,7 @@ pub enum Action {
     /// Show the pools, the volumes, the problems and what to run next; changes nothing
     #[command(after_help = SIZES_AND_EXIT_CODES)]
     Status(Framed<status::Flags>),
-    /// List what takes space and serves nobody; with --apply, remove it
+    /// List what takes space and serves nobody; with --apply, remove what is named or has expired
     #[command(after_help = SIZES_AND_EXIT_CODES)]
     Cleanup(Framed<cleanup::Flags>),
     /// Give PVs to the images that have lost theirs; without --apply, print the plan

@@ -94,6 +94,28 @@ fn a_listing_gives_the_figures_of_rbd_du_on_bluestore() {
     }
 }
 
+/// A listing of the pool would miss the objects that only the tier has.
+#[test]
+fn a_pool_with_a_cache_tier_has_the_figures_of_rbd_du() {
+    let ceph = Ceph::private("");
+    for command in [
+        "auth caps client.kube mon profile~rbd osd profile~rbd",
+        "osd pool create cache 1",
+        "osd tier add kube cache",
+        "osd tier cache-mode cache writeback",
+        "osd tier set-overlay kube cache",
+        "osd pool set cache hit_set_type bloom",
+    ] {
+        ceph.run(format!("ceph {command}"));
+    }
+    for name in ["a", "b"] {
+        ceph.run(format!("rbd create kube/{name} --image-feature layering --size 4G"));
+        ceph.fill(&format!("kube/{name}"));
+    }
+    let sidecar = Sidecar::start(&ceph, "RBD_SIDECAR_TEST_WAITS=listing=1h");
+    assert_eq!(sidecar.cli("usage kube -o json").json()["used_bytes"], 8 * MIB);
+}
+
 /// Asking for each of their objects would take hours.
 #[test]
 fn huge_images_are_measured_from_a_listing() {

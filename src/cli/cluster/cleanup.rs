@@ -27,7 +27,7 @@ pub struct Flags {
     /// What to move to the trash, or a held volume to hand to ceph-csi's delete [default: only what has expired]
     #[arg(value_name = "POOL/[NAMESPACE/]IMAGE | pv/NAME")]
     names: Vec<WasteName>,
-    /// Leave what is younger
+    /// Leave what is younger, unless it is held
     #[arg(long, value_name = "TIME", default_value = USUAL_MIN_AGE, value_parser = min_age)]
     min_age: SignedDuration,
     /// Without it, nothing changes

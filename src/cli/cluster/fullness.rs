@@ -32,7 +32,7 @@ impl FullnessFlags {
                 Err(why) => (Default::default(), Some(why)),
             },
             None => {
-                let (found, failure) = from_kubelets(context, namespace).await;
+                let (found, failure) = from_kubelets(&context.reader, &context.store, namespace).await;
                 (found, failure.map(|error| format!("{error}; --prometheus URL is another way")))
             }
         };

@@ -1,5 +1,7 @@
 //! The `status` command: the audit, `cleanup` and the room in the pools, on one screen.
 
+use std::collections::HashSet;
+
 use clap::Args;
 
 use super::cleanup::{USUAL_MIN_AGE, min_age};
@@ -52,9 +54,12 @@ impl Command for Flags {
         for finding in audit.findings.iter().filter(|finding| finding.kind.is_fault()) {
             status.add_problem(finding);
         }
-        status.unchecked =
-            audit.unchecked.into_iter().map(|entry| (entry.object, entry.why).into()).collect();
-        for one in waste.waste {
+        let mut unchecked =
+            Vec::from_iter(audit.unchecked.into_iter().map(|entry| (entry.object, entry.why)));
+        let known = HashSet::<_>::from_iter(unchecked.iter().map(|(object, _)| object.clone()));
+        unchecked.extend(waste.unchecked.into_iter().filter(|(object, _)| !known.contains(object)));
+        status.unchecked = unchecked.into_iter().map(Into::into).collect();
+        for one in waste.waste.into_iter().filter(|one| !one.has_user) {
             let sum: &mut Sum = status.waste.entry(one.kind.to_string()).or_default();
             sum.count += 1;
             sum.allocated_bytes = sum.allocated_bytes.saturating_add(one.allocated.unwrap_or(0));

@@ -179,7 +179,9 @@ impl From<UndeleteError> for CommandError {
                 Exit::Exists
             }
             Ambiguous(..) | NotTheLatest(..) | Shared(_) | CreateRefused(_) | NoJournal(_)
-            | NoNamespace(_) | ClaimInUse(_) | ReplacedWouldGo(_) | DeletedAgain(_) => Exit::Refused,
+            | NoNamespace(_) | ClaimInUse(_) | ReplacedWouldGo(_) | DeletedAgain(_) | LabelsUnknown(_) => {
+                Exit::Refused
+            }
             NotBound(_) | Unfinished(..) | Interrupted => Exit::Unavailable,
         };
         exit.because(error)

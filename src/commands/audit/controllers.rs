@@ -34,7 +34,7 @@ pub async fn check_holds(
         let object = format!("pv/{}", volume.name);
         let until = volume.hold.as_ref().and_then(|hold| Some(hold.stamp.as_ref()?.until));
         let since = until
-            .or(volume.released)
+            .or(volume.released())
             .filter(|time| volume.is_released() && now.duration_since(*time).as_secs() > SECONDS_TO_END);
         if !holders.iter().any(|holder| holder.serves(&volume.class, now)) {
             let detail =

@@ -109,7 +109,7 @@ async fn csi_delay(
     if !volume.awaits_csi() {
         return Ok(None);
     }
-    let released = volume.released;
+    let released = volume.released();
     if released.is_some_and(|time| Timestamp::now().duration_since(time) < TIME_TO_DELETE) {
         return Ok(None);
     }

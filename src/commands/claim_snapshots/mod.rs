@@ -77,14 +77,22 @@ pub async fn take(
         match take_once(context, members, name, timeout).await {
             Err(SetError::Failed { failures, .. })
                 if failures.iter().all(|(_, error)| error.ceph_reason() == Some(Reason::ImageLocked))
-                    && since.elapsed() < timeout.unwrap_or(LEASE_PATIENCE) => pause(since).await,
+                    && since.elapsed() < timeout.unwrap_or(LEASE_PATIENCE) =>
+            {
+                pause(since).await
+            }
             outcome => return outcome,
         }
     }
 }
 
-async fn take_once(context: &Context, members: &[Member], name: &SnapshotName, timeout: Option<Duration>) -> Result<Vec<TakenTogether>, SetError> {
-let meeting = Meeting::new(members.len());
+async fn take_once(
+    context: &Context,
+    members: &[Member],
+    name: &SnapshotName,
+    timeout: Option<Duration>,
+) -> Result<Vec<TakenTogether>, SetError> {
+    let meeting = Meeting::new(members.len());
     let mut by_way = HashMap::<_, Vec<_>>::new();
     for (index, member) in members.iter().enumerate() {
         by_way.entry(&member.location.route.target).or_default().push(index);

@@ -96,7 +96,12 @@ impl Finder<'_> {
             _ if stray.is_snapshot() => WasteKind::OrphanSnapshot,
             _ => WasteKind::OrphanImage,
         };
-        let waste = Waste { kind, claim: stray.former_claim(), ..of_image(&stray.location, &stray.dossier) };
+        let waste = Waste {
+            kind,
+            has_user: stray.verdict != Verdict::Orphan,
+            claim: stray.former_claim(),
+            ..of_image(&stray.location, &stray.dossier)
+        };
         let doubt = (stray.verdict != Verdict::Orphan).then(|| stray.verdict.to_string());
         let obstacle = doubt.or_else(|| obstacle_in(&stray.dossier)).or_else(|| self.youth(waste.since));
         waste.with(Removal::Trash, obstacle)
@@ -114,7 +119,7 @@ impl Finder<'_> {
             kind: WasteKind::ReleasedVolume,
             name: format!("pv/{}", volume.name),
             claim: volume.claim.as_ref().map(ToString::to_string),
-            since: volume.released.or(stamp.map(|stamp| stamp.released)).or(dossier.info.details.created),
+            since: volume.released().or(stamp.map(|stamp| stamp.released)).or(dossier.info.details.created),
             ..of_image(&location, &dossier)
         };
         let sharer = users::others_than(self.context, &volume.name, &location)
@@ -132,7 +137,9 @@ impl Finder<'_> {
             .indexed(&volume.name)
             .first()
             .map(|claim| format!("claim {} names it", claim.name));
-        let obstacle = sharer.or(named).or(claim).or(survey.doubt.clone()).or_else(|| obstacle_in(&dossier));
+        let user = sharer.or(named).or(claim).or(survey.doubt.clone());
+        let waste = Waste { has_user: user.is_some() || !dossier.info.details.watchers.is_empty(), ..waste };
+        let obstacle = user.or_else(|| obstacle_in(&dossier));
         Ok(if volume.awaits_deletion() {
             Waste {
                 note: obstacle.or(Some("its policy is Delete, so its provisioner deletes it".into())),

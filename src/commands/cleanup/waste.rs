@@ -58,6 +58,8 @@ pub struct Waste {
     /// ceph-csi's `--clustername`.
     pub cluster: Option<String>,
     pub state: WasteState,
+    /// Whether something has it, or may have it, so that its space is not to be had.
+    pub has_user: bool,
     /// Why it is kept, or what else to know.
     pub note: Option<String>,
     /// The image whose allocation it has.

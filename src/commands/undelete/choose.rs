@@ -38,7 +38,10 @@ impl Wanted {
             is_named && self.namespace.as_ref().is_none_or(|namespace| namespace == claim.namespace())
         };
         let mut found = candidates(context, is_wanted).await?;
-        found.all.retain(|candidate| self.labels.match_those_of(candidate.record.claim.as_ref()));
+        found.all.retain(|candidate| {
+            let claim = candidate.record.claim.as_ref();
+            self.labels.cannot_judge(claim) || self.labels.match_those_of(claim)
+        });
         Ok(found)
     }
 

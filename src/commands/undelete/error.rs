@@ -45,6 +45,8 @@ pub enum UndeleteError {
     ReplacedWouldGo(NamespacedName),
     #[error("claim {0} is being deleted again; once it has gone, run this again")]
     DeletedAgain(NamespacedName),
+    #[error("no sidecar saw claim {0} go, so its labels are unknown; if you mean it, name it")]
+    LabelsUnknown(NamespacedName),
     #[error(
         "something has made claim {0} again, and it was not bound to the old volume; see that it asks for no more than \
          that has, or pause that tool, and run this again"

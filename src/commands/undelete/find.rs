@@ -60,7 +60,7 @@ impl Restorable {
         let stamp = self.volume.hold.as_ref().and_then(|hold| Some(hold.stamp.as_ref()?.released));
         match self.image {
             Ok((_, ImageFate::InTrash { deleted, .. })) => Some(deleted),
-            _ => self.volume.released.or(stamp).or(self
+            _ => self.volume.released().or(stamp).or(self
                 .record
                 .claim
                 .as_ref()
@@ -191,7 +191,7 @@ async fn of_survivor(
     let key = DeletedClaim::key_of(&whole);
     let earlier = records.iter().find(|saved| saved.lifetime.claim_uid == key);
     let record =
-        DeletedClaim::of_survivor(trashed.clone(), earlier, volume.released.unwrap_or_else(Timestamp::now));
+        DeletedClaim::of_survivor(trashed.clone(), earlier, volume.released().unwrap_or_else(Timestamp::now));
     Ok(Some(Restorable {
         claim: trashed.claim_name(),
         volume: volume.clone(),

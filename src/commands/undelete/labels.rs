@@ -15,6 +15,11 @@ enum Test {
 }
 
 impl Labels {
+    /// Whether they would have to be known, and are not.
+    pub fn cannot_judge(&self, object: Option<&Value>) -> bool {
+        !self.0.is_empty() && object.is_none()
+    }
+
     pub fn match_those_of(&self, object: Option<&Value>) -> bool {
         self.0.iter().all(|(name, test)| {
             let value = object.and_then(|object| object["metadata"]["labels"][name].as_str());

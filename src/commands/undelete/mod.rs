@@ -78,6 +78,9 @@ pub async fn plan(
         }
         let chosen = choose::choose(context, &found, &claim, options.id.as_deref()).await;
         let chosen = chosen.and_then(|chosen| {
+            if wanted.labels.cannot_judge(chosen.record.claim.as_ref()) {
+                return Err(UndeleteError::LabelsUnknown(claim.clone()));
+            }
             namespaces[&name].map(|_| chosen).ok_or(UndeleteError::NoNamespace(name.clone()))
         });
         planned.push(Planned { claim, chosen, namespace_made: namespaces[&name].flatten() });

@@ -109,7 +109,10 @@ impl Facts<'_> {
             Err(plan) => self.common_growth(from).ok_or(plan),
         };
         let growth = match wanted {
-            Ok(growth) => Growth { to: growth.to.max(self.common_size).min(self.ceiling()), ..growth },
+            Ok(growth) => Growth {
+                to: growth.to.max(self.common_size).min(next_size(from, u64::MAX, 0)).min(self.ceiling()),
+                ..growth
+            },
             Err(plan) => return plan,
         };
         if growth.to <= from {

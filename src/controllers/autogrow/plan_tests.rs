@@ -174,6 +174,20 @@ fn it_never_passes_the_limit_or_shrinks_to_it() {
 }
 
 #[test]
+fn a_writer_that_has_run_away_gets_no_more_than_the_limit() {
+    let mut case = Case::new();
+    case.limit = 50 * GIB;
+    for time in (2000..).step_by(300).take(30) {
+        let Ok(to) = case.plan() else { break };
+        case.request(to);
+        case.finish_growth();
+        case.figures = Some(figures(to, to, time));
+        case.trends.observe(&case.claim, &figures(to, to, time));
+    }
+    assert_eq!((case.claim.request, case.plan()), (50 * GIB, Err(AtLimit)));
+}
+
+#[test]
 fn a_claim_that_another_has_or_sets_back_is_left_alone() {
     let other = Preferences { other_autoscaler: Some("another"), ..Preferences::default() };
     assert_eq!(after(|case| case.claim.preferences = Some(other.into())), Err(LeftAlone));
@@ -190,6 +204,7 @@ fn a_claim_that_another_has_or_sets_back_is_left_alone() {
 #[test]
 fn replicas_follow_the_largest_even_without_figures() {
     assert_eq!(after(|case| case.common_size = 15 * GIB), Ok(15 * GIB));
+    assert_eq!(after(|case| case.common_size = 90 * GIB), Ok(20 * GIB));
     assert_eq!(after(|case| (case.common_size, case.figures) = (11 * GIB, None)), Ok(11 * GIB));
 }
 

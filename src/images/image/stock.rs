@@ -8,7 +8,6 @@ use crate::images::errors::{JobResult, check_pool_exists};
 use crate::images::job::{Job, JobKind, Operation};
 use crate::images::marks::condition::time;
 use crate::images::marks::{JournalKey, Mark, SafetyMark, UnfinishedRollback, trash_mark};
-use crate::images::snapshot::safety_snapshot::INDEX;
 use crate::model::{Pool, TrashEntry};
 
 const NAMES_PER_REQUEST: usize = 1024;
@@ -88,7 +87,7 @@ pub(super) fn all_images(context: &JobContext) -> JobResult<Vec<(String, String)
 
 fn expired_snapshots(context: &JobContext) -> JobResult<Vec<ExpiredSnapshot>> {
     let mut found = Vec::new();
-    for image_id in context.io.omap_keys(INDEX)? {
+    for image_id in context.io.omap_keys(SafetyMark::INDEX)? {
         let attributes = context.io.image_attributes(&image_id)?;
         for (name, mark) in
             SafetyMark::all(&attributes).filter(|_| UnfinishedRollback::of(&attributes).is_none())

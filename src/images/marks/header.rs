@@ -205,6 +205,8 @@ pub struct SafetyMark {
 }
 
 impl SafetyMark {
+    /// In each pool and namespace: an object whose keys are the ids of the images that may have such a snapshot.
+    pub const INDEX: &str = "rbd_sidecar_safety_snapshots";
     const PREFIX: &str = "rbd-sidecar.safety.";
 
     /// With the names of their snapshots.

@@ -13,9 +13,6 @@ use crate::images::marks::{Mark, SafetyMark, UnfinishedRollback, journal_user, r
 use crate::images::scheduling::Lease;
 use crate::model::{ImageInfo, Snapshot};
 
-/// In each pool and namespace: an object whose keys are the ids of the images that may have such a snapshot.
-/// A stored format.
-pub const INDEX: &str = "rbd_sidecar_safety_snapshots";
 const LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 const LUKS_MAGIC: [u8; 4] = *b"LUKS";
 
@@ -43,7 +40,7 @@ pub fn take(
         is_csi_volume: journal_user(context, image_name, &info.id)?.is_some(),
         interrupted: UnfinishedRollback::of(&image.attributes).filter(|rollback| !rollback.is_untouched),
     };
-    context.io.omap_set(INDEX, &[(&info.id, "")], IfObjectExists::Add)?;
+    context.io.omap_set(SafetyMark::INDEX, &[(&info.id, "")], IfObjectExists::Add)?;
     SafetyMark::store(Some(&mark), context, &info.id, &name)?;
     to_change::take(context, image, &name)?;
     crate::fault::hold_at("safety-snapshot-taken");

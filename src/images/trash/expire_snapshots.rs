@@ -11,7 +11,6 @@ use crate::images::marks::{
     Mark, SafetyMark, UnfinishedRollback, journal_user, removable_safety_snapshots, trash_mark,
 };
 use crate::images::scheduling::{IfPoolIsFull, Lease, entry_lease_name, with_lease};
-use crate::images::snapshot::safety_snapshot::INDEX;
 use crate::images::snapshot::to_change::{self, clones_of};
 use crate::model::Pool;
 
@@ -59,7 +58,7 @@ impl ImagePlace {
 pub fn find_due(context: &JobContext) -> JobResult<Vec<ExpireSnapshots>> {
     let now = Timestamp::now().as_second();
     let mut due = Vec::new();
-    for id in context.io.omap_keys(INDEX)? {
+    for id in context.io.omap_keys(SafetyMark::INDEX)? {
         let attributes = context.io.image_attributes(&id)?;
         let marks = Vec::from_iter(SafetyMark::all(&attributes).map(|(_, mark)| mark));
         let has_expired =
@@ -179,6 +178,6 @@ impl ExpireSnapshots {
     }
 
     fn forget(&self, context: &JobContext) -> JobResult<()> {
-        Ok(context.io.omap_remove(INDEX, &self.image_id)?)
+        Ok(context.io.omap_remove(SafetyMark::INDEX, &self.image_id)?)
     }
 }

@@ -8,8 +8,8 @@ use crate::ceph::{Errno, IoCtx, Trashed, header_object};
 use crate::images::context::JobContext;
 use crate::images::errors::{JobResult, check_pool_exists};
 use crate::images::job::{Job, JobKind, Operation};
+use crate::images::marks::SafetyMark;
 use crate::images::marks::trash_mark;
-use crate::images::snapshot::safety_snapshot;
 use crate::model::{ImageId, Pool};
 
 /// For how long after its delete an image is checked for a client that was opening it just then. This
@@ -88,7 +88,7 @@ impl Job for PlacesToScan {
             let place = Pool { namespace, ..self.0.clone() };
             let io = IoCtx::open(context.rados, place.name.as_str(), place.namespace_str())?;
             if !if_readable(io.trash_find(has_expired))?.is_empty()
-                || !if_readable(io.omap_keys(safety_snapshot::INDEX))?.is_empty()
+                || !if_readable(io.omap_keys(SafetyMark::INDEX))?.is_empty()
             {
                 places.push(place);
             }

@@ -6,9 +6,9 @@ use futures::{StreamExt, stream};
 use serde::Deserialize;
 
 use super::{ByClaim, Fullness};
-use crate::kubernetes::api::{ApiError, NamespacedName, Selection};
-use crate::kubernetes::context::Context;
-use crate::kubernetes::objects::Pod;
+use crate::kubernetes::api::{ApiError, NamespacedName, Reader, Selection};
+
+use crate::kubernetes::objects::{Pod, Store};
 
 const CONCURRENCY: usize = 8;
 
@@ -50,7 +50,8 @@ impl VolumeFigures {
 
 /// Asks the nodes on which a running pod has an RBD volume. Also returns why one of them could not be asked.
 pub async fn from_kubelets(
-    Context { reader, store, .. }: &Context,
+    reader: &Reader,
+    store: &Store,
     namespace: Option<&str>,
 ) -> (ByClaim, Option<ApiError>) {
     let running = Selection { fields: Some("status.phase=Running".into()), ..Selection::within(namespace) };

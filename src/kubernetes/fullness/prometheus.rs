@@ -27,7 +27,7 @@ const NODES_KEPT_FOR: Duration = Duration::from_secs(60);
 pub struct PrometheusOptions {
     pub url: Uri,
     pub ca: Option<PathBuf>,
-    /// It is read again every minute.
+    /// It is read again for each query.
     pub token_file: Option<PathBuf>,
     /// Those that tell this cluster's series from any other's.
     pub labels: Vec<(String, String)>,
@@ -37,6 +37,7 @@ pub struct PrometheusOptions {
 pub struct Prometheus {
     client: Client,
     url: Uri,
+    token_file: Option<PathBuf>,
     /// Empty, or like `{cluster="a"}`.
     matchers: String,
     nodes: HashSet<Arc<str>>,
@@ -60,14 +61,14 @@ impl Prometheus {
             config.root_cert =
                 Some(read.map_err(|error| format!("cannot read the CA in {}: {error}", path.display()))?);
         }
-        config.auth_info.token_file = token_file.map(|path| path.to_string_lossy().into_owned());
+
         config.default_retry = false;
         let client = Client::try_from(config)
             .map_err(|error| format!("cannot use Prometheus at {url}: {}", root_cause(&error)))?;
         let matchers =
             Vec::from_iter(labels.iter().map(|(name, value)| format!("{name}={}", serde_json::json!(value))));
         let matchers = if labels.is_empty() { String::new() } else { format!("{{{}}}", matchers.join(",")) };
-        Ok(Self { client, url, matchers, nodes: HashSet::new(), nodes_listed: None })
+        Ok(Self { client, url, token_file, matchers, nodes: HashSet::new(), nodes_listed: None })
     }
 
     /// A claim whose figures are old, incomplete or contradictory is left out.
@@ -104,8 +105,14 @@ impl Prometheus {
             form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
         );
         let exchange = async {
-            let (head, body) =
-                self.client.send(http::Request::get(path).body(Vec::new().into())?).await?.into_parts();
+            let mut request = http::Request::get(path);
+            if let Some(file) = &self.token_file {
+                // The client's own reader keeps the line break with which most files end.
+                let token = std::fs::read_to_string(file)
+                    .map_err(|error| format!("cannot read the token: {error}"))?;
+                request = request.header(http::header::AUTHORIZATION, format!("Bearer {}", token.trim()));
+            }
+            let (head, body) = self.client.send(request.body(Vec::new().into())?).await?.into_parts();
             if !head.status.is_success() {
                 return Err(format!("it answers {}", head.status).into());
             }

@@ -42,7 +42,7 @@ pub struct Volume {
     pub csi_uuid: Option<Uuid>,
     pub is_deleting: bool,
     /// Kubernetes before 1.28 does not say.
-    pub released: Option<Timestamp>,
+    pub released: Option<Box<Timestamp>>,
     pub hold: Option<ArcIntern<Hold>>,
     /// Its driver would then delete it whoever is named as its provisioner.
     pub is_migrated_to_driver: bool,
@@ -140,6 +140,10 @@ impl Volume {
         !self.is_block || matches!(*self.source, Source::StaticCsi { encrypted: true, .. })
     }
 
+    pub fn released(&self) -> Option<Timestamp> {
+        self.released.as_deref().copied()
+    }
+
     pub fn is_released(&self) -> bool {
         matches!(self.phase, Phase::Released | Phase::Failed)
     }
@@ -218,7 +222,8 @@ impl Record for Volume {
             is_deleting: metadata.deletion_timestamp.is_some(),
             released: status
                 .last_phase_transition_time
-                .filter(|_| matches!(status.phase, Some(Phase::Released | Phase::Failed))),
+                .filter(|_| matches!(status.phase, Some(Phase::Released | Phase::Failed)))
+                .map(Box::new),
             hold: hold.map(ArcIntern::new),
             is_migrated_to_driver: annotations.migrated_to.is_some(),
             is_replaced: annotations.replaced_by.is_some(),

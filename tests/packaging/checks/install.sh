@@ -171,6 +171,22 @@ holds_and_autogrow_have_the_rights_they_need() {
   prints rbd.csi.ceph.com provisioner_of kept
 }
 
+the_readmes_install_holds_deletes() {
+  need_cluster
+  csi_volume data
+  quietly kubectl create -f - <<END
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: csi}, provisioner: rbd.csi.ceph.com,
+  parameters: {clusterID: lab, pool: kube,
+    csi.storage.k8s.io/provisioner-secret-name: ceph-admin, csi.storage.k8s.io/provisioner-secret-namespace: kube-system}}
+END
+  export PATH=$LAB_STATE/programs:$PATH values=$LAB_STATE/values.yaml
+  quietly from_docs README install
+  start_replica holder
+  eventually prints rbd-sidecar/held provisioner_of data
+  quietly kubectl delete pvc data
+  eventually mentions until field .metadata.annotations pv/data
+}
+
 provisioner_of() { field '.metadata.annotations.pv\.kubernetes\.io/provisioned-by' "pv/$1"; }
 
 # A bound volume with a handle of ceph-csi's own.

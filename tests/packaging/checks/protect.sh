@@ -86,13 +86,15 @@ a_statefulset_is_copied_and_then_grown_and_damaged() {
 }
 
 a_second_pod_reads_the_copies_and_leaves_nothing() {
-  local kind before
+  local kind before held
   before=$(images_but "$scratch_image")
   for kind in ext4 xfs; do quietly sidecar clone "pvc/$kind-db-0@good" --as "$kind-look"; done
   create_object Pod look "$(idle_pod look ext4 xfs)"
   eventually pod_of ext4-look
   for kind in ext4 xfs; do holds_data "$kind-look" "$kind-db-0" "${records[$kind-db-0]}"; done
+  held=$(volume_of xfs-look)
   quietly kubectl delete pod/look pvc/{ext4,xfs}-look
+  eventually sidecar cleanup --apply "pv/$held"
   eventually prints "$before" images_but "$scratch_image"
 }
 

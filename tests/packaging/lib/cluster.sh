@@ -33,6 +33,7 @@ empty_kubernetes() {
   quietly kubectl delete -A --field-selector metadata.name=rbd-sidecar leases,serviceaccounts,clusterroles,clusterrolebindings
   names=$(kubectl get -A roles,rolebindings,configmaps -o json | jq '.items |= map(select(.metadata.name | test("^(rbd-sidecar|ceph-csi)")))')
   if [[ $names == *'"name"'* ]]; then quietly kubectl delete -f - <<<"$names"; fi
+  quietly kubectl delete -A configmaps -l rbd-sidecar/record
   quietly kubectl label namespaces --all pod-security.kubernetes.io/enforce-
   eventually prints '' kubectl get -A pods,pvc,pv -o name
   quietly kubectl delete --raw /api/v1/namespaces/default/events

@@ -5,6 +5,27 @@ use super::csi_cluster::{CONTENTS, install_snapshot_kinds};
 use super::static_csi::Csi;
 use crate::harness::*;
 
+#[test]
+fn ceph_csis_own_volumes_are_checked_in_a_rados_namespace() {
+    let (ceph, kube) = (Ceph::private(""), Kube::private(Kube::DEFAULT, "LAB_EXPANDER=off"));
+    let csi = Csi::with(&kube, &ceph);
+    let (scene, uuid) = (&csi.0, uuid::Uuid::new_v4());
+    let (image, rados) =
+        (format!("kube/{}/csi-vol-{uuid}", scene.id), format!("rados -p kube -N {}", scene.id));
+    ceph.run(format!("rbd create {image} --size 1G --image-feature layering"));
+    ceph.run(format!("{rados} setomapval csi.volume.{uuid} csi.volname data"));
+    csi.bind("data", |volume, _| {
+        volume["spec"]["csi"]["volumeHandle"] = format!("0001-0003-lab-{:016x}-{uuid}", 1).into();
+        volume["spec"]["csi"]["volumeAttributes"] =
+            json!({"clusterID": "lab", "pool": "kube", "imageName": format!("csi-vol-{uuid}")});
+    });
+    assert_report(audit(scene, &csi.flag()), 0, &[]);
+    ceph.run(format!("{rados} rm csi.volume.{uuid}"));
+    assert_report(audit(scene, &csi.flag()), 8, &["journal-missing pv/data"]);
+    ceph.run(format!("rbd rm --no-progress {image}"));
+    assert_report(audit(scene, &csi.flag()), 8, &["image-missing pv/data"]);
+}
+
 /// Returns its image, and its object in the journal.
 fn take_snapshot(scene: &Scene, volume: &str) -> (String, String) {
     let uuid = uuid::Uuid::new_v4().to_string();

@@ -111,6 +111,16 @@ fn the_most_urgent_claim_gets_the_room_that_the_pool_has() {
         "too little for 1 GiB more beside the 1 GiB of the last hour",
     );
     drop(sidecar);
+    let status = Run::of(&mut Sidecar::command(&format!(
+        "status --prometheus {} --kubeconfig {}",
+        prometheus.url, scene.kube.config
+    )))
+    .stdout;
+    let row = |start: &str| {
+        status.lines().find(|line| line.starts_with(start)).unwrap_or_else(|| panic!("{status}"))
+    };
+    assert_has(row(&format!("{}/{fuller}", scene.id)), "95%");
+    assert_has(row("kube "), " times");
     let sidecar = grower(&scene, &prometheus, "");
     await_pass(&sidecar);
     assert_eq!(
@@ -166,6 +176,42 @@ fn replicas_grow_to_one_size_within_their_quota_and_a_bad_value_grows_nothing() 
     wait_until("the quota to refuse", || sidecar.metric("autogrow_claims{state=\"quota\"}") == 1.0);
     scene.kube.delete(&scene.path("resourcequotas/q"));
     wait_until("one size", || names.map(|name| request(&scene, name)) == ["2Gi"; 3]);
+}
+
+#[test]
+fn a_claim_that_another_autoscaler_has_or_that_is_being_rolled_back_is_left_alone() {
+    let (scene, prometheus) = (scene_without_room(), Prometheus::start());
+    annotate(&scene, &scene.class_path(), json!({LIMIT: "9Gi"}));
+    let [theirs, mixed] = [(); 2].map(|()| scene.volume());
+    annotate(&scene, &scene.claim_path(&theirs), json!({"resize.topolvm.io/storage_limit": "5Gi"}));
+    scene.command(&format!("snapshot create pvc/{mixed} good")).ok();
+    scene.kill_at("rolling-back", &format!("snapshot rollback pvc/{mixed} good"), || {});
+    prometheus.export(&[series(&scene, &theirs, 1, 95), series(&scene, &mixed, 1, 95)]);
+    let _sidecar = grower(&scene, &prometheus, "");
+    scene.await_event(&theirs, "AutogrowRefused", "pvc-autoresizer");
+    scene.await_event(&mixed, "AutogrowRefused", "rollback");
+    assert_eq!([request(&scene, &theirs), request(&scene, &mixed)], ["1Gi"; 2]);
+}
+
+/// The API server stands in for a Prometheus behind a proxy that asks for a token. It knows no queries.
+#[test]
+fn the_token_goes_only_to_a_server_that_the_ca_has_signed() {
+    let scene = scene_without_room();
+    let config = kube::config::Kubeconfig::read_from(&scene.kube.config).unwrap();
+    let server = config.clusters[0].cluster.clone().unwrap();
+    let (url, ca) = (server.server.unwrap(), server.certificate_authority.unwrap());
+    let folder = scratch();
+    let file = folder.path().join("token");
+    let ask = |token: &str, flags: &str, answer: &str| {
+        std::fs::write(&file, token).unwrap();
+        let flags = format!("--autogrow {url} --prometheus-token-file {} {flags}", file.display());
+        assert_has(scene.sidecar(&flags).await_log("no figures, so nothing grows"), answer);
+    };
+    let token =
+        serde_json::to_value(&config.auth_infos[0]).unwrap()["user"]["token"].as_str().unwrap().to_owned();
+    ask(&format!("{token}\n"), &format!("--prometheus-ca {ca}"), "404");
+    ask("wrong", &format!("--prometheus-ca {ca}"), "401");
+    ask(&token, "", "certificate");
 }
 
 #[test]

@@ -67,6 +67,7 @@ fn orphans_go_only_by_name_and_to_the_trash(cluster: &mut CsiCluster) {
     }
     let writer = ceph.open(&clone.image);
     cluster.report(5, format!("cleanup --apply --min-age 0s {}", clone.image));
+    assert_eq!(cluster.report(8, "status")["waste"]["orphan-image"], Value::Null);
     writer.close();
     let ids = [&clone.image, &temp, &snapshot.image].map(|image| id_of(cluster, image));
     assert_eq!(listed(cluster, &format!("--min-age 0s {names}")), all("removable"));
@@ -159,6 +160,20 @@ fn only_what_has_expired_or_has_no_image_goes_without_a_name(cluster: &mut CsiCl
     server.cli(format!("snapshot delete {stuck}@blocker --trash-id {id}")).ok();
     server.cli(format!("purge kube --id {id}")).ok();
     assert_eq!((ceph.trash("kube").len(), ceph.snapshots(&stuck).len()), (1, 1));
+}
+
+#[test]
+fn a_safety_snapshot_that_has_expired_goes_with_no_server() {
+    on_cluster(false, |cluster| {
+        let image = cluster.provision("data").image;
+        cluster.run("snapshot create -n shop pvc/data good").ok();
+        cluster.run("snapshot rollback -n shop pvc/data good").ok();
+        assert_eq!(listed(cluster, "--apply"), [""; 0]);
+        let safety = cluster.ceph.snapshots(&image).into_iter().find(|name| name != "good").unwrap();
+        crate::safety_snapshots::age(cluster.ceph, &image, &safety);
+        assert_eq!(listed(cluster, "--apply"), [format!("{image}@{safety} expired-snapshot removed")]);
+        assert_eq!(cluster.ceph.snapshots(&image), ["good"]);
+    });
 }
 
 fn a_released_volume_goes_by_name_and_comes_back(cluster: &mut CsiCluster) {

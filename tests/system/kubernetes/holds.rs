@@ -8,7 +8,8 @@ on_both!(
     a_hold_ends_after_its_period_and_leaves_nothing,
     nobody_is_locked_in,
     no_deadline_from_a_backup_ends_a_volume_that_has_been_back,
-    no_hold_ends_an_image_that_another_volume_has
+    no_hold_ends_an_image_that_another_volume_has,
+    a_claim_that_comes_back_in_the_last_moment_keeps_its_volume
 );
 
 const HELD: &str = "rbd-sidecar/held";
@@ -151,6 +152,19 @@ fn no_hold_ends_an_image_that_another_volume_has(cluster: &mut CsiCluster) {
     cluster.ceph.assert_holds(&volume.image, &volume.data);
 }
 
+fn a_claim_that_comes_back_in_the_last_moment_keeps_its_volume(cluster: &mut CsiCluster) {
+    let mut sidecar = cluster.serve("--hold-deletes --trash-period 1s RBD_SIDECAR_TEST_FAULT=handing-back");
+    let [volume] = held(cluster, ["data"]);
+    cluster.delete_claim("data");
+    sidecar.await_hold();
+    cluster.run("undelete -n shop pvc/data").ok();
+    sidecar.release_hold();
+    wait_until("the deadline to go", || hold_of(cluster, &volume)["until"].is_null());
+    cluster.play_provisioner();
+    assert_eq!(provisioner_of(cluster, &volume), HELD);
+    cluster.ceph.assert_holds(&volume.image, &volume.data);
+}
+
 fn nobody_is_locked_in(cluster: &mut CsiCluster) {
     cluster.run("serve --hold-deletes --trash-period 0s").fails(2, "at least 1s");
     let first = cluster.provision("first");
@@ -159,13 +173,15 @@ fn nobody_is_locked_in(cluster: &mut CsiCluster) {
 
     let sidecar = cluster.serve("--hold-deletes");
     let [waiting, ended] = held(cluster, ["waiting", "ended"]);
-    for (value, provisioner) in [(json!("false"), DRIVER), (Value::Null, HELD)] {
-        for path in ["namespaces/shop", "/apis/storage.k8s.io/v1/storageclasses/csi"] {
+    for path in ["namespaces/shop", "/apis/storage.k8s.io/v1/storageclasses/csi"] {
+        for (value, provisioner) in [(json!("false"), DRIVER), (Value::Null, HELD)] {
             cluster
                 .kube
                 .patch(path, json!({"metadata": {"annotations": {"rbd-sidecar/hold-deletes": value}}}));
+            [&first, &waiting, &ended]
+                .iter()
+                .for_each(|volume| await_provisioner(cluster, volume, provisioner));
         }
-        [&first, &waiting, &ended].iter().for_each(|volume| await_provisioner(cluster, volume, provisioner));
     }
     ["waiting", "ended"].iter().for_each(|name| cluster.delete_claim(name));
     await_stamp(cluster, &waiting);

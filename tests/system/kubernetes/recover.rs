@@ -119,6 +119,24 @@ fn what_is_in_doubt_is_left_until_the_user_chooses(old: &mut CsiCluster) {
             [&later, &open, &nameless].map(|it| it.image.clone())
         );
         new.run(format!("recover {}", later.image)).fails(3, "has a PV");
+
+        let plan = new.report(5, "recover -A --pool kube --cluster-name green --access-mode ReadOnlyMany");
+        assert_has(
+            rows(&plan["images"], &["claim", "access_mode", "state"]).join("\n"),
+            "shop/foreign ReadOnlyMany ready",
+        );
+        let classes = "/apis/storage.k8s.io/v1/storageclasses";
+        let mut class = new.kube.get(&format!("{classes}/csi"));
+        class["metadata"] = json!({"name": "secret"});
+        class["parameters"]["encrypted"] = "true".into();
+        class["parameters"]["encryptionKMSID"] = "vault".into();
+        new.kube.create(classes, class);
+        let flags = "--class secret --volume-mode block --apply";
+        new.report(5, format!("recover -A {flags}"));
+        assert!(new.pv(&encrypted.volume).is_null());
+        new.report(0, format!("recover {} {flags}", encrypted.image));
+        let attributes = new.pv(&encrypted.volume)["spec"]["csi"]["volumeAttributes"].take();
+        assert_eq!([&attributes["encrypted"], &attributes["encryptionKMSID"]], ["true", "vault"]);
     });
 }
 

@@ -52,6 +52,22 @@ fn every_released_volume_comes_back_whatever_its_policy() {
 }
 
 #[test]
+fn a_failed_volume_comes_back_and_a_selector_does_not_guess_at_its_labels() {
+    let scene = Scene::new(Kube::shared());
+    // The controller manager has no `rbd` to delete it with.
+    let name =
+        scene.volume_with(|volume, _| volume["spec"]["persistentVolumeReclaimPolicy"] = "Delete".into());
+    scene.kube.delete(&scene.claim_path(&name));
+    wait_until("the failure", || scene.pv(&name)["status"]["phase"] == "Failed");
+    for selector in ["app=db", "app!=web"] {
+        let run = scene.command(&format!("undelete -l {selector} --yes --delete-timeout 1s"));
+        assert!(run.code == 5 && run.stdout.contains("labels are unknown"), "{run:?}");
+    }
+    scene.command(&format!("undelete pvc/{name} --delete-timeout 1s")).ok();
+    assert_eq!(scene.await_bound(&name), name);
+}
+
+#[test]
 fn a_delete_that_had_begun_is_waited_out_before_the_claim_is_called_back() {
     let scene = Scene::new(Kube::shared());
     for (removal, code) in [("trash mv", 0), ("rm --no-progress", 3)] {
