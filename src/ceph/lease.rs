@@ -72,10 +72,11 @@ impl IoCtx<'_> {
         self.read_method(object, CLASS, c"assert_locked", &request).map(drop).map_err(lapsed_as_missing)
     }
 
-    /// Does not wait: if the request is lost, the lease ends by itself.
-    pub fn release_lease(&self, object: &str, holder: &str) -> Result<()> {
-        write_method(CLASS, c"unlock", &structure(&[&sized(NAME), &sized(holder)]))?.send(self, object)
-    }
+    /// If the request is lost, the lease ends by itself, but its empty object stays until the next one is taken.
+pub fn release_lease(&self, object: &str, holder: &str, waits: bool) -> Result<()> {
+    let unlock = write_method(CLASS, c"unlock", &structure(&[&sized(NAME), &sized(holder)]))?;
+    if waits { unlock.apply(self, object, 0) } else { unlock.send(self, object) }
+}
 }
 
 /// The class tries to remove the object of a lease that it finds lapsed, which a read may not do.

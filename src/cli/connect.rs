@@ -141,7 +141,7 @@ impl Engine {
             lease_time: Duration::from_secs(15),
             idle_time: Duration::MAX,
             max_connections: 64,
-            purges_after_deletes: false,
+            is_server: false,
         };
         let metrics =
             Arc::new(Metrics::new("", std::iter::empty()).map_err(|error| Exit::Failed.because(error))?);

@@ -74,8 +74,8 @@ pub struct ImageSettings {
     pub lease_time: Duration,
     pub idle_time: Duration,
     pub max_connections: usize,
-    /// A command's own process does not: it may end at any moment, and was asked to destroy nothing else.
-    pub purges_after_deletes: bool,
+    /// A command's own process leaves no work for later, such as a purge after a delete, since it may end at any moment.
+    pub is_server: bool,
 }
 
 impl ImageSettings {
@@ -174,7 +174,7 @@ impl Images {
         let target = call.target.clone();
         let pool = job.image.pool.clone();
         let deleted = self.run(call, job).await?;
-        if self.settings.purges_after_deletes {
+        if self.settings.is_server {
             self.purge_soon(target, pool);
         }
         Ok(deleted)

@@ -55,7 +55,7 @@ fn image_settings(
         lease_time: limits.lock_lease,
         idle_time: limits.idle_timeout,
         max_connections: limits.max_connections,
-        purges_after_deletes: true,
+        is_server: true,
     })
 }
 

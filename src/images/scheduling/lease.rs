@@ -92,7 +92,7 @@ impl Lease<'_> {
                 let object = format!("{OBJECT_PREFIX}@{}", uuid::Uuid::new_v4());
                 self.request(&object, LeaseMode::Force)?;
                 let expiry = io.lease_expiry(&object);
-                io.release_lease(&object, &self.holder).and(expiry)
+                self.release(&object).and(expiry)
             }
         };
         match expiry {
@@ -136,7 +136,12 @@ impl Lease<'_> {
         self.objects().iter().try_for_each(|object| self.request(object, LeaseMode::RenewOnly))
     }
 
-    fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
+    /// A command would end before a request for which it has not waited is sent.
+fn release(&self, object: &str) -> Result<(), Errno> {
+    self.context.io.release_lease(object, &self.holder, !self.context.settings.is_server)
+}
+
+fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
         self.context.io.lease(object, &self.holder, self.context.settings.lease_time, mode)
     }
 }
@@ -191,7 +196,7 @@ fn hold<T>(
     // A write that timed out may still land, so others had better wait until the lease runs out.
     if !matches!(outcome, Err(JobError::Ceph(Errno::TIMED_OUT))) {
         for object in lease.objects() {
-            let _ = context.io.release_lease(&object, &lease.holder);
+            let _ = lease.release(&object);
         }
     }
     outcome

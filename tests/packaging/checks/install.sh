@@ -175,6 +175,7 @@ the_readmes_install_holds_deletes() {
   need_cluster
   csi_volume data
   quietly kubectl create -f - <<END
+---
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: csi}, provisioner: rbd.csi.ceph.com,
   parameters: {clusterID: lab, pool: kube,
     csi.storage.k8s.io/provisioner-secret-name: ceph-admin, csi.storage.k8s.io/provisioner-secret-namespace: kube-system}}

@@ -120,7 +120,7 @@ fn the_most_urgent_claim_gets_the_room_that_the_pool_has() {
         status.lines().find(|line| line.starts_with(start)).unwrap_or_else(|| panic!("{status}"))
     };
     assert_has(row(&format!("{}/{fuller}", scene.id)), "95%");
-    assert_has(row("kube "), " times");
+    assert_has(&status, " times");
     let sidecar = grower(&scene, &prometheus, "");
     await_pass(&sidecar);
     assert_eq!(

@@ -107,7 +107,10 @@ fn orphans_go_only_by_name_and_to_the_trash(cluster: &mut CsiCluster) {
     for id in ids {
         server.cli(format!("purge kube --id {id}")).ok();
     }
-    assert!(!cluster.has_trace_of(&clone.image) && !cluster.has_trace_of(&snapshot.image));
+    // The server gives a lease up without waiting. That of a command which had ended too soon would stay for ever.
+    wait_until("the last object to go", || {
+        !cluster.has_trace_of(&clone.image) && !cluster.has_trace_of(&snapshot.image)
+    });
     [&live, &kept].iter().for_each(|it| ceph.assert_holds(&it.image, &it.data));
 }
 
