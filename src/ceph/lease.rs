@@ -73,10 +73,10 @@ impl IoCtx<'_> {
     }
 
     /// If the request is lost, the lease ends by itself, but its empty object stays until the next one is taken.
-pub fn release_lease(&self, object: &str, holder: &str, waits: bool) -> Result<()> {
-    let unlock = write_method(CLASS, c"unlock", &structure(&[&sized(NAME), &sized(holder)]))?;
-    if waits { unlock.apply(self, object, 0) } else { unlock.send(self, object) }
-}
+    pub fn release_lease(&self, object: &str, holder: &str, waits: bool) -> Result<()> {
+        let unlock = write_method(CLASS, c"unlock", &structure(&[&sized(NAME), &sized(holder)]))?;
+        if waits { unlock.apply(self, object, 0) } else { unlock.send(self, object) }
+    }
 }
 
 /// The class tries to remove the object of a lease that it finds lapsed, which a read may not do.

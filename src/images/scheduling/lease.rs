@@ -137,11 +137,11 @@ impl Lease<'_> {
     }
 
     /// A command would end before a request for which it has not waited is sent.
-fn release(&self, object: &str) -> Result<(), Errno> {
-    self.context.io.release_lease(object, &self.holder, !self.context.settings.is_server)
-}
+    fn release(&self, object: &str) -> Result<(), Errno> {
+        self.context.io.release_lease(object, &self.holder, !self.context.settings.is_server)
+    }
 
-fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
+    fn request(&self, object: &str, mode: LeaseMode) -> Result<(), Errno> {
         self.context.io.lease(object, &self.holder, self.context.settings.lease_time, mode)
     }
 }
