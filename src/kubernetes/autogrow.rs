@@ -4,9 +4,7 @@ use internment::ArcIntern;
 
 use super::api::NamespacedName;
 use super::objects::{Claim, Preferences, Store, switch};
-use crate::model::size::parse_typed;
-
-const GIB: u64 = 1 << 30;
+use crate::model::size::{GIB, parse_typed};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct AutogrowSettings {

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use super::{Error, Result};
 
 pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
 const PREFIXES: &str = "KMGTPE";
 
 /// A size to give an image: a positive whole number of MiB that fits an int64.
@@ -184,8 +185,6 @@ fn scaled(number: &str, twos: u32, tens: i64) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    const GIB: u64 = 1 << 30;
 
     #[test]
     fn typed_sizes() {

@@ -186,10 +186,8 @@ impl Report for CleanupOutput {
     fn exit(&self) -> Exit {
         if self.applied && self.items.iter().any(|item| item.is_left(self.is_named)) {
             Exit::Refused
-        } else if self.unchecked.is_empty() {
-            Exit::Success
         } else {
-            Exit::Unchecked
+            Exit::of_checks(false, !self.unchecked.is_empty())
         }
     }
 }

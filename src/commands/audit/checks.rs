@@ -94,7 +94,7 @@ pub fn journal_fault(volume: &Volume, image: &Surveyed) -> Option<(Kind, String)
         _ if volume.csi_uuid.is_none() || volume.awaits_deletion() => return None,
         None => return Some((Kind::JournalMissing, "has no entry".into())),
         Some(entry) if *entry.image_name != *volume.image => format!("has the name {}", entry.image_name),
-        Some(entry) if entry.image_id.is_some() && !entry.has_id(&image.id) => {
+        Some(entry) if entry.has_other_id(&image.id) => {
             format!("has another id than {}", image.id)
         }
         // A PV that a backup tool has restored may have a new name, and ceph-csi serves it all the same.

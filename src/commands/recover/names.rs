@@ -19,14 +19,9 @@ pub fn check_journal_leads_here(
     image_name: &str,
 ) -> Result<(), String> {
     match journal {
-        Some(journal)
-            if journal.image_name != image_name
-                || journal.image_id.is_some() && !journal.has_id(&info.id) =>
-        {
-            Err(format!(
-                "{journal}, but with another image's name or id; rename it so that its name does not end in that UUID"
-            ))
-        }
+        Some(journal) if journal.image_name != image_name || journal.has_other_id(&info.id) => Err(format!(
+            "{journal}, but with another image's name or id; rename it so that its name does not end in that UUID"
+        )),
         _ => Ok(()),
     }
 }

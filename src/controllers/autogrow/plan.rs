@@ -5,10 +5,9 @@ use crate::kubernetes::autogrow::AutogrowSettings;
 use crate::kubernetes::expansion::class_refusal;
 use crate::kubernetes::fullness::Fullness;
 use crate::kubernetes::objects::{Autogrown, Claim, Class, Volume};
-use crate::model::size::{MIB, human, rounded};
+use crate::model::size::{GIB, MIB, human, rounded};
 use crate::telemetry::AutogrowState;
 
-const GIB: u64 = 1 << 30;
 /// The least of its volume that a file system has, in percent. A small XFS keeps a quarter for its log.
 const LEAST_SHARE: u64 = 70;
 /// After so long the figures ought to show a growth that Kubernetes has finished.

@@ -80,6 +80,11 @@ impl JournalUser {
         self.image_id.as_deref() == Some(id)
     }
 
+    /// An entry in which ceph-csi has yet to note an id has no other.
+    pub fn has_other_id(&self, id: &str) -> bool {
+        self.image_id.is_some() && !self.has_id(id)
+    }
+
     pub(in crate::images) fn key(&self, instance: &str) -> JournalKey {
         JournalKey {
             instance: instance.into(),
